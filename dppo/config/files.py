@@ -1,0 +1,120 @@
+"""Reads and writes config files, forgiving what editors and fingers do to TOML."""
+
+import codecs
+import json
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from dppo import plugins
+from dppo.config.schema import OPTIONS
+from dppo.config.values import convert, literal
+from dppo.errors import InputError, suggest
+
+_ASSIGNMENT = re.compile(r"\s*(?:--)?([\w.-]+)\s*[=:]\s*(.+?)(?:\s+#.*)?\s*")
+_LOOKALIKES = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u00a0\u202f", '"""\'\'  ', "\u200b\ufeff")
+
+
+def read_config(path: str | Path) -> dict[str, Any]:
+    """The checked values that a file sets. Files that it names are looked for beside it."""
+    path = Path(path).expanduser()
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"can't read the config file {path}: {error.strerror}") from None
+    return checked_values(_parse(_decode(data), path), lambda key: f"{path}: {key}", path.parent)
+
+
+def checked_values(values: Mapping[str, Any], where: Callable[[str], str], folder: Path) -> dict[str, Any]:
+    """Converts values by their options' rules. `where` makes a key's name for messages."""
+    result: dict[str, Any] = {}
+    for key, value in values.items():
+        name = key.strip().lower().replace("-", "_")
+        if name not in OPTIONS:
+            hint = " Options are top-level keys, not in tables." if isinstance(value, dict) else ""
+            raise InputError(f"{where(key)}: unknown option.{suggest(name, OPTIONS)}{hint}")
+        if name in result:
+            raise InputError(f"{where(key)}: set twice, under two spellings")
+        result[name] = _anchor(name, convert(OPTIONS[name], value, where(key)), folder)
+    return result
+
+
+def to_toml(values: Mapping[str, Any]) -> str:
+    return tomli_w.dumps(
+        {name: "none" if value is None else _no_nulls(value) for name, value in values.items()}
+    )
+
+
+def _no_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _no_nulls(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_no_nulls(item) for item in value]
+    return "None" if value is None else value
+
+
+def _anchor(name: str, value: Any, folder: Path) -> Any:
+    if not value:
+        return value
+    if name == "init_from":
+        path = Path(value).expanduser()
+        return str((folder / path if (folder / path).exists() else path).resolve())
+    if not OPTIONS[name].rules.code:
+        return value
+    if isinstance(value, tuple):
+        return tuple(plugins.anchor(item, folder) for item in value)
+    return plugins.anchor(value, folder)
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _parse(text: str, path: Path) -> dict[str, Any]:
+    """Strict TOML first. A line that it rejects, such as `steps = 1M`, is mended and tried again."""
+    lines = [*re.split(r"\r\n|\r|\n", text.rstrip("\x1a")), ""]
+    typed = list(lines)
+    while True:
+        try:
+            return tomllib.loads("\n".join(lines))
+        except tomllib.TOMLDecodeError as error:
+            place = re.search(r"at line (\d+)", str(error))
+            if not place:
+                raise InputError(f"{path}: not valid TOML: {error}") from None
+            index = int(place[1]) - 1
+            mended = _mend(lines[index])
+            if "overwrite" in str(error) or mended == lines[index]:
+                cause = "this key is set twice" if "overwrite" in str(error) else f"not valid TOML: {error}"
+                raise InputError(
+                    f"{path}, line {index + 1}: {typed[index].strip()[:80]!r}: {cause}"
+                ) from None
+            lines[index] = mended
+
+
+def _mend(line: str) -> str:
+    if (plain := line.translate(_LOOKALIKES)) != line:
+        return plain
+    match = _ASSIGNMENT.fullmatch(line)
+    if not match:
+        return line
+    key, text = match[1], match[2].rstrip(",;")
+    value = literal(text)
+    if isinstance(value, str) and value == text:
+        if text[:1] in ("'", '"', "{", "") or (text[0] == "[") != (text[-1] == "]"):
+            return line
+        if text[0] == "[":
+            value = [literal(item) for item in text[1:-1].split(",") if item.strip()]
+    elif isinstance(value, tuple) and text[0] != "(":
+        value = text  # 0,5 or 1,000: the option's type decides what it may mean
+    if isinstance(value, dict):
+        return line
+    return f"{key} = {json.dumps(_no_nulls(value), ensure_ascii=False, default=str)}"

@@ -1,0 +1,79 @@
+"""How an option is declared, and the table of declared options that flags, TOML and docs are made from."""
+
+import dataclasses
+import functools
+import types
+import typing
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Rules:
+    help: str
+    least: float | None = None
+    above: float | None = None
+    most: float | None = None
+    duration: bool = False
+    """Seconds, which may be written as 90s, 30m, 2h or 1:30:00."""
+    code: bool = False
+    """Names users' code, so a relative file is made absolute."""
+    free: bool = False
+    """Leaves the maths alone, so it may change when a run resumes."""
+    per_launch: bool = False
+    """Belongs to one launch and is not saved with the run."""
+    none: str = "off"
+    """What `none` means, for the help."""
+
+
+def option(default: Any, help: str, **rules: Any) -> Any:
+    metadata = {"rules": Rules(help, **rules)}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=dict, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    group: str
+    default: Any
+    kind: type
+    """The type of the value, or of each item of a list."""
+    rules: Rules
+    choices: tuple[str, ...] = ()
+    is_list: bool = False
+    optional: bool = False
+
+    @property
+    def flag(self) -> str:
+        return flag(self.name)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@functools.cache
+def options_of(schema: type) -> dict[str, Option]:
+    """The options of a dataclass made of groups, in the order of its bases."""
+    table = {}
+    for group in schema.__bases__:
+        title = (group.__doc__ or "").rstrip(".")
+        for field in dataclasses.fields(group):
+            default = {} if field.default is dataclasses.MISSING else field.default
+            table[field.name] = Option(
+                field.name, title, default, rules=field.metadata["rules"], **_shape(field.type)
+            )
+    return table
+
+
+def _shape(annotation: Any) -> dict[str, Any]:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (types.UnionType, typing.Union):
+        return _shape(arguments[0]) | {"optional": True}
+    if origin is tuple:
+        return _shape(arguments[0]) | {"is_list": True}
+    if origin is Literal:
+        return {"kind": str, "choices": arguments}
+    return {"kind": origin or annotation}

@@ -1,0 +1,111 @@
+"""Layers the sources of a config: defaults, then a preset or the saved run, then what the user gave."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from dppo.config.files import checked_values, read_config
+from dppo.config.schema import OPTIONS, Config
+from dppo.errors import InputError
+from dppo.plugins import Reference
+
+
+def given_values(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
+    """What the user set, in a file and in options that override it."""
+    from_file = read_config(file) if file else {}
+    return overlay(from_file, checked_values(options, str, Path.cwd()))
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**base, **top}
+    if "env_kwargs" in merged:
+        merged["env_kwargs"] = {**base.get("env_kwargs", {}), **top.get("env_kwargs", {})}
+    return merged
+
+
+def new_config(given: Mapping[str, Any]) -> Config:
+    values = overlay(preset_values(given) if given.get("preset", True) else {}, given)
+    return Config(**values)
+
+
+def default_folder(given: Mapping[str, Any]) -> Path:
+    """The same command gets the same folder, so that it resumes."""
+    env, algo = (
+        Reference.parse(given.get(name) or OPTIONS[name].default or "env").name for name in ("env", "algo")
+    )
+    return Path("runs") / re.sub(r"[^\w.-]+", "_", f"{env}-{algo}-seed{given.get('seed', 0)}")
+
+
+def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The algorithm's defaults, under the env's preset, under its variants for the features in use."""
+    algo = given.get("algo", "ppo")
+    env = given.get("env", "").rpartition(":")[2]
+    variants = [name for name in ("memory", "cost_limit") if given.get(name)]
+    values: dict[str, Any] = {}
+    file = resources.files("dppo.config") / "presets" / f"{algo}.toml"
+    if not re.fullmatch(r"[\w-]+", algo) or not file.is_file():
+        return values
+    presets = tomllib.loads(file.read_text("utf-8"))
+    for table in (presets.get("default", {}), presets.get(env, {})):
+        values |= {key: value for key, value in table.items() if key != "with"}
+        for variant in variants:
+            values |= table.get("with", {}).get(variant, {})
+    if given.get("shared_network"):
+        values.pop("critic_hidden", None)
+    return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
+
+
+@dataclass(frozen=True)
+class Resumed:
+    config: Config
+    kept: list[str]
+    """Saved options that the user didn't repeat and that a new run would set otherwise."""
+
+
+def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> Resumed:
+    """The saved run's config with this launch's options. Changes to the maths are refused."""
+    saved = Config(**saved).saved_values()
+    given = {name: value for name, value in given.items() if name != "shards" or value is not None}
+    merged = overlay(saved, given)
+    fixed = [name for name in saved if not OPTIONS[name].rules.free]
+    changes = [
+        f"  {name}: {show(saved[name])} -> {show(merged[name])}"
+        for name in fixed
+        if merged[name] != saved[name] and not _only_moved(name, saved[name], merged[name])
+    ]
+    if changes:
+        raise InputError(
+            f"{folder} holds a run with other settings:\n" + "\n".join(changes) + "\n"
+            "Repeat the saved values to resume it, or choose another --out (with --init-from to keep its weights)."
+        )
+    fresh = {name: declared.default for name, declared in OPTIONS.items()} | preset_values(merged)
+    kept = [name for name in fixed if name not in given and name != "shards" and saved[name] != fresh[name]]
+    return Resumed(Config(**merged), kept)
+
+
+def show(value: Any) -> str:
+    """A value as it would follow its flag."""
+    if isinstance(value, dict):
+        value = tuple(f"{key}={item!r}" for key, item in value.items())
+    if isinstance(value, tuple):
+        return " ".join(map(show, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _only_moved(name: str, old: Any, new: Any) -> bool:
+    """Whether users' files are merely in another place, as after copying a project to a cluster."""
+    if name == "init_from":
+        return bool(old and new) and Path(old).name == Path(new).name and not Path(old).exists()
+    if not OPTIONS[name].rules.code or not old or not new:
+        return False
+    if isinstance(old, tuple):
+        return len(old) == len(new) and all(
+            a == b or _only_moved(name, a, b) for a, b in zip(old, new, strict=True)
+        )
+    was, now = Reference.parse(old), Reference.parse(new)
+    same = (Path(was.source).name, was.name, was.kwargs) == (Path(now.source).name, now.name, now.kwargs)
+    return same and was.is_file and not Path(was.source).exists()

@@ -1,0 +1,281 @@
+"""Every option of a run. Each field is also a flag and a top-level TOML key."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from dppo.config.consistency import check_consistency
+from dppo.config.options import Option, option, options_of
+from dppo.config.values import convert
+
+Scaler = Literal["none", "reward", "return", "popart"]
+Normalization = Literal["global", "shard", "minibatch", "none"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """Run."""
+
+    algo: str = option("ppo", "Algorithm.", code=True)
+    steps: int = option(
+        1_000_000,
+        "Env steps in all, rounded up to whole rollouts. Raise it to extend a run.",
+        least=1,
+        free=True,
+    )
+    seed: int = option(0, "Seed of every random stream.", least=0)
+    out: str | None = option(None, "Run folder.", per_launch=True, none="runs/ENV-ALGO-seedS")
+    num_envs: int = option(32, "Envs in all, over every rank.", least=1)
+    rollout_steps: int = option(64, "Steps of each env between updates.", least=1)
+    shards: int | None = option(
+        None,
+        "Fixed groups of envs. Weights depend on this and not on the ranks.",
+        least=1,
+        none="the ranks of the first launch",
+    )
+    init_from: str | None = option(None, "Start from the weights and normalizers of this run or checkpoint.")
+    preset: bool = option(
+        True, "Start from the tuned preset for this env and algorithm, if there is one.", free=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvOptions:
+    """Environment."""
+
+    env: str = option("", "Gymnasium id, module:Id or path/to/file.py:ClassOrFactory.", code=True)
+    env_kwargs: dict[str, Any] = option({}, "Arguments of the env, as key=value.")
+    wrappers: tuple[str, ...] = option(
+        (), "Wrappers, innermost first: Name, module:Name or file.py:Name, with (key=value, ...).", code=True
+    )
+    max_episode_steps: int | None = option(None, "Time limit of an episode.", least=1, none="the env's own")
+    batched_physics: bool = option(True, "Step the MuJoCo v5 tasks on batched physics.")
+    obs_keys: tuple[str, ...] = option((), "Use only these parts of a Dict or Tuple observation (a or a/b).")
+    critic_keys: tuple[str, ...] = option((), "Parts of the observation that only the critics see.")
+    action_mask: str | None = option(
+        "auto", "Key in info of the allowed actions; auto uses action_mask if the env has it."
+    )
+    reset_mode: Literal["episode", "rollout"] = option(
+        "episode", "Reset an env when its episode ends, or all envs between rollouts only."
+    )
+    normalize_obs: bool = option(True, "Standardize vector observations with running moments.")
+    obs_clip: float = option(10.0, "Bound on standardized observations.", above=0)
+    restore_limit: int = option(
+        1_000_000,
+        "Most actions a shard keeps to restore envs that can't save their state.",
+        least=0,
+        free=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkOptions:
+    """Networks."""
+
+    hidden: tuple[int, ...] = option((64, 64), "Widths of the hidden layers.", least=1)
+    critic_hidden: tuple[int, ...] | None = option(None, "Widths for the critics.", least=1, none="as hidden")
+    activation: Literal["tanh", "relu", "elu", "silu", "gelu"] = option(
+        "tanh", "Activation of hidden layers."
+    )
+    layer_norm: bool = option(False, "LayerNorm in each hidden layer.")
+    feature_norm: bool = option(False, "Standardize hidden features with moments frozen within an iteration.")
+    shared_network: bool = option(False, "Actor and critics share everything but their heads.")
+    encoder: str | None = option(None, "Your own encoder, by import path.", code=True, none="built in")
+    cnn_channels: tuple[int, ...] = option((32, 64, 64), "Channels of the convolutions for images.", least=1)
+    cnn_features: int = option(256, "Features made from each image.", least=1)
+    memory: Literal["gru", "lstm"] | None = option(None, "Recurrent memory after the hidden layers.")
+    memory_size: int = option(64, "Width of the memory and of the window encoder.", least=1)
+    chunk_steps: int = option(16, "Steps through which memory is trained.", least=1)
+    frames: int = option(1, "Latest observations that the networks see.", least=1)
+    frame_encoder: Literal["stack", "gru", "lstm"] = option(
+        "stack", "Stack those observations, or read them with a recurrent encoder."
+    )
+    distribution: Literal["gaussian", "squashed", "beta"] = option(
+        "gaussian", "Policy for continuous actions."
+    )
+    log_std: float = option(-0.5, "Initial log sigma, with the action range as -1 to 1.", least=-20, most=5)
+    state_dependent_std: bool = option(False, "The network outputs sigma.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateOptions:
+    """Update."""
+
+    epochs: int = option(10, "Passes over each rollout.", least=1)
+    minibatches: int = option(4, "Gradient steps in each pass.", least=1)
+    optimizer: str = option("adam", "adam, rmsprop, or a torch optimizer by import path.", code=True)
+    optimizer_eps: float = option(1e-5, "Epsilon of adam and rmsprop.", above=0)
+    lr: float = option(1e-3, "Learning rate.", least=0)
+    lr_schedule: Literal["constant", "linear", "adaptive"] = option(
+        "linear", "Keep the rate, anneal it to zero, or adapt it to hold the KL near adaptive_kl."
+    )
+    adaptive_kl: float = option(0.01, "KL per iteration that the adaptive rate aims at.", above=0)
+    target_kl: float | None = option(
+        None, "Skip the remaining epochs once an epoch's KL passes this.", above=0
+    )
+    max_grad_norm: float | None = option(0.5, "Bound on the gradient's norm.", above=0)
+    clip: float = option(0.2, "PPO's bound on the probability ratio.", above=0)
+    value_clip: float | None = option(None, "Bound on a value's change in an iteration.", above=0)
+    policy_coef: float = option(1.0, "Weight of the policy loss.", least=0)
+    value_coef: float = option(0.5, "Weight of the value loss.", least=0)
+    entropy_coef: float = option(0.0, "Weight of the entropy bonus.", least=0)
+    sigma_penalty: float = option(0.0, "Weight of a penalty on the mean of sigma squared.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions:
+    """Rewards and targets."""
+
+    gamma: float = option(0.99, "Discount.", least=0, most=1)
+    gae_lambda: float = option(0.95, "Lambda of GAE and of lambda-returns.", least=0, most=1)
+    advantage: Literal["gae", "returns"] = option("gae", "GAE, or discounted returns less the value.")
+    critic: bool = option(True, "Learn a value function. Without one, advantages are discounted returns.")
+    value_target: Literal["lambda", "discounted"] = option("lambda", "The return that critics learn.")
+    recompute_advantages: bool = option(False, "Estimate values and advantages anew in each epoch.")
+    normalize_advantages: Normalization = option("global", "Over which samples advantages are standardized.")
+    reward_scale: float = option(1.0, "Factor on the task reward, before its scaler.", least=0)
+    reward_scaler: Scaler = option(
+        "return", "Divide rewards by their running size or that of returns, or PopArt."
+    )
+    popart: bool = option(False, "Use PopArt for every stream that has a critic.")
+    popart_rate: float = option(0.05, "Share of each iteration in PopArt's moments.", above=0, most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConstraintOptions:
+    """Constraints (a list takes one value for all constraints, or one each)."""
+
+    cost_limit: tuple[float, ...] = option((), "Limit on an episode's mean total cost.", least=0)
+    cost_keys: tuple[str, ...] = option(("cost",), "Keys in info of the costs, one for each constraint.")
+    velocity_limit: float | None = option(
+        None, "Speed above which a step of a MuJoCo task costs 1.", none="Safety-Gymnasium's"
+    )
+    cost_critic: tuple[bool, ...] = option(
+        (True,), "Learn a critic for the cost; if not, it is a reward penalty."
+    )
+    cost_gamma: tuple[float, ...] | None = option(
+        None, "Discount of the cost.", least=0, most=1, none="as gamma"
+    )
+    cost_lambda: tuple[float, ...] | None = option(
+        None, "Its GAE lambda.", least=0, most=1, none="as gae_lambda"
+    )
+    cost_scale: tuple[float, ...] = option(
+        (1.0,), "Factor on the cost in learning; the limit stays raw.", above=0
+    )
+    cost_scaler: tuple[Scaler, ...] = option(("return",), "Scaler of the cost, as reward_scaler.")
+    normalize_cost_advantages: tuple[bool, ...] = option(
+        (True,), "Standardize them as the task's advantages are."
+    )
+    multiplier: tuple[Literal["pid", "lagrangian", "fixed"], ...] = option(
+        ("pid",), "How the multiplier moves."
+    )
+    multiplier_init: tuple[float, ...] | None = option(
+        None, "Its first value.", least=0, none="1 if fixed, otherwise 0"
+    )
+    multiplier_max: tuple[float, ...] = option((100.0,), "Its upper bound.", above=0)
+    pid_kp: tuple[float, ...] = option((0.25,), "Proportional gain, on the relative excess cost.", least=0)
+    pid_ki: tuple[float, ...] = option((0.01,), "Integral gain, per iteration.", least=0)
+    pid_kd: tuple[float, ...] = option((0.25,), "Derivative gain.", least=0)
+    pid_delay: int = option(10, "Iterations over which the derivative is taken.", least=1)
+    pid_smoothing: float = option(
+        0.5, "Share of the past in the P and D terms' averages.", least=0, most=0.9999
+    )
+    cost_ema: float = option(0.5, "Share of the past in the episode-cost average.", least=0, most=0.9999)
+    cost_margin: tuple[float, ...] = option((0.0,), "Aim this share below the limit.", least=0, most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions:
+    """Logs, validation and checkpoints."""
+
+    log_level: Literal["debug", "info", "warning", "error"] = option(
+        "info", "What is printed.", per_launch=True
+    )
+    progress: Literal["auto", "live", "plain"] = option(
+        "auto", "A live display or plain lines.", per_launch=True
+    )
+    log_every: int | None = option(None, "Steps between metric rows.", least=1, free=True, none="steps / 500")
+    tensorboard: bool = option(True, "Write TensorBoard events.", free=True)
+    validate_every: int | None = option(
+        None,
+        "Steps between validations; 0 for none at all.",
+        least=0,
+        free=True,
+        none="steps / 10, at least 50k",
+    )
+    validation_episodes: int = option(5, "Episodes of a validation.", least=1, free=True)
+    validation_greedy: bool = option(True, "Validate the likeliest action, not a sampled one.", free=True)
+    video: bool = option(True, "Film the last validation, and others as time allows.", free=True)
+    video_seconds: float = option(15.0, "Longest video.", above=0, duration=True, free=True)
+    checkpoint_every: float = option(60.0, "Time between checkpoints.", least=0, duration=True, free=True)
+    keep_checkpoints: int = option(2, "Checkpoints to keep.", least=2, free=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchOptions:
+    """Ranks and stopping."""
+
+    ranks: int | None = option(
+        None,
+        "Start this many ranks here; auto or 0 is one a core.",
+        least=0,
+        per_launch=True,
+        none="the launcher's",
+    )
+    device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one.", free=True)
+    torch_threads: int = option(1, "Threads for the networks. Rounding depends on it.", least=1)
+    sim_threads: int | None = option(
+        None, "Threads for batched physics.", least=1, per_launch=True, none="the rank's share of the cores"
+    )
+    stop_after_steps: int | None = option(
+        None, "Checkpoint and stop once this launch has made this many steps.", least=1, per_launch=True
+    )
+    time_limit: float | None = option(
+        None, "Checkpoint and stop within this time.", above=0, duration=True, per_launch=True
+    )
+    hang_timeout: float = option(
+        300.0,
+        "End the job if a rank makes no progress for this long; 0 never.",
+        least=0,
+        duration=True,
+        free=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(
+    RunOptions,
+    EnvOptions,
+    NetworkOptions,
+    UpdateOptions,
+    TargetOptions,
+    ConstraintOptions,
+    ReportOptions,
+    LaunchOptions,
+):
+    """A complete, checked set of options. Values may be given as people type them: `steps="1M"`."""
+
+    def __post_init__(self) -> None:
+        for name, declared in OPTIONS.items():
+            object.__setattr__(self, name, convert(declared, getattr(self, name), name))
+        check_consistency(self)
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def constraint_keys(self) -> tuple[str, ...]:
+        return self.cost_keys if self.cost_limit else ()
+
+    def replace(self, **changes: Any) -> "Config":
+        return dataclasses.replace(self, **changes)
+
+    def saved_values(self) -> dict[str, Any]:
+        """The options that belong to the run rather than to one launch."""
+        return {
+            name: getattr(self, name) for name, declared in OPTIONS.items() if not declared.rules.per_launch
+        }
+
+
+OPTIONS: dict[str, Option] = options_of(Config)

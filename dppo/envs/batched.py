@@ -1,0 +1,57 @@
+"""The interface through which dppo steps many copies of an env."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+Info = dict[str, Any]
+"""Arrays `[num_envs, ...]` by key. As in Gymnasium, an entry `_key` marks the envs that have `key`."""
+
+
+@dataclass
+class Step:
+    """One step of every env. All arrays have the envs as their first axis."""
+
+    obs: Any
+    """Where an episode ended, its final observation."""
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: Info = field(default_factory=dict)
+    valid: np.ndarray | None = None
+    """False where the step was no transition but only began the next episode. None if all are valid."""
+
+
+class BatchedEnv(ABC):
+    """Copies of one env, which never reset themselves.
+
+    The spaces are those of a single env. Observations and actions are nested like their space, with
+    an array `[num_envs, ...]` at each leaf. dppo copies what it keeps, so buffers may be reused.
+
+    To resume, dppo replays the running episodes from their seeds and actions. A subclass can spare it
+    that by defining `state_dict()` and `load_state_dict(state)` over arrays, numbers, lists and dicts.
+    """
+
+    num_envs: int
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+
+    max_episode_steps: int | None = None
+    """The time limit that `step` applies, if there is one."""
+
+    reseeds: bool = True
+    """Whether an episode follows from its seed alone. If not, restoring replays the whole history."""
+
+    @abstractmethod
+    def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[Any, Info]:
+        """Starts an episode from `seeds[i]` in each env where `mask[i]`; other rows of the result are ignored."""
+
+    @abstractmethod
+    def step(self, actions: Any, active: np.ndarray | None = None) -> Step:
+        """Steps the envs. Those outside `active` are reset before their rows are used again."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases the simulator."""

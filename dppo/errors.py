@@ -1,0 +1,27 @@
+"""The errors that dppo explains itself, and the exit codes."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_RESUMABLE = 75
+
+
+class InputError(ValueError):
+    """The user asked for something that can't be done. The message is complete without a traceback."""
+
+
+class TrainingError(RuntimeError):
+    """A run can't go on, for a cause that the message names."""
+
+
+class NonFiniteError(TrainingError):
+    """A NaN or an infinity came from an env or arose in the update."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the nearest known word, or nothing if none is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""

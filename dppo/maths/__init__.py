@@ -1,0 +1,1 @@
+"""Pure functions: returns, losses, moments, exact sums and seeds."""

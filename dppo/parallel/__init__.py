@@ -1,0 +1,1 @@
+"""Ranks, exact reductions, placement and failure handling. The only importer of mpi4py."""

@@ -1,0 +1,100 @@
+"""Finds out whether a launcher started this process, and joins its world."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from dppo.errors import InputError
+from dppo.parallel.world import World
+
+INSTALL_MPI = (
+    "Install one with `pip install mpich`, or load your site's MPI module "
+    "(MPI4PY_LIBMPI=/path/to/libmpi.so selects its library)."
+)
+_RANK_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")
+# Most specific first: mpiexec in a SLURM job starts its helpers with srun, whose variables leak through.
+_LAUNCHERS = (
+    ("Open MPI's mpiexec", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("a PMI launcher (MPICH's mpiexec or srun --mpi=pmi2)", "PMI_SIZE", "PMI_RANK"),
+    ("srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: str
+    size: int
+    rank: int
+
+
+def detect_launch() -> Launch | None:
+    for launcher, size, rank in _LAUNCHERS:
+        if os.environ.get(size, "").isdigit():
+            return Launch(launcher, int(os.environ[size]), int(os.environ.get(rank, 0)))
+    return None
+
+
+def mpi_library() -> str | None:
+    """The MPI library's name and version, or None if there is none. It does not start MPI."""
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        return None
+    return " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].replace("Version:", "").split())
+
+
+def expects_peers() -> bool:
+    launch = detect_launch()
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
+        return True
+    return launch.size > 1 if launch else "PMIX_RANK" in os.environ
+
+
+def connect() -> World:
+    """The world of this process. One process on its own never touches MPI."""
+    if not expects_peers():
+        return World()
+    launch, library = detect_launch(), mpi_library()
+    if library is None:
+        raise _refusal(launch, f"several ranks were started, but there is no MPI library. {INSTALL_MPI}")
+    from mpi4py import MPI
+
+    if not MPI.Is_initialized():
+        MPI.Init_thread(MPI.THREAD_FUNNELED)
+    if launch and launch.size > 1 and MPI.COMM_WORLD.Get_size() == 1:
+        plugin = "pmix" if library.startswith("Open MPI") else "pmi2"
+        raise _refusal(
+            launch,
+            f"{launch.launcher} started {launch.size} processes, but {library} sees {launch.size} worlds of one "
+            f"rank: the launcher doesn't match the MPI library. Use `srun --mpi={plugin}`, or the mpiexec "
+            "that came with the library.",
+        )
+    return World(MPI.COMM_WORLD.Dup())
+
+
+def without_rank_variables(environment: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not name.startswith(_RANK_PREFIXES)}
+
+
+@contextmanager
+def rank_variables_hidden() -> Iterator[None]:
+    """A child of an env that loads MPI with this rank's variables would break or hang the job."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(_RANK_PREFIXES)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _refusal(launch: Launch | None, message: str) -> InputError:
+    if launch and launch.rank:
+        time.sleep(2)  # a launcher may kill the first process as soon as another exits; let it speak
+    return InputError(message)

@@ -1,0 +1,82 @@
+"""Which cores and which GPU a rank gets."""
+
+import math
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from dppo.errors import InputError
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where one rank sits."""
+
+    host: str
+    cores: frozenset[int]
+    visible_gpus: str | None
+
+    @classmethod
+    def here(cls) -> "Seat":
+        return cls(socket.gethostname(), allowed_cores(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def allowed_cores() -> frozenset[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """The CPU mask, or a container's quota if that is less."""
+    quota = _cgroup_limit("cpu.max")
+    cores = len(allowed_cores())
+    return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+
+
+def host_memory() -> int:
+    return min([psutil.virtual_memory().total, *_cgroup_limit("memory.max")])
+
+
+def core_share(seats: Sequence[Seat], rank: int) -> float:
+    """The rank's cores, each divided among the ranks that may run on it."""
+    neighbours = [seat for seat in seats if seat.host == seats[rank].host]
+    return sum(1 / sum(core in seat.cores for seat in neighbours) for core in seats[rank].cores)
+
+
+def simulator_threads(seats: Sequence[Seat], rank: int) -> int:
+    quota_share = usable_cores() / len(allowed_cores())
+    return max(1, int(core_share(seats, rank) * quota_share + 1e-6))
+
+
+def choose_device(wanted: str, seats: Sequence[Seat], rank: int, gpus: int) -> str:
+    """Ranks of a host that see the same GPUs take them in turn, so one GPU for each task works too."""
+    if wanted == "cpu" or (wanted == "auto" and not gpus):
+        return "cpu"
+    seat = seats[rank]
+    if not gpus:
+        hidden = "" if seat.visible_gpus is None else f" (CUDA_VISIBLE_DEVICES={seat.visible_gpus!r})"
+        raise InputError(
+            f"--device cuda: torch sees no GPU on {seat.host}{hidden}. Use --device cpu or auto."
+        )
+    turn = sum((other.host, other.visible_gpus) == (seat.host, seat.visible_gpus) for other in seats[:rank])
+    return f"cuda:{turn % gpus}"
+
+
+def _cgroup_limit(name: str) -> list[int]:
+    """The numbers in the nearest cgroup file of this name that sets a limit."""
+    root = Path("/sys/fs/cgroup")
+    try:
+        own = root / Path("/proc/self/cgroup").read_text().strip().rpartition("::/")[2]
+    except OSError:
+        return []
+    for folder in (own, *own.parents):
+        try:
+            return [int(word) for word in (folder / name).read_text().split()]
+        except (OSError, ValueError):
+            continue
+    return []

@@ -1,0 +1,61 @@
+"""Reductions over shards whose results don't depend on which rank hosts which shard."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dppo.maths import fixed_point
+from dppo.maths.moments import Moments
+from dppo.parallel.world import World
+
+
+class Reducer:
+    """Each method takes one entry for each of this rank's shards, and answers alike on every rank."""
+
+    def __init__(self, world: World, shards: int) -> None:
+        self.world = world
+        self.shards = shards
+
+    def sum(self, rows: Sequence[np.ndarray] | Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
+        """rows `[local shards, N]` -> `[N]`, each column on its own scale. Non-finite columns give NaN."""
+        table = np.asarray(rows, np.float64)
+        largest = self.world.allreduce(_nan_as_inf(np.abs(table).max(0)), "max")
+        broken = np.isinf(largest)
+        scale = fixed_point.scale_for(np.where(broken, 1.0, largest), self.shards)
+        total = self.world.allreduce(fixed_point.integer_sum(np.where(broken, 0.0, table), scale), "sum")
+        return np.where(broken, np.nan, total / scale)
+
+    def mean_gradient(self, rows: np.ndarray, samples: int) -> tuple[np.ndarray | None, int]:
+        """Gradients of summed losses `[local shards, N]` -> their global sum over the global samples.
+
+        Returns that mean, or None if any entry is not finite, and the number of samples.
+        """
+        largest = self.world.allreduce(_nan_as_inf(np.array([np.abs(rows).max()], np.float64)), "max")[0]
+        if np.isinf(largest):
+            return None, samples
+        scale = fixed_point.scale_for(largest, self.shards)
+        total = self.world.allreduce(np.append(fixed_point.integer_sum(rows, scale), samples), "sum")
+        samples = int(total[-1])
+        return (total[:-1] * (1 / scale / max(samples, 1))).astype(np.float32), samples
+
+    def moments(self, parts: Sequence[Moments]) -> Moments:
+        """Merges in two passes, the mean and then the spread around it, so that nothing cancels."""
+        shape = np.shape(parts[0].mean)
+        counts = np.array([np.broadcast_to(part.count, shape).ravel() for part in parts])
+        means = np.array([np.ravel(part.mean) for part in parts])
+        count, total = np.split(self.sum(np.hstack([counts, counts * means])), 2)
+        mean = total / np.maximum(count, 1)
+        m2 = self.sum(np.array([np.ravel(part.m2) for part in parts]) + counts * (means - mean) ** 2)
+        return Moments(count.reshape(shape), mean.reshape(shape), m2.reshape(shape))
+
+    def moments_of(self, samples: Sequence[np.ndarray]) -> Moments:
+        """The global moments of each shard's samples `[N, ...]`."""
+        return self.moments([Moments.of(part) for part in samples])
+
+    def max(self, rows: np.ndarray) -> np.ndarray:
+        return self.world.allreduce(np.asarray(rows, np.float64).max(0), "max")
+
+
+def _nan_as_inf(values: np.ndarray) -> np.ndarray:
+    """MPI's maximum of a NaN is undefined."""
+    return np.where(np.isnan(values), np.inf, values)

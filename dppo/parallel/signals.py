@@ -1,0 +1,46 @@
+"""Turns USR1, TERM and INT into a request to stop at the end of the iteration."""
+
+import signal
+import threading
+import time
+from typing import Any, ClassVar
+
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_ECHO_SECONDS = 1.0  # launchers deliver one signal several times
+
+
+class StopSignals:
+    """A context that may be nested: the outermost owns the handlers and all share what arrived."""
+
+    _outermost: ClassVar["StopSignals | None"] = None
+
+    def __init__(self) -> None:
+        self.received: str | None = None
+        self._first_interrupt: float | None = None
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> "StopSignals":
+        if StopSignals._outermost:
+            return StopSignals._outermost
+        if threading.current_thread() is threading.main_thread():
+            StopSignals._outermost = self
+            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if StopSignals._outermost is self:
+            StopSignals._outermost = None
+
+    def reclaim(self) -> None:
+        """Takes the signals back from libraries that set their own handlers, as SDL does."""
+        for number in self._previous:
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, _frame: object) -> None:
+        self.received = self.received or signal.Signals(number).name
+        if number == signal.SIGINT:
+            self._first_interrupt = self._first_interrupt or time.monotonic()
+            if time.monotonic() - self._first_interrupt > _ECHO_SECONDS:
+                raise KeyboardInterrupt

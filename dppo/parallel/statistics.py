@@ -1,0 +1,65 @@
+"""Named samples that shards gather between metric rows, and their summary over all shards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dppo.maths.moments import Moments
+from dppo.parallel.reductions import Reducer
+
+_EMPTY = (0.0, 0.0, 0.0, np.inf, -np.inf)
+
+
+class Tally:
+    """Count, mean, M2, minimum and maximum by name."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, tuple[float, ...]] = {}
+
+    def add(self, name: str, samples: Any) -> None:
+        samples = np.asarray(samples, np.float64).ravel()
+        if not samples.size:
+            return
+        count, mean, m2, low, high = self.entries.get(name, _EMPTY)
+        merged = Moments(count, mean, m2).merge(Moments.of(samples))
+        self.entries[name] = (
+            merged.count,
+            float(merged.mean),
+            float(merged.m2),
+            min(low, float(samples.min())),
+            max(high, float(samples.max())),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self.entries)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.entries = dict(state)
+
+
+class Summarizer:
+    """Merges and empties tallies. Shards may know different names, and may know none."""
+
+    def __init__(self, reducer: Reducer) -> None:
+        self.reducer = reducer
+        self.names: list[str] = []
+
+    def __call__(self, tallies: Sequence[Tally]) -> dict[str, float]:
+        new = {name for tally in tallies for name in tally.entries}.difference(self.names)
+        if self.reducer.world.any(bool(new)):
+            self.names = sorted(set(self.names).union(*self.reducer.world.allgather(new)))
+        if not self.names:
+            return {}
+        table = np.array([[tally.entries.get(name, _EMPTY) for name in self.names] for tally in tallies])
+        for tally in tallies:
+            tally.entries = {}
+        moments = self.reducer.moments([Moments(*rows[:, :3].T) for rows in table])
+        negated_low, high = np.split(self.reducer.max(np.hstack([-table[..., 3], table[..., 4]])), 2)
+        columns = {"mean": moments.mean, "std": moments.std, "min": 0.0 - negated_low, "max": high + 0.0}
+        return {
+            f"{name}_{column}": float(values[index])
+            for index, name in enumerate(self.names)
+            if moments.count[index]
+            for column, values in columns.items()
+        }

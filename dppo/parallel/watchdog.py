@@ -1,0 +1,149 @@
+"""A rank's side of failure handling: proves progress, and ends the whole job on a failure."""
+
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+
+from dppo.parallel import sentinel
+from dppo.parallel.connect import detect_launch
+from dppo.parallel.ring import Ring
+from dppo.parallel.signals import STOP_SIGNALS
+from dppo.parallel.world import World
+
+_START_UP_SECONDS = 120.0  # imports from a cold network disk make no progress that could be seen
+_active: "Watchdog | None" = None
+
+
+def beat() -> None:
+    """Tells the watchdog, if there is one, that work goes on. Cheap enough for every env step."""
+    if _active:
+        _active.beat()
+
+
+class Watchdog:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self.world = World()
+        self.ring: Ring | None = None
+        self.failure_file: str | None = None
+        self.next_beat = 0.0
+        self.worked = False
+        launch = detect_launch()
+        self.who = _name(launch.rank if launch else 0)
+
+    def __enter__(self) -> "Watchdog":
+        global _active
+        self.stack_file = tempfile.TemporaryFile()
+        faulthandler.register(sentinel.STACK_SIGNAL, self.stack_file)
+        self.reports_crashes = not faulthandler.is_enabled()
+        if self.reports_crashes:
+            faulthandler.enable(self.stack_file)
+        spared = [child.pid for child in psutil.Process().children(recursive=True)]
+        descriptor = self.stack_file.fileno()
+        # The sentinel inherits the mask, and so outlasts the signals that a scheduler sends to everything.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", sentinel.__file__, str(os.getpid()), str(descriptor)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                bufsize=0,
+                pass_fds=[descriptor],
+                start_new_session=True,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._tell(who=self.who, spared=spared)
+        self.set_timeout(self.timeout, starting=True)
+        _active = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        global _active
+        _active = None
+        self._tell(leaving="in order")
+        self.process.communicate()
+        faulthandler.unregister(sentinel.STACK_SIGNAL)
+        if self.reports_crashes:
+            faulthandler.disable()
+        self.stack_file.close()
+
+    def join(self, world: World) -> None:
+        self.world = world
+        self.who = _name(world.rank)
+        self._tell(who=self.who)
+        world.on_wait = lambda: self.beat(working=False)
+
+    def watch_peers(self, hosts: Sequence[str]) -> None:
+        if self.world.size > 1:
+            self.ring = Ring(self.world, hosts)
+
+    def leave_peers(self) -> None:
+        """Collective."""
+        if self.ring:
+            self.ring.close()
+        self.ring = None
+
+    def set_timeout(self, timeout: float, starting: bool = False) -> None:
+        """The sentinel acts first, since it can give a stack; then the ring; and the job ends in time."""
+        self.timeout = max(timeout, _START_UP_SECONDS) if starting and timeout else timeout
+        self.margin = min(self.timeout / 4, 4.0)
+        self._tell(patience=self.timeout - self.margin)
+
+    def record_failures_in(self, file: Path) -> None:
+        self.failure_file = str(file.absolute())
+        self._tell(failure_file=self.failure_file)
+
+    def look_for_children(self) -> None:
+        """Has the sentinel note the envs' worker processes now rather than at its next look."""
+        self._tell(who=self.who)
+
+    def beat(self, working: bool = True) -> None:
+        self.worked |= working
+        now = time.monotonic()
+        if now < self.next_beat:
+            return
+        self.next_beat = now + (min(self.timeout / 50, 0.25) or 0.25)
+        self._write(b"\n")
+        if self.ring:
+            self.ring.exchange(self.worked, self.timeout - self.margin / 3)
+        self.worked = False
+
+    def record_failure(self, report: str) -> bool:
+        """Whether this is the launch's first failure."""
+        return sentinel.claim_failure(self.failure_file, report)
+
+    def abort(self, report: str, code: int) -> NoReturn:
+        """Ends every rank. Of several ranks that fail together, only the first speaks."""
+        self._tell(leaving="failed")
+        if self.record_failure(report):
+            print(report, file=sys.stderr, flush=True)
+            time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
+        else:
+            time.sleep(1.0)
+        self.world.comm.Abort(code)
+        os._exit(code)
+
+    def _tell(self, **settings: Any) -> None:
+        self._write(json.dumps(settings).encode() + b"\n")
+
+    def _write(self, data: bytes) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(data)
+
+
+def _name(rank: int) -> str:
+    return f"rank {rank} on {socket.gethostname()} (pid {os.getpid()})"
