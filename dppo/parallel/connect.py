@@ -50,6 +50,10 @@ def mpi_library() -> str | None:
     return " ".join(MPI.Get_library_version().splitlines()[0].split(",")[0].replace("Version:", "").split())
 
 
+def srun_plugin(library: str) -> str:
+    return "pmix" if library.startswith("Open MPI") else "pmi2"
+
+
 def expects_peers() -> bool:
     launch = detect_launch()
     mpi = sys.modules.get("mpi4py.MPI")
@@ -70,12 +74,11 @@ def connect() -> World:
     if not MPI.Is_initialized():
         MPI.Init_thread(MPI.THREAD_FUNNELED)
     if launch and launch.size > 1 and MPI.COMM_WORLD.Get_size() == 1:
-        plugin = "pmix" if library.startswith("Open MPI") else "pmi2"
         raise _refusal(
             launch,
             f"{launch.launcher} started {launch.size} processes, but {library} sees {launch.size} worlds of one "
-            f"rank: the launcher doesn't match the MPI library. Use `srun --mpi={plugin}`, or the mpiexec "
-            "that came with the library.",
+            f"rank: the launcher doesn't match the MPI library. Use "
+            f"`srun --mpi={srun_plugin(library)}`, or the mpiexec that came with the library.",
         )
     return World(MPI.COMM_WORLD.Dup())
 

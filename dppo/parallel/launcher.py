@@ -1,5 +1,6 @@
 """Starts ranks on this machine, for `--ranks N`."""
 
+import contextlib
 import ctypes
 import os
 import shutil
@@ -10,11 +11,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import psutil
+
 from dppo.errors import EXIT_FAILED, InputError
 from dppo.parallel.connect import INSTALL_MPI, mpi_library, without_rank_variables
 from dppo.parallel.signals import StopSignals
 
-_SECONDS_UNTIL_RANKS_LISTEN = 2.0
+_DEAF_UNTIL_LISTENING = ("/bin/sh", "-c", 'trap "" USR1; exec "$@"', "sh")
 _PR_SET_PDEATHSIG = 1
 
 
@@ -27,8 +30,8 @@ def find_mpiexec() -> str | None:
     return shutil.which("mpiexec", path=path) or shutil.which("mpirun", path=path)
 
 
-def launch_ranks(ranks: int, arguments: Sequence[str]) -> int:
-    """Runs `dppo ARGUMENTS` on `ranks` ranks and returns the job's exit code."""
+def local_job(ranks: int, program: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment that run `program` on `ranks` ranks of this machine."""
     library, mpiexec = mpi_library(), find_mpiexec()
     if library is None or mpiexec is None:
         missing = "an MPI library" if library is None else f"the mpiexec of {library}"
@@ -41,32 +44,50 @@ def launch_ranks(ranks: int, arguments: Sequence[str]) -> int:
     # Inside an allocation, mpiexec would spread the ranks over its nodes.
     for name in ("SLURM_JOBID", "SLURM_NODELIST", "SLURM_STEP_NUM_TASKS"):
         environment.pop(name, None)
+    return [*command, *program], environment
+
+
+def launch_ranks(ranks: int, arguments: Sequence[str]) -> int:
+    """Runs `dppo ARGUMENTS` on `ranks` ranks and returns the job's exit code."""
+    program = [sys.executable, "-P", "-m", "dppo", *arguments]
+    command, environment = local_job(ranks, [*_DEAF_UNTIL_LISTENING, *program])
     with StopSignals() as signals:
-        # In a session of its own the launcher gets only USR1, the one signal that every MPI passes on gently.
+        # A session of its own keeps Ctrl-C from mpiexec, which would kill the ranks before they have saved.
         job = subprocess.Popen(
-            [*command, sys.executable, "-P", "-m", "dppo", *arguments],
+            command,
             env=environment,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
             preexec_fn=_die_with_parent,
         )
         try:
-            code = _wait(job, signals)
+            while job.poll() is None:
+                if signals.received:
+                    _ask_to_stop(job.pid, program)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    job.wait(0.1)
         finally:
             if job.poll() is None:
-                job.terminate()
-                job.terminate()
-    return code if code >= 0 else EXIT_FAILED
+                _kill_below(job.pid)
+    return job.returncode if job.returncode >= 0 else EXIT_FAILED
 
 
-def _wait(job: "subprocess.Popen[bytes]", signals: StopSignals) -> int:
-    next_forward = time.monotonic() + _SECONDS_UNTIL_RANKS_LISTEN
-    while job.poll() is None:
-        if signals.received and time.monotonic() >= next_forward:
-            job.send_signal(signal.SIGUSR1)
-            next_forward = float("inf")
-        time.sleep(0.02)
-    return job.returncode
+def _ask_to_stop(launcher: int, program: list[str]) -> None:
+    """Signals the ranks themselves. It is repeated, since one that is still starting ignores it."""
+    with contextlib.suppress(psutil.Error):
+        processes = psutil.Process(launcher).children(recursive=True)
+        ranks = {process.pid: process for process in processes if process.cmdline()[1:] == program[1:]}
+        for process in ranks.values():
+            if process.ppid() not in ranks:  # not an env's forked worker
+                process.send_signal(signal.SIGUSR1)
+
+
+def _kill_below(launcher: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        top = psutil.Process(launcher)
+        for process in (*reversed(top.children(recursive=True)), top):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 def _die_with_parent() -> None:

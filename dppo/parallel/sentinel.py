@@ -19,6 +19,7 @@ import psutil
 STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
 _TICK_SECONDS = 0.1
 _TICKS_BETWEEN_LOOKS = 10
+_SHARE_FOR_LOOKING = 0.002  # finding children reads the whole process table, which can be long
 
 
 def claim_failure(file: str | None, report: str) -> bool:
@@ -43,27 +44,29 @@ class Sentinel:
         self.settings: dict[str, Any] = {"who": f"process {pid}", "patience": 0, "failure_file": None}
         self.children: set[psutil.Process] = set()
         self.unread = b""
+        self.next_look = 0.0
 
     def watch(self) -> None:
-        # Ticks, not the clock: time in which the whole job was suspended is not a hang.
-        ticks = silent_ticks = 0
+        ticks, silence = 0, 0.0
         next_tick = time.monotonic()
         while True:
             if select.select([0], [], [], max(0.0, next_tick - time.monotonic()))[0]:
-                silent_ticks = 0
+                silence = 0.0
                 if not self._read():
                     break
             if time.monotonic() < next_tick:
                 continue
-            next_tick = time.monotonic() + _TICK_SECONDS
-            ticks, silent_ticks = ticks + 1, silent_ticks + 1
+            # A very late tick means that the whole job was suspended, which is not a hang.
+            silence += _TICK_SECONDS + min(time.monotonic() - next_tick, 2 * _TICK_SECONDS)
+            ticks, next_tick = ticks + 1, time.monotonic() + _TICK_SECONDS
             if os.getppid() != self.pid:  # a forked worker can hold the pipe open
                 break
-            if 0 < self.settings["patience"] < silent_ticks * _TICK_SECONDS:
+            if 0 < self.settings["patience"] < silence:
                 self._report_hang()
                 return self._end(rank_too=True)
             if ticks % _TICKS_BETWEEN_LOOKS == 0:
-                self._note_children()
+                if time.monotonic() >= self.next_look:
+                    self._note_children()
                 if self._another_failed():
                     return self._end(rank_too=True)
         if self.settings.get("leaving") == "in order":
@@ -88,10 +91,12 @@ class Sentinel:
         return seen_before and self.settings["saw_failure"]
 
     def _note_children(self) -> None:
+        start = time.process_time()
         with contextlib.suppress(psutil.Error):
             found = psutil.Process(self.pid).children(recursive=True)
             spared = {os.getpid(), *self.settings.get("spared", ())}
             self.children = {c for c in (*self.children, *found) if c.pid not in spared and c.is_running()}
+        self.next_look = time.monotonic() + (time.process_time() - start) / _SHARE_FOR_LOOKING
 
     def _report_hang(self) -> None:
         state = "made no progress"
@@ -100,10 +105,17 @@ class Sentinel:
                 state = "was stopped and made no progress"
             os.kill(self.pid, STACK_SIGNAL)
             os.kill(self.pid, signal.SIGCONT)
-            time.sleep(0.1)
+            self._wait_for_stack()
         self._report(
             f"{state} for {self.settings['patience']:.3g} s. If it was only slow, raise --hang-timeout."
         )
+
+    def _wait_for_stack(self) -> None:
+        for _ in range(10):
+            begun = os.fstat(self.stack_descriptor).st_size
+            time.sleep(0.05)
+            if begun and begun == os.fstat(self.stack_descriptor).st_size:
+                return
 
     def _report(self, what: str) -> None:
         stack = os.pread(self.stack_descriptor, 1 << 16, 0).decode(errors="replace")

@@ -16,6 +16,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: str | None = None
+        self._first_signal = 0.0
         self._first_interrupt: float | None = None
         self._previous: dict[signal.Signals, Any] = {}
 
@@ -28,6 +29,8 @@ class StopSignals:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.received:  # an echo would kill the process once the handlers are gone
+            time.sleep(max(0.0, self._first_signal + _ECHO_SECONDS / 2 - time.monotonic()))
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if StopSignals._outermost is self:
@@ -39,7 +42,8 @@ class StopSignals:
             signal.signal(number, self._note)
 
     def _note(self, number: int, _frame: object) -> None:
-        self.received = self.received or signal.Signals(number).name
+        if not self.received:
+            self.received, self._first_signal = signal.Signals(number).name, time.monotonic()
         if number == signal.SIGINT:
             self._first_interrupt = self._first_interrupt or time.monotonic()
             if time.monotonic() - self._first_interrupt > _ECHO_SECONDS:
