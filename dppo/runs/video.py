@@ -1,0 +1,112 @@
+"""Films one episode."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import av.filter
+import gymnasium
+import numpy as np
+
+from dppo.envs.rendering import RenderingError, choose_backend, release_renderer, render_frame
+from dppo.errors import InputError
+from dppo.parallel.watchdog import beat
+
+__all__ = ["RenderingError", "record"]
+
+MAX_FPS = 30
+_FORMATS = {".mp4": "mp4", ".gif": "gif"}
+
+Act = Callable[[Any, dict[str, Any]], Any]
+"""From an observation and its info to an action."""
+
+
+def record(env: gymnasium.Env[Any, Any], act: Act, path: Path, seed: int, seconds: float) -> None:
+    """Plays an episode, or its first `seconds`, in an `rgb_array` env and writes it at real-time speed.
+
+    The file appears whole or not at all. Raises `RenderingError` if the env can't be rendered.
+    """
+    container_format = _FORMATS.get(path.suffix.lower())
+    if container_format is None:
+        raise InputError(f"A video's name must end in {' or '.join(_FORMATS)}, which {path} does not.")
+    if path.is_dir():
+        raise InputError(f"A video can't be written to {path}, which is a folder.")
+    choose_backend()
+    steps_per_second = Fraction(float(env.metadata.get("render_fps") or MAX_FPS)).limit_denominator(1000)
+    stride = math.ceil(steps_per_second / MAX_FPS)
+    fps = steps_per_second / stride
+    frames = _play(env, act, seed, stride, most_frames=max(1.0, seconds * fps))
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        first = next(frames)  # an env that can't render fails here, before anything is written
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _encode(first, frames, fps, partial, container_format)
+        partial.replace(path)
+    finally:
+        release_renderer(env)
+        if partial.exists():
+            partial.unlink()
+
+
+def _play(
+    env: gymnasium.Env[Any, Any], act: Act, seed: int, stride: int, most_frames: float
+) -> Iterator[np.ndarray]:
+    """The first state, the state after every `stride` steps, and the last."""
+    obs, info = env.reset(seed=seed)
+    yield render_frame(env)
+    frames, ended = 1, False
+    while not ended and frames + 1 <= most_frames:
+        for _ in range(stride):
+            beat()
+            obs, *_, terminated, truncated, info = env.step(act(obs, info))  # a cost may follow the reward
+            if ended := bool(terminated or truncated):
+                break
+        yield render_frame(env)
+        frames += 1
+
+
+def _encode(
+    first: np.ndarray, others: Iterator[np.ndarray], fps: Fraction, path: Path, container_format: str
+) -> None:
+    height, width = first.shape[:2]
+    with path.open("wb") as file, av.open(file, "w", format=container_format) as container:
+        stream: Any
+        if container_format == "gif":
+            stream = container.add_stream("gif", rate=fps)
+            stream.pix_fmt = "pal8"
+            palette = _palette_filter(width, height, fps)
+        else:
+            stream = container.add_stream("libx264", rate=fps, options={"preset": "veryfast"})
+            stream.pix_fmt = "yuv420p"  # what every player can show; it needs even sides
+            width, height, palette = width + width % 2, height + height % 2, None
+        stream.width, stream.height = width, height
+        stream.thread_count = 1  # the other cores belong to other ranks
+        for index, pixels in enumerate(itertools.chain([first], others)):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame = frame.reformat(width, height)
+            frame.pts, frame.time_base = index, 1 / fps
+            if palette is not None:
+                palette.vpush(frame)
+                frame = palette.vpull()
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def _palette_filter(width: int, height: int, fps: Fraction) -> av.filter.Graph:
+    """Fits 256 colours to each frame as it comes, so that no frames pile up in memory."""
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=width, height=height, format=av.VideoFormat("rgb24"), time_base=1 / fps)
+    split, choose = graph.add("split"), graph.add("palettegen", "stats_mode=single")
+    apply = graph.add("paletteuse", "new=1:dither=none")
+    source.link_to(split)
+    split.link_to(apply, 0, 0)
+    split.link_to(choose, 1, 0)
+    choose.link_to(apply, 0, 1)
+    apply.link_to(graph.add("buffersink"))
+    graph.configure()
+    return graph
