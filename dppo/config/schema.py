@@ -204,7 +204,14 @@ class ReportOptions:
         none="steps / 10, at least 50k",
     )
     validation_episodes: int = option(5, "Episodes of a validation.", least=1, free=True)
-    validation_greedy: bool = option(True, "Validate the likeliest action, not a sampled one.", free=True)
+    evaluation: Literal["auto", "greedy", "sampled"] = option(
+        "auto",
+        "How the saved policy acts. auto is greedy, but sampled under constraints, which bind the sampled policy.",
+        free=True,
+    )
+    evaluation_step_limit: int = option(
+        10_000, "Where evaluation cuts the episodes of an env with no time limit.", least=1, free=True
+    )
     video: bool = option(True, "Film the last validation, and others as time allows.", free=True)
     video_seconds: float = option(15.0, "Longest video.", above=0, duration=True, free=True)
     checkpoint_every: float = option(60.0, "Time between checkpoints.", least=0, duration=True, free=True)
@@ -267,6 +274,20 @@ class Config(
     @property
     def constraint_keys(self) -> tuple[str, ...]:
         return self.cost_keys if self.cost_limit else ()
+
+    @property
+    def cost_names(self) -> tuple[str, ...]:
+        """What the constraints are called in metrics."""
+        return tuple(key if key == "cost" else f"cost/{key}" for key in self.constraint_keys)
+
+    def of_constraint(self, name: str, index: int, default: Any = None) -> Any:
+        """One constraint's value of an option that takes one value for all, or one each."""
+        values = getattr(self, name)
+        return default if values is None else values[index % len(values)]
+
+    @property
+    def acts_greedily(self) -> bool:
+        return self.evaluation == "greedy" or (self.evaluation == "auto" and not self.cost_limit)
 
     def replace(self, **changes: Any) -> "Config":
         return dataclasses.replace(self, **changes)

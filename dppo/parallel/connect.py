@@ -37,6 +37,12 @@ def detect_launch() -> Launch | None:
     return None
 
 
+def is_first_process() -> bool:
+    """Whether this process speaks for the job. It does not start MPI."""
+    launch = detect_launch()
+    return (launch.rank if launch else int(os.environ.get("PMIX_RANK", 0))) == 0
+
+
 def mpi_library() -> str | None:
     """The MPI library's name and version, or None if there is none. It does not start MPI."""
     import mpi4py

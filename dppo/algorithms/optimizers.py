@@ -1,0 +1,121 @@
+"""Optimizers over one flat tensor of which all parameters are views.
+
+A step of torch.optim costs several times the arithmetic of a small network, and its first use
+imports the compiler, so Adam and RMSprop are spelt out here.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from dppo import plugins
+from dppo.config import Config
+from dppo.errors import InputError, suggest
+
+
+class Optimizer(Protocol):
+    def step(self, gradient: Tensor, lr: float) -> None: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class Adam:
+    betas = (0.9, 0.999)
+
+    def __init__(self, weights: Tensor, eps: float) -> None:
+        self.weights, self.eps = weights, eps
+        self.mean, self.square = torch.zeros_like(weights), torch.zeros_like(weights)
+        self.steps = 0
+
+    def step(self, gradient: Tensor, lr: float) -> None:
+        self.steps += 1
+        self.mean.lerp_(gradient, 1 - self.betas[0])
+        self.square.lerp_(gradient * gradient, 1 - self.betas[1])
+        mean_bias, square_bias = (1 - beta**self.steps for beta in self.betas)
+        size = self.square.sqrt().div_(math.sqrt(square_bias)).add_(self.eps)
+        self.weights.sub_((self.mean / size).mul_(lr / mean_bias))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"mean": self.mean, "square": self.square, "steps": self.steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.mean.copy_(state["mean"])
+        self.square.copy_(state["square"])
+        self.steps = state["steps"]
+
+
+class RmsProp:
+    decay = 0.99
+
+    def __init__(self, weights: Tensor, eps: float) -> None:
+        self.weights, self.eps = weights, eps
+        self.square = torch.zeros_like(weights)
+
+    def step(self, gradient: Tensor, lr: float) -> None:
+        self.square.lerp_(gradient * gradient, 1 - self.decay)
+        self.weights.sub_((gradient / self.square.sqrt().add_(self.eps)).mul_(lr))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"square": self.square}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.square.copy_(state["square"])
+
+
+class TorchOptimizer:
+    """Any torch.optim.Optimizer. It sees the parameters in their own shapes."""
+
+    def __init__(self, path: str, parameters: Sequence[nn.Parameter], lr: float) -> None:
+        make, kwargs = plugins.load(path)
+        if "lr" in kwargs:
+            raise InputError(f"--optimizer {path}: set the rate with --lr, which the schedule starts from")
+        try:
+            self.inner = make(parameters, lr=lr, **kwargs)
+        except Exception as error:
+            raise InputError(f"can't make --optimizer {path}: {plugins.explain(error)}") from error
+        if not isinstance(self.inner, torch.optim.Optimizer):
+            raise InputError(f"--optimizer {path} must make a torch.optim.Optimizer")
+        self.parameters = parameters
+        self.rate_factors = [group["lr"] / lr if lr else 1.0 for group in self.inner.param_groups]
+
+    def step(self, gradient: Tensor, lr: float) -> None:
+        for parameter, part in zip(self.parameters, _views(gradient, self.parameters), strict=True):
+            parameter.grad = part
+        for group, factor in zip(self.inner.param_groups, self.rate_factors, strict=True):
+            group["lr"] = lr * factor
+        self.inner.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.inner.load_state_dict(state)
+
+
+def flatten(parameters: Sequence[nn.Parameter]) -> Tensor:
+    """Moves the parameters into one tensor, and returns it."""
+    flat = torch.cat([parameter.detach().flatten() for parameter in parameters])
+    for parameter, view in zip(parameters, _views(flat, parameters), strict=True):
+        parameter.data = view
+    return flat
+
+
+def optimizer_for(config: Config, parameters: Sequence[nn.Parameter], flat: Tensor) -> Optimizer:
+    own: dict[str, type[Adam | RmsProp]] = {"adam": Adam, "rmsprop": RmsProp}
+    name = config.optimizer
+    if name in own:
+        return own[name](flat, config.optimizer_eps)
+    if ":" not in name and "." not in name.partition("(")[0]:
+        raise InputError(
+            f"unknown optimizer {name!r}.{suggest(name, own)} "
+            "Use adam, rmsprop, or an import path such as torch.optim:AdamW."
+        )
+    return TorchOptimizer(name, parameters, config.lr)
+
+
+def _views(flat: Tensor, parameters: Sequence[nn.Parameter]) -> list[Tensor]:
+    parts = flat.split([parameter.numel() for parameter in parameters])
+    return [part.view(parameter.shape) for part, parameter in zip(parts, parameters, strict=True)]

@@ -1,0 +1,168 @@
+"""What on-policy methods share: epochs of minibatches over advantages from a list of streams."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dppo.algorithms.learner import Learner, Loss
+from dppo.algorithms.schedule import LearningRate
+from dppo.algorithms.targets import Estimator, Targets
+from dppo.config import Config
+from dppo.maths import losses
+from dppo.maths.seeds import draw_seeds, generator
+from dppo.nets.actor_critic import ActorCritic
+from dppo.parallel.reductions import Reducer
+from dppo.rollout.batch import Batch
+from dppo.rollout.collector import Rollout
+from dppo.rollout.normalization import update_normalizers
+from dppo.spaces.interface import Interface
+from dppo.streams import streams_for
+from dppo.streams.objective import objective_terms
+
+KL = "policy/kl"
+
+
+@dataclass
+class Lesson:
+    """What one shard learns from in an epoch. Tensors are flat over `[T * B]`."""
+
+    batch: Batch
+    old_log_probs: Tensor
+    targets: Targets
+    advantages: Tensor
+
+
+class PolicyGradient(ABC):
+    def __init__(self, config: Config, interface: Interface, reducer: Reducer, device: str) -> None:
+        self.config, self.reducer = config, reducer
+        self.streams = streams_for(config, reducer)
+        critics = {stream.name: bool(stream.popart) for stream in self.streams if stream.settings.has_critic}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(draw_seeds(generator(config.seed, "weights"), 1)[0]))
+            self.model = ActorCritic(interface, config, critics)
+        self.model.place_on(device)
+        self.learner = Learner(self.model.parameters(), config, reducer)
+        self.rate = LearningRate(config)
+        self.estimator = Estimator(self.model, config, reducer)
+        self.epochs_run = 0
+
+    @abstractmethod
+    def add_policy_loss(self, loss: Loss, log_probs: Tensor, log_ratio: Tensor, advantages: Tensor) -> None:
+        """log_probs and log_ratio are `[N]`; advantages `[N, terms]` carry their streams' weights."""
+
+    @np.errstate(all="ignore")  # what overflows is reported by name
+    def learn(self, rollouts: Sequence[Rollout], progress: float) -> None:
+        """Collective. `progress` runs from 0 to 1 over the run."""
+        config, model = self.config, self.model
+        self.rate.begin_iteration(progress)
+        batches = [Batch(rollout, model) for rollout in rollouts]
+        terms = objective_terms(self.streams, rollouts)
+        with torch.no_grad():
+            old = [model.distribution.log_prob(b.rollout.outputs.flatten(0, 1), b.actions) for b in batches]
+        targets = first_targets = self.estimator.estimate(batches, terms, first=True)
+        history: list[list[Loss]] = [[] for _ in batches]
+        norms: list[float] = []
+
+        for epoch in range(config.epochs):
+            if epoch and config.recompute_advantages:
+                fresh = self.estimator.estimate(batches, terms, first=False)
+                targets = [
+                    replace(new, values=first.values) for new, first in zip(fresh, first_targets, strict=True)
+                ]
+            deals = [batch.deal(config.minibatches, config.chunk_steps) for batch in batches]
+            advantages = self.estimator.weighted_advantages(batches, targets, terms, deals)
+            lessons = list(map(Lesson, batches, old, targets, advantages))
+            for parts in zip(*deals, strict=True):
+                computations = [partial(self.loss, *pair) for pair in zip(lessons, parts, strict=True)]
+                shard_losses, norm = self.learner.step(computations, self.rate.value)
+                norms += [] if norm is None else [norm]
+                for past, loss in zip(history, shard_losses, strict=True):
+                    past.append(_for_the_log(loss))
+            self.epochs_run = epoch + 1
+            if config.target_kl is not None and self._last_epochs_kl(history) > config.target_kl:
+                break
+
+        if config.lr_schedule == "adaptive":
+            self.rate.end_iteration(self._last_epochs_kl(history))
+        self.learner.check_weights()
+        update_normalizers(model, batches, self.reducer)
+        for batch, past in zip(batches, history, strict=True):
+            _tally(batch, past, norms)
+
+    def loss(self, lesson: Lesson, part: np.ndarray) -> Loss:
+        if not part.size:
+            return Loss(0)
+        config, distribution, targets = self.config, self.model.distribution, lesson.targets
+        minibatch = lesson.batch.minibatch(part)
+        outputs, values = self.model(minibatch.sequences)
+        outputs = minibatch.kept(outputs)
+        log_probs = distribution.log_prob(outputs, minibatch.of(lesson.batch.actions))
+        log_ratio = log_probs - minibatch.of(lesson.old_log_probs)
+
+        loss = Loss(len(minibatch), diagnostics={KL: losses.approximate_kl(log_ratio.detach()).sum()})
+        self.add_policy_loss(loss, log_probs, log_ratio, minibatch.of(lesson.advantages))
+        with torch.set_grad_enabled(bool(config.entropy_coef)):
+            loss.terms["policy/entropy"] = -config.entropy_coef, distribution.entropy(outputs).sum()
+        if config.sigma_penalty:
+            loss.terms["policy/sigma_penalty"] = (
+                config.sigma_penalty,
+                distribution.mean_variance(outputs).sum(),
+            )
+        for name, value, target, old in zip(
+            self.model.critics, values, targets.returns, targets.values, strict=True
+        ):
+            error = losses.value_error(
+                minibatch.kept(value), minibatch.of(target), minibatch.of(old), config.value_clip
+            )
+            loss.terms[f"{name}/value_loss"] = config.value_coef, error.sum()
+        return loss
+
+    def metrics(self) -> dict[str, float]:
+        """Of the latest iteration, and the same on every rank."""
+        metrics = {"update/lr": self.rate.value, "update/epochs": float(self.epochs_run)}
+        metrics |= {f"{name}/explained_variance": v for name, v in self.estimator.explained_variance.items()}
+        for stream in self.streams:
+            metrics |= stream.metrics()
+        return metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": dict(self.model.state_dict()),
+            "optimizer": self.learner.optimizer.state_dict(),
+            "rate": self.rate.state_dict(),
+            "streams": {stream.name: stream.state_dict() for stream in self.streams},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.learner.optimizer.load_state_dict(state["optimizer"])
+        self.rate.load_state_dict(state["rate"])
+        for stream in self.streams:
+            stream.load_state_dict(state["streams"][stream.name])
+
+    def _last_epochs_kl(self, history: Sequence[list[Loss]]) -> float:
+        epoch = [[loss for loss in past[-self.config.minibatches :] if loss.samples] for past in history]
+        rows = [[float(sum(x.diagnostics[KL] for x in own)), sum(x.samples for x in own)] for own in epoch]
+        total, count = self.reducer.sum(rows).tolist()
+        return total / max(count, 1)
+
+
+def _for_the_log(loss: Loss) -> Loss:
+    """Without the graph, which holds a minibatch's activations."""
+    return Loss(
+        loss.samples, {}, {name: value.detach() for name, (_, value) in loss.terms.items()} | loss.diagnostics
+    )
+
+
+def _tally(batch: Batch, history: Sequence[Loss], norms: Sequence[float]) -> None:
+    tally, history = batch.shard.tally, [loss for loss in history if loss.samples]
+    counts = np.array([loss.samples for loss in history])
+    for name in history[0].diagnostics if history else ():
+        tally.add(name, torch.stack([loss.diagnostics[name] for loss in history]).cpu().numpy() / counts)
+    tally.add("update/grad_norm", norms)

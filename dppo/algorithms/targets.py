@@ -1,0 +1,133 @@
+"""Advantages and value targets of every stream, from the critics as they are now."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from dppo.config import Config
+from dppo.errors import NonFiniteError
+from dppo.maths import returns
+from dppo.maths.moments import Moments
+from dppo.nets.actor_critic import ActorCritic
+from dppo.parallel.reductions import Reducer
+from dppo.rollout.batch import Batch
+from dppo.streams.objective import Term
+
+_ADVANTAGE, _TARGET, _VALUE, _RESIDUAL = range(4)
+_LEAST_STD = 1e-8
+
+
+@dataclass
+class Targets:
+    """One shard's, flat over `[T * B]`. Values are in the units of the critics' outputs."""
+
+    advantages: np.ndarray
+    """`[T * B, terms]`, not yet standardized."""
+    returns: list[Tensor]
+    values: list[Tensor]
+
+
+class Estimator:
+    def __init__(self, model: ActorCritic, config: Config, reducer: Reducer) -> None:
+        self.model, self.config, self.reducer = model, config, reducer
+        self.advantage_moments = Moments()
+        self.explained_variance: dict[str, float] = {}
+
+    def estimate(self, batches: Sequence[Batch], terms: Sequence[Term], first: bool) -> list[Targets]:
+        """Collective. An iteration's `first` estimate is logged, and moves PopArt."""
+        tables = [self._table(batch, terms, shard) for shard, batch in enumerate(batches)]
+        valid = [table[batch.rollout.valid.ravel()] for table, batch in zip(tables, batches, strict=True)]
+        moments = self.reducer.moments_of(valid)
+        for term, spread in zip(terms, moments.m2, strict=True):
+            if not np.isfinite(spread).all():
+                raise NonFiniteError(
+                    f"a NaN or an infinity arose in the update, in {term.stream.name}/advantage"
+                )
+        self.advantage_moments = _column(moments, (slice(None), _ADVANTAGE))
+        if first:
+            for index, term in enumerate(terms):
+                self._update_critic(term, _column(moments, index))
+                for batch, rows in zip(batches, valid, strict=True):
+                    batch.shard.tally.add(f"{term.stream.name}/advantage", rows[:, index, _ADVANTAGE])
+        return [self._targets(batch, table) for batch, table in zip(batches, tables, strict=True)]
+
+    def weighted_advantages(
+        self,
+        batches: Sequence[Batch],
+        targets: Sequence[Targets],
+        terms: Sequence[Term],
+        deals: Sequence[list[np.ndarray]],
+    ) -> list[Tensor]:
+        """Collective. Each shard's advantages `[T * B, terms]`, standardized and times their streams' weights."""
+        results = [own.advantages.copy() for own in targets]
+        for index, term in enumerate(terms):
+            columns, mode = [result[:, index] for result in results], term.stream.settings.normalization
+            if mode == "global":
+                for column in columns:
+                    column[:] = _standardized(column, _column(self.advantage_moments, index))
+            elif mode == "shard":
+                for column, batch in zip(columns, batches, strict=True):
+                    column[:] = _standardized(column, Moments.of(column[batch.rollout.valid.ravel()]))
+            elif mode == "minibatch":
+                for parts in zip(*deals, strict=True):
+                    pairs = [(column, part[part >= 0]) for column, part in zip(columns, parts, strict=True)]
+                    moments = self.reducer.moments_of([column[places] for column, places in pairs])
+                    for column, places in pairs:
+                        column[places] = _standardized(column[places], moments)
+            else:
+                for column in columns:
+                    column /= term.stream.popart.std if term.stream.popart else 1.0
+        weights = np.array([term.weight for term in terms])
+        return [batch.tensor(result * weights) for batch, result in zip(batches, results, strict=True)]
+
+    def _table(self, batch: Batch, terms: Sequence[Term], shard: int) -> np.ndarray:
+        """`[T * B, terms, 4]`: advantage, target, value and the target less the value."""
+        config, rollout, critics = self.config, batch.rollout, batch.values()
+        terminated, ended = rollout.terminated | ~rollout.valid, rollout.ended | ~rollout.valid
+        no_critic = np.zeros((batch.steps + 1, batch.width)), np.zeros(ended.shape)
+        table = np.empty((*ended.shape, len(terms), 4))
+        for index, term in enumerate(terms):
+            settings, signal = term.stream.settings, term.signals[shard]
+            all_values, at_limits = critics.get(settings.name, no_critic)
+            values, following = all_values[:-1], np.where(ended, at_limits, all_values[1:])
+            by_gae = settings.has_critic and config.advantage == "gae"
+            if by_gae or config.value_target == "lambda":
+                gae = returns.gae(signal, values, following, terminated, ended, settings.gamma, settings.lam)
+            if not by_gae or config.value_target == "discounted":
+                discounted = returns.discounted_returns(signal, following, terminated, ended, settings.gamma)
+            target = gae + values if config.value_target == "lambda" else discounted
+            columns = (gae if by_gae else discounted - values, target, values, target - values)
+            table[:, :, index] = np.stack(columns, -1)
+        return table.reshape(-1, len(terms), 4)
+
+    def _update_critic(self, term: Term, moments: Moments) -> None:
+        stream, critic = term.stream, self.model.critics.get(term.stream.name)
+        if critic is None:
+            return
+        critic.unit.fill_(stream.unit)
+        total, unexplained = moments.m2[_TARGET], moments.m2[_RESIDUAL]
+        self.explained_variance[stream.name] = float(1 - unexplained / total) if total else 0.0
+        if stream.popart:
+            stream.popart.update(_column(moments, _TARGET))
+            critic.rescale(stream.popart.mean, stream.popart.std)
+
+    def _targets(self, batch: Batch, table: np.ndarray) -> Targets:
+        critics = list(enumerate(self.model.critics.values()))
+        returns, values = (
+            [batch.tensor((table[:, index, column] - float(c.mean)) / float(c.std)) for index, c in critics]
+            for column in (_TARGET, _VALUE)
+        )
+        return Targets(table[:, :, _ADVANTAGE], returns, values)
+
+
+def _column(moments: Moments, index: object) -> Moments:
+    return Moments(moments.count[index], moments.mean[index], moments.m2[index])
+
+
+def _standardized(advantages: np.ndarray, moments: Moments) -> np.ndarray:
+    """A lone sample is left as it is: centring would erase it."""
+    if moments.count < 2:
+        return advantages
+    return (advantages - moments.mean) / max(moments.std, _LEAST_STD)

@@ -1,0 +1,50 @@
+"""The `dppo` command."""
+
+import os
+import sys
+from importlib import import_module
+
+from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError, TrainingError, suggest
+from dppo.version import VERSION
+
+COMMANDS = {
+    "train": "start, resume or extend a run",
+    "info": "show how a run stands",
+    "eval": "play episodes with a run's policy",
+    "check": "test an env before training on it",
+    "doctor": "test MPI, cores, GPUs and rendering",
+    "submit": "train in a SLURM job that requeues itself",
+}
+_INTERRUPTED = 130
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        return _dispatch(argv)
+    except (InputError, TrainingError) as error:
+        from dppo.parallel.connect import is_first_process
+
+        if is_first_process():
+            print(f"dppo: error: {error}", file=sys.stderr, flush=True)
+        return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if argv[0] == "train":
+            raise
+        return 0
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv[:1] in ([], ["-h"], ["--help"]):
+        listing = "\n".join(f"  {name:8}{purpose}" for name, purpose in COMMANDS.items())
+        print(f"usage: dppo COMMAND ...\n\n{listing}\n\n`dppo COMMAND --help` lists a command's options.")
+        return 0 if argv else EXIT_BAD_INPUT
+    if argv[0] == "--version":
+        print(f"dppo {VERSION}")
+        return 0
+    if argv[0] not in COMMANDS:
+        raise InputError(f"unknown command {argv[0]!r}.{suggest(argv[0], COMMANDS)} See `dppo --help`.")
+    return int(import_module(f"dppo.cli.{argv[0]}").main(argv[1:]))

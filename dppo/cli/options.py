@@ -1,0 +1,131 @@
+"""Flags made from the config's fields."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from dppo.config.options import Option, Rules
+from dppo.config.resolve import given_values, show
+from dppo.config.schema import OPTIONS
+from dppo.config.values import convert
+from dppo.errors import InputError, suggest
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes underscores for dashes, never guesses at an abbreviation, and raises InputError."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(allow_abbrev=False, **kwargs)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for a flag
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args]
+        parsed, rest = self.parse_known_args(words, namespace)
+        for word in rest:
+            if word.startswith("-"):
+                name = word.partition("=")[0]
+                hint = suggest(name, self._option_string_actions) or f" See `{self.prog} --help`."
+                raise InputError(f"unknown flag {name}.{hint}")
+        if rest:
+            self.error(f"unexpected argument {rest[0]!r}")
+        return parsed
+
+
+def number(flag: str, kind: type = int, **rules: Any) -> Callable[[str], Any]:
+    """An argparse type that reads numbers as the config does."""
+
+    def read(text: str) -> Any:
+        try:
+            return convert(Option(flag, "", None, kind, Rules("", **rules)), text, flag)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error).removeprefix(f"{flag}: ")) from None
+
+    return read
+
+
+def add_config_flags(parser: Parser, names: Iterable[str]) -> None:
+    groups: dict[str, Any] = {}
+    for option in (OPTIONS[name] for name in names):
+        if option.group not in groups:
+            groups[option.group] = parser.add_argument_group(option.group)
+        settings: dict[str, Any] = {
+            "default": argparse.SUPPRESS,
+            "help": option_help(option).replace("%", "%%"),
+        }
+        if option.kind is bool:
+            # --flag, --no-flag, and --flag false
+            settings |= {"nargs": "*" if option.is_list else "?", "action": _Truth, "metavar": "BOOL"}
+            groups[option.group].add_argument("--no-" + option.flag[2:], dest=option.name, **_NEGATION)
+        elif option.kind is dict or option.name == "wrappers":
+            settings |= {
+                "nargs": "+",
+                "action": "extend",
+                "metavar": "KEY=VALUE" if option.kind is dict else "NAME",
+            }
+        else:
+            plain = {int: "N", float: "TIME" if option.rules.duration else "X", str: "TEXT"}[option.kind]
+            settings |= {
+                "nargs": "+" if option.is_list else None,
+                "metavar": "|".join(option.choices) or plain,
+            }
+        groups[option.group].add_argument(option.flag, **settings)
+
+
+def option_help(option: Option) -> str:
+    default = f"none, {option.rules.none}" if option.default is None else show(option.default)
+    return f"{option.rules.help} (default: {default})"
+
+
+def config_parser(prog: str, description: str) -> Parser:
+    parser = Parser(prog=prog, description=description, usage=f"{prog} ENV [options]")
+    parser.add_argument("env", nargs="?", metavar="ENV", help=OPTIONS["env"].rules.help)
+    parser.add_argument(
+        "--config", metavar="FILE.toml", help="Options as top-level keys; flags override them."
+    )
+    return parser
+
+
+def train_parser() -> Parser:
+    parser = config_parser(
+        "dppo train",
+        "Start, resume or extend a run. Presets replace the defaults below; --dry-run shows the result. "
+        "Every switch has a --no- form.",
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="Print the config, batch, updates and memory, and stop."
+    )
+    add_config_flags(parser, [name for name in OPTIONS if name != "env"])
+    return parser
+
+
+def values_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options that were given, in the file or as flags."""
+    flags = {
+        name: convert(OPTIONS[name], value, OPTIONS[name].flag)
+        for name, value in vars(arguments).items()
+        if name in OPTIONS and value is not None
+    }
+    if hasattr(arguments, "env_after_switch"):
+        flags["env"] = arguments.env_after_switch
+    return given_values(flags, getattr(arguments, "config", None))
+
+
+def parse_train_arguments(argv: Sequence[str]) -> dict[str, Any]:
+    return values_of(train_parser().parse_args(argv))
+
+
+_NEGATION: dict[str, Any] = {"action": "store_false", "default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
+
+
+class _Truth(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        is_env = (
+            isinstance(values, str) and re.search(r"-v\d|:", values) and not getattr(namespace, "env", None)
+        )
+        if is_env:  # dppo train --popart Hopper-v5
+            namespace.env_after_switch = values
+        setattr(namespace, self.dest, True if is_env or not values else values)

@@ -1,0 +1,31 @@
+"""dppo train"""
+
+import signal
+
+from dppo.cli.options import parse_train_arguments, train_parser
+from dppo.parallel.signals import STOP_SIGNALS, StopSignals
+
+
+def main(argv: list[str]) -> int:
+    if {"-h", "--help", "--dry-run", "--dry_run"} & set(argv):
+        return _describe(argv)
+    try:
+        with StopSignals():
+            from dppo.job.start import start_job
+
+            return start_job(lambda: parse_train_arguments(argv), whole_process=True)
+    finally:
+        # Launchers repeat signals, and a late one must not change the exit code.
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+
+
+def _describe(argv: list[str]) -> int:
+    from dppo.parallel.connect import is_first_process
+
+    if is_first_process():
+        train_parser().parse_args(argv)
+        from dppo.job.dry_run import dry_run
+
+        print(dry_run(parse_train_arguments(argv)))
+    return 0

@@ -1,0 +1,107 @@
+"""Plain Gymnasium envs behind the batched interface."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.errors import InputError
+from dppo.parallel.watchdog import beat
+from dppo.spaces import tree
+
+_NUMBERS = (int, float, np.number, np.bool_)
+
+
+class GymnasiumAdapter(BatchedEnv):
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], mask_key: str | None) -> None:
+        self.envs = list(envs)
+        self.num_envs = len(envs)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        self.max_episode_steps = _time_limit(envs[0])
+        self.mask_key = mask_key
+        self.latest: list[Any] = [None] * self.num_envs
+
+    def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[Any, Info]:
+        infos = {}
+        for index in np.flatnonzero(mask).tolist():
+            result = self.envs[index].reset(seed=int(seeds[index]))
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+                raise InputError("the env's reset must return (observation, info), as in Gymnasium")
+            self.latest[index], infos[index] = result
+            beat()
+        return self._observations(), self._collate(infos)
+
+    def step(self, actions: Any, active: np.ndarray | None = None) -> Step:
+        count, latest = self.num_envs, self.latest
+        actions = tree.unstack(self.action_space, actions, count)
+        reward, terminated, truncated = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
+        infos = {}
+        for i in range(count) if active is None else np.flatnonzero(active).tolist():
+            latest[i], earned, terminated[i], truncated[i], info = self.envs[i].step(actions[i])
+            reward[i] = earned.item() if isinstance(earned, np.ndarray) else earned
+            if info:
+                infos[i] = info
+            beat()
+        return Step(self._observations(), reward, terminated, truncated, self._collate(infos))
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def _observations(self) -> Any:
+        try:
+            return tree.stack(self.observation_space, self.latest)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(
+                f"an observation doesn't fit its space {self.observation_space}: {error!r}"
+            ) from None
+
+    def _collate(self, infos: dict[int, dict[str, Any]]) -> Info:
+        """Keeps numbers and action masks; nested dicts give keys such as `a/b`."""
+        collated: Info = {}
+        for index, info in infos.items():
+            for key, value in self._entries(info, ""):
+                if key not in collated:
+                    collated[key] = np.zeros(self.num_envs, object if key == self.mask_key else np.float64)
+                    collated["_" + key] = np.zeros(self.num_envs, bool)
+                collated[key][index], collated["_" + key][index] = value, True
+        return collated
+
+    def _entries(self, info: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in info.items():
+            name = f"{prefix}{key}"
+            if name[:1] == "_":
+                continue
+            if isinstance(value, _NUMBERS) or name == self.mask_key:
+                yield name, value
+            elif isinstance(value, dict):
+                yield from self._entries(value, name + "/")
+            elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
+                yield name, value.item()
+
+
+class StandardStep(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Moves the cost of a six-value Safety-Gymnasium step into `info["cost"]`, so that wrappers work on it."""
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        if len(result) == 6:
+            obs, reward, cost, terminated, truncated, info = result
+            return obs, reward, terminated, truncated, {**info, "cost": cost}
+        if len(result) != 5:
+            raise InputError(
+                f"the env's step returned {len(result)} values; it must return "
+                "(observation, reward, terminated, truncated, info), as in Gymnasium"
+            )
+        return result
+
+
+def _time_limit(env: Any) -> int | None:
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)

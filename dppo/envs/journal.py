@@ -1,0 +1,78 @@
+"""The seeds and actions from which envs that can't save their state are restored."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+_RESET, _STEP = 0, 1
+
+
+class Journal:
+    """Keeps the events back to the start of the oldest running episode, or all if envs don't reseed."""
+
+    def __init__(self, num_envs: int, reseeds: bool, limit: int) -> None:
+        self.reseeds = reseeds
+        self.most_steps = limit // num_envs
+        self.events: deque[tuple[int, np.ndarray, np.ndarray]] = deque()
+        self.steps = 0
+        self.dropped = 0
+        self.needed_from = np.zeros(num_envs, np.int64)
+        """For each env, the number of the first event that its replay needs."""
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.needed_from.min() >= self.dropped)
+
+    def note_reset(self, mask: np.ndarray, seeds: np.ndarray) -> None:
+        if self.reseeds:
+            self.needed_from[mask] = self.dropped + len(self.events)
+        self.events.append((_RESET, mask.copy(), seeds[mask]))
+        for _ in range(int(self.needed_from.min()) - self.dropped):
+            self._drop_oldest()
+
+    def note_step(self, actions: np.ndarray, active: np.ndarray | None) -> None:
+        self.events.append((_STEP, np.ones(len(actions), bool) if active is None else active.copy(), actions))
+        self.steps += 1
+        while self.steps > (self.most_steps if self.reseeds or not self.dropped else 0):
+            self._drop_oldest()
+
+    def replay(self) -> Iterator[tuple[bool, np.ndarray, np.ndarray]]:
+        """(is a reset, the envs concerned, their seeds or actions `[B, ...]`) for each event."""
+        for number, (kind, mask, values) in enumerate(self.events, self.dropped):
+            if kind == _RESET:
+                seeds = np.zeros(len(mask), np.int64)
+                seeds[mask], values = values, seeds
+            if (mask := mask & (number >= self.needed_from)).any():
+                yield kind == _RESET, mask, values
+
+    def state_dict(self) -> dict[str, Any]:
+        def column(kind: int) -> list[np.ndarray]:
+            return [values for event_kind, _, values in self.events if event_kind == kind]
+
+        return {
+            "kinds": np.array([kind for kind, _, _ in self.events], np.int8),
+            "masks": np.array([mask for _, mask, _ in self.events], bool),
+            "seeds": np.concatenate([np.zeros(0, np.int64), *column(_RESET)]),
+            "actions": np.array(column(_STEP), np.float32),
+            "dropped": self.dropped,
+            "needed_from": self.needed_from,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        kinds, masks = state["kinds"], state["masks"]
+        ends = np.cumsum([mask.sum() for mask in masks[kinds == _RESET]], dtype=np.int64)
+        values = {_RESET: iter(np.split(state["seeds"], ends)), _STEP: iter(state["actions"])}
+        self.events = deque(
+            (int(kind), mask, next(values[kind])) for kind, mask in zip(kinds, masks, strict=True)
+        )
+        self.steps, self.dropped, self.needed_from = (
+            len(state["actions"]),
+            state["dropped"],
+            state["needed_from"],
+        )
+
+    def _drop_oldest(self) -> None:
+        self.steps -= self.events.popleft()[0] == _STEP
+        self.dropped += 1

@@ -1,0 +1,53 @@
+"""Tries one copy of an env, so that what is wrong with it shows before a run begins."""
+
+from contextlib import closing
+
+import numpy as np
+
+from dppo.envs.batched import BatchedEnv
+from dppo.envs.encoded import EncodedEnv
+from dppo.envs.factory import EnvFactory
+from dppo.errors import InputError, TrainingError, suggest
+from dppo.plugins import explain
+from dppo.spaces.actions import ActionLayout
+from dppo.spaces.interface import MASK, Interface
+from dppo.spaces.observations import Obs
+
+
+def probe(factory: EnvFactory) -> Interface:
+    config = factory.config
+    with closing(factory.batched(1)) as env:
+        # Spaces first: their faults explain whatever a reset would raise.
+        Interface.of(env.observation_space, env.action_space, None, config)
+        interface = Interface.of(env.observation_space, env.action_space, _mask_key(env, factory), config)
+        encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)
+        encoded.reset(encoded.everyone, np.zeros(1, np.int64))
+        if config.constraint_keys:
+            encoded.step(random_actions(interface, encoded.obs, np.random.default_rng(0)))
+    return interface
+
+
+def random_actions(interface: Interface, obs: Obs, rng: np.random.Generator) -> np.ndarray:
+    """`[B, size]`, uniform over what the spaces and the masks allow."""
+    layout, count = interface.actions, len(next(iter(obs.values())))
+    scores = rng.random((count, sum(layout.categories))) + obs.get(MASK, 0)
+    choices = [part.argmax(1) for part in np.split(scores, np.cumsum(layout.categories), axis=1)[:-1]]
+    return np.column_stack([rng.uniform(-1, 1, (count, layout.continuous)), *choices]).astype(np.float32)
+
+
+def _mask_key(env: BatchedEnv, factory: EnvFactory) -> str | None:
+    key, name = factory.mask_key, factory.config.env
+    try:
+        _, info = env.reset(np.ones(1, bool), np.zeros(1, np.int64))
+    except (InputError, TrainingError):
+        raise
+    except Exception as error:
+        raise InputError(f"{name} fails in reset(seed=0): {explain(error)}") from error
+    has_choices = bool(ActionLayout(env.action_space).categories)
+    if key in info and has_choices:
+        return key
+    if factory.config.action_mask in ("auto", None):
+        return None
+    if not has_choices:
+        raise InputError(f"--action-mask needs discrete actions, and {name} has {env.action_space}")
+    raise InputError(f"--action-mask: the info of {name}'s reset has no {key!r}.{suggest(str(key), info)}")

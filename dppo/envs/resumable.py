@@ -1,0 +1,85 @@
+"""Training envs: seeded from their shard's stream, and restorable in mid-episode."""
+
+from typing import Any
+
+import numpy as np
+
+from dppo.envs.encoded import EncodedEnv, Outcome
+from dppo.envs.journal import Journal
+from dppo.maths.seeds import draw_seeds
+from dppo.plugins import explain
+from dppo.spaces.observations import Obs
+
+
+class ResumableEnv:
+    def __init__(self, encoded: EncodedEnv, rng: np.random.Generator, restore_limit: int) -> None:
+        self.encoded, self.rng, self.restore_limit = encoded, rng, restore_limit
+        self.simulator: Any = encoded.env
+        self.num_envs = encoded.num_envs
+        saves_itself = hasattr(self.simulator, "state_dict") and hasattr(self.simulator, "load_state_dict")
+        self.journal = None if saves_itself else self._new_journal()
+
+    @property
+    def obs(self) -> Obs:
+        return self.encoded.obs
+
+    def reset(self, mask: np.ndarray) -> None:
+        seeds = np.zeros(self.num_envs, np.int64)
+        seeds[mask] = draw_seeds(self.rng, int(mask.sum()))
+        if self.journal:
+            self.journal.note_reset(mask, seeds)
+        self.encoded.reset(mask, seeds)
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
+        if self.journal:
+            self.journal.note_step(actions, active)
+        return self.encoded.step(actions, active)
+
+    def state_dict(self) -> dict[str, Any]:
+        inner = (
+            {"journal": self.journal.state_dict()} if self.journal else {"own": self.simulator.state_dict()}
+        )
+        return {"rng": self.rng.bit_generator.state, "obs": self.obs, **inner}
+
+    def restore(self, state: dict[str, Any]) -> str | None:
+        """Returns why the envs could not be restored, in which case they start new episodes."""
+        self.rng.bit_generator.state = state["rng"]
+        if ("journal" in state) != bool(self.journal):
+            problem: str | None = "the env saves its state in another way than it did"
+        elif self.journal:
+            self.journal.load_state_dict(state["journal"])
+            problem = self._replay(self.journal, state["obs"])
+        else:
+            self._start_somehow()
+            self.simulator.load_state_dict(state["own"])
+            self.encoded.obs, problem = state["obs"], None
+        if problem:
+            self.journal = self.journal and self._new_journal()
+            self.reset(self.encoded.everyone)
+        return problem
+
+    def _replay(self, journal: Journal, saved: Obs) -> str | None:
+        if not journal.is_complete:
+            return (
+                "that takes more actions than --restore-limit keeps; raise it, or give the env a state_dict"
+            )
+        try:
+            if journal.reseeds:
+                self._start_somehow()
+            for is_reset, mask, values in journal.replay():
+                if is_reset:
+                    self.encoded.reset(mask, values)
+                else:
+                    self.encoded.step(values, mask)
+        except Exception as error:
+            return f"replaying its actions raised {explain(error)}"
+        if saved.keys() != self.obs.keys() or not all(np.array_equal(saved[k], self.obs[k]) for k in saved):
+            return "the same seeds and actions gave other observations (`dppo check` tests an env's seeding)"
+        return None
+
+    def _start_somehow(self) -> None:
+        """Envs may expect a reset before anything else."""
+        self.encoded.reset(self.encoded.everyone, np.zeros(self.num_envs, np.int64))
+
+    def _new_journal(self) -> Journal:
+        return Journal(self.num_envs, self.simulator.reseeds, self.restore_limit)

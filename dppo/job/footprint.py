@@ -1,0 +1,71 @@
+"""An estimate of a run's memory, made before anything large exists."""
+
+import math
+from itertools import pairwise
+
+from dppo.config import Config
+from dppo.errors import InputError
+from dppo.parallel.placement import host_memory
+from dppo.spaces.interface import Interface
+
+_PROCESS_BYTES = 330e6  # Python, torch and the simulator's libraries
+_ENV_BYTES = 4e3
+_STEP_BYTES = 300  # signals, flags and targets of a stream
+_OPTIMIZER_COPIES = 12  # weights, moments, the reduction's buffers and a checkpoint's
+_CONVOLUTION_FLOATS_PER_PIXEL = 8
+
+
+def bytes_per_rank(config: Config, interface: Interface, ranks: int) -> dict[str, float]:
+    """By what needs them, on the busiest rank. What the envs allocate themselves is not known."""
+    assert config.shards
+    shards = math.ceil(config.shards / ranks)
+    shard_samples = math.ceil(config.num_envs / config.shards) * (config.rollout_steps + 1)
+    streams = 1 + len(config.cost_names)
+    fields = interface.observations.fields.values()
+    pixels = sum(math.prod(field.shape[:2]) for field in fields if field.kind == "image")
+    features = sum(config.cnn_features if f.kind == "image" else f.shape[0] * config.frames for f in fields)
+
+    critic = config.hidden if config.critic_hidden is None else config.critic_hidden
+    towers = [config.hidden] + [critic] * (streams if config.critic and not config.shared_network else 0)
+    memory = config.memory_size if config.memory else 0
+    outputs = 2 * interface.actions.continuous + sum(interface.actions.categories)
+    convolution = pixels / 64 * config.cnn_channels[-1] * config.cnn_features
+    weights = sum(
+        convolution
+        + 4 * memory**2
+        + sum(a * b for a, b in pairwise((features, *widths, 4 * memory or outputs)))
+        for widths in towers
+    )
+    activations = sum(pixels * _CONVOLUTION_FLOATS_PER_PIXEL + features + sum(w) + 8 * memory for w in towers)
+    observation = interface.observations.bytes_per_observation * config.frames
+    per_sample = (
+        (1 if pixels else 2) * observation
+        + 4 * (3 * outputs + 4 * memory * len(towers))
+        + _STEP_BYTES * streams
+    )
+    return {
+        "libraries": _PROCESS_BYTES,
+        "rollouts (--num-envs, --rollout-steps)": shards * shard_samples * per_sample
+        + config.num_envs / ranks * _ENV_BYTES,
+        "networks (--hidden)": 4 * weights * (_OPTIMIZER_COPIES + 2 * shards),
+        "minibatch (--minibatches)": 8 * activations * shard_samples / config.minibatches,
+    }
+
+
+def check_fit(config: Config, interface: Interface, ranks: int, ranks_on_host: int) -> None:
+    parts, available = bytes_per_rank(config, interface, ranks), host_memory()
+    needed = sum(parts.values()) * ranks_on_host
+    if needed > available:
+        largest = max(parts, key=lambda name: parts[name])
+        raise InputError(
+            f"this run needs about {size(needed)} of memory on this host, which has {size(available)}. "
+            f"The largest part is {largest}: {size(parts[largest] * ranks_on_host)}."
+        )
+
+
+def size(count: float) -> str:
+    for unit in ("MB", "GB", "TB"):
+        count /= 1e6 if unit == "MB" else 1e3
+        if count < 1000:
+            break
+    return f"{count:,.0f} {unit}" if count >= 10 else f"{count:.2g} {unit}"

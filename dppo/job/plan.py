@@ -1,0 +1,70 @@
+"""Settles which run a launch means and with which config. It reads, and writes nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dppo.config import Config
+from dppo.config.resolve import default_folder, new_config, resumed_config
+from dppo.errors import InputError
+from dppo.parallel.placement import usable_cores
+from dppo.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    folder: RunFolder
+    launches: list[dict[str, Any]] = field(default_factory=list)
+    """The run's earlier launches."""
+    kept: list[str] = field(default_factory=list)
+    """Saved options that the user didn't repeat."""
+
+    @property
+    def shards(self) -> int:
+        assert self.config.shards
+        return self.config.shards
+
+    @property
+    def import_folders(self) -> list[str]:
+        """Where users' own modules are looked for."""
+        return [str(Path.cwd()), *(launch["folder"] for launch in self.launches[:1])]
+
+
+def folder_of(given: Mapping[str, Any]) -> RunFolder:
+    return RunFolder(given.get("out") or default_folder(given))
+
+
+def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
+    folder = folder_of(given)
+    manifest = folder.read_manifest()
+    if manifest:
+        try:
+            resumed = resumed_config(manifest["config"], given, folder.path)
+            return Plan(resumed.config, folder, manifest["launches"], resumed.kept)
+        except InputError:
+            if folder.checkpoints_newest_first() or folder.best_policy.exists():
+                raise
+            # A first try that saved nothing has nothing to lose.
+    config = new_config(given)
+    if not manifest:
+        folder.check_usable()
+    if ranks > config.num_envs:
+        raise InputError(
+            f"{ranks} ranks need at least as many envs, and there are {config.num_envs}. "
+            f"Use --num-envs {ranks} or more, or fewer ranks."
+        )
+    return Plan(
+        config.replace(shards=config.shards or ranks), folder, manifest["launches"] if manifest else []
+    )
+
+
+def ranks_to_start(given: Mapping[str, Any]) -> int:
+    """For a process that no launcher started. `auto` takes as many cores as the run can use."""
+    ranks = given.get("ranks")
+    if ranks != 0:
+        return ranks or 1
+    plan = make_plan(given, 1)
+    fixed_shards = plan.launches or given.get("shards")
+    return min(usable_cores(), plan.shards if fixed_shards else plan.config.num_envs)

@@ -1,0 +1,1 @@
+"""Encoders, memory, distributions and the actor-critic made of them."""

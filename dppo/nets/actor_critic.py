@@ -1,0 +1,163 @@
+"""The policy, its critics and their normalizers, as one module."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from dppo.config import Config
+from dppo.nets.distributions import distribution_for
+from dppo.nets.encoders import Inputs, WindowEncoder
+from dppo.nets.layers import Head, Mlp
+from dppo.nets.memory import Memory
+from dppo.nets.normalizers import Normalizer
+from dppo.spaces.interface import MASK, Interface
+from dppo.spaces.observations import CRITIC, Field, Obs
+
+ACTOR = "actor"
+
+
+@dataclass
+class Sequences:
+    """The inputs of n sequences of L steps, flat and time first: `[L * n, ...]`."""
+
+    inputs: Inputs
+    states: Mapping[str, Tensor] = field(default_factory=dict)
+    """Each recurrent tower's state before the first step, `[n, state_size]`."""
+    starts: Tensor | None = None
+    """`[L, n]`, true at an episode's first step. None for a single step."""
+
+
+class Tower(nn.Module):
+    """Encoder, hidden layers and optional memory."""
+
+    def __init__(self, name: str, fields: dict[str, Field], widths: tuple[int, ...], config: Config) -> None:
+        super().__init__()
+        self.name = name
+        self.encoder = WindowEncoder(fields, config)
+        self.mlp = Mlp(self.encoder.size, widths, config)
+        self.memory = Memory(config.memory, self.mlp.size, config.memory_size) if config.memory else None
+        self.size = self.memory.size if self.memory else self.mlp.size
+
+    def forward(self, batch: Sequences) -> tuple[Tensor, Tensor | None]:
+        """Features `[L * n, size]`, and with memory the state after each step `[L, n, state_size]`."""
+        features = self.mlp(self.encoder(batch.inputs))
+        if self.memory is None:
+            return features, None
+        first = batch.states[self.name]
+        states = self.memory(features.unflatten(0, (-1, len(first))), first, batch.starts)
+        return states.flatten(0, 1)[:, : self.size], states
+
+
+class Critic(nn.Module):
+    """A value head. Its output times `std` plus `mean` is in scaled rewards; times `unit`, in the env's."""
+
+    mean: Tensor
+    std: Tensor
+    unit: Tensor
+
+    def __init__(self, tower: Tower, popart: bool) -> None:
+        super().__init__()
+        self.tower_name = tower.name
+        # PopArt preserves the first outputs; only zero is the same guess in every unit.
+        self.head = Head(tower.size, 1, 0.0 if popart else 1.0)
+        for name, value in (("mean", 0.0), ("std", 1.0), ("unit", 1.0)):
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.head(features).squeeze(-1)
+
+    def in_scaled_units(self, outputs: Tensor) -> Tensor:
+        return outputs.double() * self.std + self.mean
+
+    @torch.no_grad()
+    def rescale(self, mean: float, std: float) -> None:
+        """Takes new statistics and leaves the values as they were (van Hasselt et al. 2016)."""
+        self.head.weight.copy_(self.head.weight.double() * self.std / std)
+        self.head.bias.copy_((self.in_scaled_units(self.head.bias) - mean) / std)
+        self.mean.fill_(mean)
+        self.std.fill_(std)
+
+
+class ActorCritic(nn.Module):
+    """Always in eval mode: nothing in it may depend on the batch or on a global generator."""
+
+    def __init__(self, interface: Interface, config: Config, critics: Mapping[str, bool]) -> None:
+        """`critics` names the streams that have one, and says for each whether it uses PopArt."""
+        super().__init__()
+        fields = interface.observations.fields
+        self.obs_clip = config.obs_clip
+        self.normalizers = nn.ModuleDict(
+            {
+                name: Normalizer(f.shape[0])
+                for name, f in fields.items()
+                if f.kind == "vector" and config.normalize_obs
+            }
+        )
+        visible = {name: described for name, described in fields.items() if not name.startswith(CRITIC)}
+        self.towers = {ACTOR: Tower(ACTOR, visible, config.hidden, config)}
+        self.distribution = distribution_for(interface.actions, config)
+        self.policy_head = Head(self.towers[ACTOR].size, self.distribution.outputs, 0.01)
+        widths = config.hidden if config.critic_hidden is None else config.critic_hidden
+        self.critics: dict[str, Critic] = {}
+        for name, popart in critics.items():
+            if not config.shared_network:
+                self.towers[name] = Tower(name, fields, widths, config)
+            self.critics[name] = Critic(self.towers.get(name, self.towers[ACTOR]), popart)
+        # Streams bear users' names, which torch would not accept as keys.
+        self.tower_list, self.critic_list = (
+            nn.ModuleList(self.towers.values()),
+            nn.ModuleList(self.critics.values()),
+        )
+        self.device = torch.device("cpu")
+        self.eval()
+
+    def place_on(self, device: str) -> None:
+        self.device = torch.device(device)
+        self.to(self.device)
+
+    def blank_states(self, count: int) -> dict[str, Tensor]:
+        return {
+            name: torch.zeros(count, tower.memory.state_size, device=self.device)
+            for name, tower in self.towers.items()
+            if tower.memory
+        }
+
+    def prepare(self, obs: Obs) -> Inputs:
+        """Fields `[N, ...]` as tensors on the device, with vectors standardized."""
+        inputs = {name: torch.from_numpy(values).to(self.device) for name, values in obs.items()}
+        for name, values in inputs.items():
+            if name in self.normalizers:
+                inputs[name] = self.normalizers[name](values).clamp_(-self.obs_clip, self.obs_clip)
+            elif values.is_floating_point():
+                inputs[name] = values.clone()  # into aligned memory, as in dense.py
+        return inputs
+
+    def policy_outputs(self, features: Tensor, inputs: Inputs) -> Tensor:
+        outputs = self.policy_head(features)
+        return self.distribution.masked(outputs, inputs[MASK]) if MASK in inputs else outputs
+
+    def act(self, obs: Obs, states: dict[str, Tensor], noise: Tensor | None) -> tuple[Tensor, Tensor]:
+        """One step of the actor alone: actions and the policy's outputs. Replaces its entry of `states`."""
+        inputs = self.prepare(obs)
+        features, after = self.towers[ACTOR](Sequences(inputs, states))
+        if after is not None:
+            states[ACTOR] = after[0]
+        outputs = self.policy_outputs(features, inputs)
+        return self.distribution.sample(outputs, noise), outputs
+
+    def forward(self, batch: Sequences) -> tuple[Tensor, list[Tensor]]:
+        """The policy's outputs `[N, outputs]` and each critic's output `[N]`."""
+        features = {name: tower(batch)[0] for name, tower in self.towers.items()}
+        values = [critic(features[critic.tower_name]) for critic in self.critics.values()]
+        return self.policy_outputs(features[ACTOR], batch.inputs), values
+
+    def sha256(self) -> str:
+        """Of every weight and normalizer."""
+        digest = hashlib.sha256()
+        for name, tensor in self.state_dict().items():
+            digest.update(name.encode())
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()

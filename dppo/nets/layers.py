@@ -1,0 +1,56 @@
+"""Hidden layers and heads."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dppo.config import Config
+from dppo.nets import dense
+from dppo.nets.normalizers import FeatureNorm
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU, "gelu": nn.GELU}
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    nn.init.orthogonal_(layer.weight, gain)
+    assert layer.bias is not None
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Mlp(nn.Module):
+    """`[N, inputs]` -> `[N, size]`, with the activation after every layer."""
+
+    def __init__(self, inputs: int, widths: Sequence[int], config: Config) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for width in widths:
+            layers.append(initialized(nn.Linear(inputs, width)))
+            layers += [nn.LayerNorm(width)] if config.layer_norm else []
+            layers += [FeatureNorm(width)] if config.feature_norm else []
+            layers.append(_ACTIVATIONS[config.activation]())
+            inputs = width
+        self.layers = nn.Sequential(*layers)
+        self.size, self.activation = inputs, config.activation
+        plain = config.activation in dense.ACTIVATIONS and not (config.layer_norm or config.feature_norm)
+        self.dense_parameters = list(self.parameters()) if plain else []
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.dense_parameters and x.is_cpu:
+            return dense.dense(x, self.dense_parameters, self.activation)
+        return self.layers(x)
+
+
+class Head(nn.Linear):
+    def __init__(self, inputs: int, outputs: int, gain: float) -> None:
+        super().__init__(inputs, outputs)
+        initialized(self, gain)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu:
+            return dense.dense(input, (self.weight, self.bias), None)
+        return torch.addmm(self.bias, input, self.weight.T)

@@ -1,0 +1,46 @@
+"""Recurrent memory whose whole state is one vector for each env."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Memory(nn.Module):
+    """A GRU, or an LSTM whose state is its output followed by its cell."""
+
+    def __init__(self, kind: str, inputs: int, size: int) -> None:
+        super().__init__()
+        self.size, self.is_lstm = size, kind == "lstm"
+        self.state_size = 2 * size if self.is_lstm else size
+        gates = (4 if self.is_lstm else 3) * size
+        self.from_input, self.from_state = nn.Linear(inputs, gates), nn.Linear(size, gates)
+        for layer in (self.from_input, self.from_state):
+            for block in layer.weight.split(size):
+                nn.init.orthogonal_(block)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, x: Tensor, state: Tensor, starts: Tensor | None = None) -> Tensor:
+        """x `[L, n, inputs]`, state `[n, state_size]` -> the state after each step `[L, n, state_size]`.
+
+        Where starts `[L, n]` is true, an episode begins and the state is zeroed before that step.
+        """
+        keeps = [None] * len(x) if starts is None else (~starts).unsqueeze(-1).to(x.dtype).unbind()
+        parts, history = state.split(self.size, -1), []
+        for gates, keep in zip(self.from_input(x).unbind(), keeps, strict=True):
+            if keep is not None:
+                parts = tuple(part * keep for part in parts)
+            parts = self._lstm(gates, *parts) if self.is_lstm else self._gru(gates, *parts)
+            history.append(parts)
+        return torch.cat([torch.stack(column) for column in zip(*history, strict=True)], -1)
+
+    def _gru(self, gates: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+        sizes = [2 * self.size, self.size]
+        switches, candidate = gates.split(sizes, -1)
+        own_switches, own_candidate = self.from_state(hidden).split(sizes, -1)
+        reset, update = (switches + own_switches).sigmoid().chunk(2, -1)
+        return (torch.lerp(torch.addcmul(candidate, reset, own_candidate).tanh(), hidden, update),)
+
+    def _lstm(self, gates: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
+        switches, candidate = (gates + self.from_state(hidden)).split([3 * self.size, self.size], -1)
+        admit, forget, emit = switches.sigmoid().chunk(3, -1)
+        cell = torch.addcmul(forget * cell, admit, candidate.tanh())
+        return emit * cell.tanh(), cell

@@ -1,0 +1,52 @@
+"""Standardization by moments that change only between iterations, and travel with the weights."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dppo.maths.moments import Moments
+
+
+class Normalizer(nn.Module):
+    """`[..., size]` -> the same, less the mean and over the standard deviation."""
+
+    moments: Tensor
+    shift: Tensor
+    factor: Tensor
+    epsilon = 1e-8
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("moments", torch.zeros(3, size, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("factor", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.shift) * self.factor
+
+    @property
+    def seen(self) -> Moments:
+        return Moments(*self.moments.cpu().numpy().copy())
+
+    def absorb(self, new: Moments) -> None:
+        self._set(self.seen.merge(new))
+
+    def _set(self, moments: Moments) -> None:
+        if np.any(moments.count):
+            self.moments.copy_(
+                torch.tensor(np.array(np.broadcast_arrays(moments.count, moments.mean, moments.m2)))
+            )
+            self.shift.copy_(self.moments[1])
+            self.factor.copy_(torch.tensor((moments.variance + self.epsilon) ** -0.5))
+
+
+class FeatureNorm(Normalizer):
+    """BatchNorm without its dependence on the batch. Features drift, so old moments fade."""
+
+    epsilon = 1e-3
+    share_of_new = 0.1
+
+    def absorb(self, new: Moments) -> None:
+        seen = self.seen
+        if np.any(new.count):
+            self._set(seen.blend(new, self.share_of_new) if seen.count.any() else new)

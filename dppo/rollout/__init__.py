@@ -1,0 +1,1 @@
+"""Shards, and the experience that they collect."""

@@ -1,0 +1,1 @@
+"""What a run leaves on disk and shows: folder, checkpoints, metrics, validation, video and policy."""

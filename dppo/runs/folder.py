@@ -1,0 +1,166 @@
+"""The layout of a run folder, and what can be told from it without loading torch."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dppo.config import Config
+from dppo.config.files import to_toml
+from dppo.errors import InputError
+from dppo.runs.disk import replace_file
+from dppo.runs.lock import RunLock
+from dppo.runs.treefile import check_format
+
+FORMAT = 1
+POLICY = "policy.safetensors"
+SUMMARY = "summary.json"
+_LAST_ROW_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """A run at a glance. Steps and weights are those of its newest checkpoint."""
+
+    run: str
+    status: str
+    """finished, running, stopped, failed or dead. All but a running run go on with the same command."""
+    env: str
+    algo: str
+    seed: int
+    steps: int
+    target_steps: int
+    logged_steps: int
+    shards: int
+    ranks: int
+    launches: int
+    weights_sha256: str | None
+    steps_per_second: float | None
+    train_seconds: float
+    validation_seconds: float
+    checkpoint_seconds: float
+    return_mean: float | None
+    """Of the latest training episodes."""
+    validation: dict[str, float] | None
+    best: dict[str, float] | None
+    """The best validation that met every cost limit."""
+    reason: str | None
+    """Why it stopped or failed."""
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.manifest_file = self.path / "run.json"
+        self.config_file = self.path / "config.toml"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoints = self.path / "checkpoints"
+        self.best_policy = self.checkpoints / "best.safetensors"
+        self.videos = self.path / "videos"
+        self.stop_file = self.path / "STOP"
+
+    def failure_file(self, launch: int) -> Path:
+        return self.path / "failures" / f"launch-{launch}.txt"
+
+    def checkpoint(self, steps: int) -> Path:
+        return self.checkpoints / f"step-{steps:012d}"
+
+    def checkpoints_newest_first(self) -> list[Path]:
+        found = [path for path in self.checkpoints.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+        return sorted(found, key=lambda path: -int(path.name[5:]))
+
+    def read_manifest(self) -> dict[str, Any] | None:
+        """None if no run was ever started here."""
+        try:
+            manifest = json.loads(self.manifest_file.read_bytes())
+            version, _, _ = int(manifest["format"]), dict(manifest["config"]), manifest["launches"][-1]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"can't read {self.manifest_file}: it is damaged or not dppo's ({error})"
+            ) from None
+        check_format(version, FORMAT, self.path)
+        return dict(manifest)
+
+    def require_manifest(self) -> dict[str, Any]:
+        if (manifest := self.read_manifest()) is None:
+            cause = "has no run.json" if self.path.exists() else "doesn't exist"
+            raise InputError(f"{self.path} is not a run folder: it {cause}")
+        return manifest
+
+    def write_manifest(self, config: Config, launches: list[dict[str, Any]]) -> None:
+        manifest = {"format": FORMAT, "config": config.saved_values(), "launches": launches}
+        replace_file(self.manifest_file, json.dumps(manifest, indent=1).encode())
+        replace_file(self.config_file, to_toml(config.saved_values()).encode())
+
+    def check_usable(self) -> None:
+        """For a new run: it must be able to write here, and must overwrite nobody's files."""
+        existing = next(path for path in (self.path, *self.path.absolute().parents) if os.path.exists(path))
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            raise InputError(
+                f"can't write the run to {self.path}: {existing} is not a folder that you may write to"
+            )
+        for path in (self.config_file, self.metrics_file, self.checkpoints, self.tensorboard, self.videos):
+            if path.exists():
+                raise InputError(f"{self.path} is no run, yet holds {path.name}, which a run would overwrite")
+
+    def info(self) -> RunInfo:
+        manifest = self.require_manifest()
+        config, launches, summary = manifest["config"], manifest["launches"], self._summary()
+        steps, seconds = summary.get("steps", 0), summary.get("seconds", {})
+        status, reason = self._status(summary, steps >= config["steps"], len(launches))
+        return RunInfo(
+            run=str(self.path),
+            status=status,
+            env=config["env"],
+            algo=config["algo"],
+            seed=config["seed"],
+            steps=steps,
+            target_steps=config["steps"],
+            logged_steps=self._logged_steps(),
+            shards=config["shards"],
+            ranks=launches[-1]["ranks"],
+            launches=len(launches),
+            weights_sha256=summary.get("weights_sha256"),
+            steps_per_second=steps / seconds["train"] if seconds.get("train") else None,
+            train_seconds=seconds.get("train", 0.0),
+            validation_seconds=seconds.get("validation", 0.0),
+            checkpoint_seconds=seconds.get("checkpoint", 0.0),
+            return_mean=summary.get("return_mean"),
+            validation=summary.get("validation"),
+            best=summary.get("best"),
+            reason=reason,
+        )
+
+    def _status(self, summary: dict[str, Any], complete: bool, launch: int) -> tuple[str, str | None]:
+        if RunLock(self.path).is_held():
+            return "running", None
+        if complete:
+            return "finished", None
+        if summary.get("launch") == launch and summary.get("stopped_by"):
+            return "stopped", summary["stopped_by"]
+        if (failure := self.failure_file(launch)).exists():
+            return "failed", failure.read_text("utf-8", "replace").partition("\n")[0].removeprefix(
+                "dppo: error: "
+            )
+        return "dead", None
+
+    def _summary(self) -> dict[str, Any]:
+        for checkpoint in self.checkpoints_newest_first():
+            try:
+                return dict(json.loads((checkpoint / SUMMARY).read_bytes()))
+            except (OSError, ValueError, TypeError):
+                continue
+        return {}
+
+    def _logged_steps(self) -> int:
+        try:
+            with open(self.metrics_file, "rb") as stream:
+                stream.seek(max(0, stream.seek(0, os.SEEK_END) - _LAST_ROW_BYTES))
+                return int(json.loads(stream.read().split(b"\n")[-2])["steps"])
+        except (OSError, ValueError, LookupError):
+            return 0

@@ -1,0 +1,141 @@
+"""Keeps a second job out of a run folder, without letting a dead job block the next.
+
+On one host, flock decides. Between hosts it may not work, so the holder also renews a lease by
+touching the file, and a newcomer watches whether that still happens.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import IO, Any
+
+from dppo.errors import InputError, TrainingError
+
+RENEW_SECONDS = 1.0
+LEASE_SECONDS = 10.0
+_SURELY_DEAD_SECONDS = 600.0  # beyond any difference between clocks
+_DYING_SECONDS = 2.0
+
+
+class RunLock:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "lock"
+        self.holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": uuid.uuid4().hex}
+        self.released = threading.Event()
+
+    def __enter__(self) -> "RunLock":
+        deadline = time.monotonic() + _DYING_SECONDS
+        while not self._acquire():
+            if time.monotonic() > deadline:
+                raise self._refusal()
+            time.sleep(0.1)
+        threading.Thread(target=self._renew, name="dppo-lease", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.released.set()
+        if self._holder() == self.holder:
+            self.path.unlink(missing_ok=True)
+        self.file.close()
+
+    def verify(self) -> None:
+        """A job that was frozen past its lease must not write over its successor."""
+        if (holder := self._holder()) != self.holder:
+            raise TrainingError(
+                f"this job no longer holds {self.path}; {_describe(holder)} may have taken over"
+            )
+
+    def is_held(self) -> bool:
+        """A guess that takes no time, for status displays."""
+        holder = self._holder()
+        if holder.get("host") != self.holder["host"]:
+            return bool(holder) and time.time() - self._touched() < 3 * LEASE_SECONDS
+        with contextlib.suppress(OSError), open(self.path) as file:
+            return not _try_lock(file, fcntl.LOCK_SH) or self._lives_here(holder)
+        return False
+
+    def _acquire(self) -> bool:
+        self.file = open(self.path, "a+")  # noqa: SIM115
+        locked, holder = _try_lock(self.file, fcntl.LOCK_EX), self._holder()
+        elsewhere = bool(holder) and holder.get("host") != self.holder["host"]
+        if elsewhere and self._is_renewed():
+            self.file.close()
+            raise self._refusal()
+        if elsewhere and not locked:  # a file server can keep a dead host's flock for a long time
+            self.path.unlink(missing_ok=True)
+            self.file.close()
+            return self._acquire()
+        if not locked or not self._is_current(self.file) or (not elsewhere and self._lives_here(holder)):
+            self.file.close()
+            return False
+        self.file.truncate(0)
+        self.file.write(json.dumps(self.holder))
+        self.file.flush()
+        return True
+
+    def _lives_here(self, holder: dict[str, Any]) -> bool:
+        """For file systems without flock."""
+        if not holder or time.time() - self._touched() > LEASE_SECONDS:
+            return False
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(holder["pid"]).status() != psutil.STATUS_ZOMBIE
+        return False
+
+    def _is_renewed(self) -> bool:
+        first, deadline = self._touched(), time.monotonic() + LEASE_SECONDS
+        while time.monotonic() < deadline and time.time() - first < _SURELY_DEAD_SECONDS:
+            time.sleep(RENEW_SECONDS / 4)
+            if (touched := self._touched()) != first:
+                return touched > 0
+        return False
+
+    def _is_current(self, file: IO[str]) -> bool:
+        try:
+            return os.path.samestat(os.fstat(file.fileno()), self.path.stat())
+        except OSError:
+            return False
+
+    def _renew(self) -> None:
+        while not self.released.wait(RENEW_SECONDS):
+            with contextlib.suppress(OSError, ValueError):
+                os.utime(self.file.fileno())
+
+    def _touched(self) -> float:
+        try:
+            with open(self.path) as file:  # opening makes NFS fetch fresh attributes
+                return os.fstat(file.fileno()).st_mtime
+        except OSError:
+            return 0.0
+
+    def _holder(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.path.read_text()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def _refusal(self) -> InputError:
+        return InputError(
+            f"{self.path.parent} is in use by {_describe(self._holder())}. Stop that job, or choose another --out."
+        )
+
+
+def _try_lock(file: IO[str], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # the file system has no flock
+    return True
+
+
+def _describe(holder: dict[str, Any]) -> str:
+    return f"process {holder.get('pid')} on {holder.get('host')}" if holder else "another job"

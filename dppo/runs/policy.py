@@ -1,0 +1,186 @@
+"""A trained policy on its own: raw observations in, the env's own actions out. It starts no MPI."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from dppo import plugins
+from dppo.config import Config
+from dppo.errors import InputError
+from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
+from dppo.nets.distributions import Categoricals, Mixed
+from dppo.runs import treefile
+from dppo.runs.folder import POLICY, RunFolder
+from dppo.spaces import tree
+from dppo.spaces.interface import MASK, Interface
+from dppo.spaces.observations import CRITIC, Obs
+
+
+def policy_state(
+    config: Config, interface: Interface, model: ActorCritic, steps: int, folder: str
+) -> dict[str, Any]:
+    """The content of a policy file. `folder` is where the run's own modules were imported from."""
+    return {
+        "kind": "policy",
+        "config": config.saved_values(),
+        "import_folder": folder,
+        "interface": interface.describe(),
+        "critics": list(model.critics),
+        "model": dict(model.state_dict()),
+        "steps": steps,
+    }
+
+
+class Policy:
+    """Plays one episode at a time: call `reset` at its start and `act` once for each step.
+
+    `value` and `probabilities` look at the observation that `act` is about to get, and change nothing.
+    """
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self.config = Config(**state["config"])
+        self.steps: int = state["steps"]
+        self.import_folder: str = state["import_folder"]
+        self.interface = Interface.from_description(state["interface"], self.config)
+        self.observation_space, self.action_space = (
+            self.interface.observations.space,
+            self.interface.actions.space,
+        )
+        if self.config.encoder:
+            plugins.add_import_folder(self.import_folder)
+        with torch.random.fork_rng(devices=[]):
+            self.model = ActorCritic(self.interface, self.config, dict.fromkeys(state["critics"], False))
+        self.model.load_state_dict(state["model"])
+        self._rng = np.random.default_rng()
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the last episode. `seed` fixes the sampling of actions from here on."""
+        self._window: Obs = {}
+        self._states = self.model.blank_states(1)
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    @torch.no_grad()
+    def act(self, obs: Any, info: dict[str, Any] | None = None, *, greedy: bool | None = None) -> Any:
+        """An action in the env's space. `info` is the env's latest, and is needed only for action masks.
+
+        `greedy` defaults to the run's `evaluation` option. Parts of `obs` that only critics see may be missing.
+        """
+        distribution = self.model.distribution
+        greedy = self.config.acts_greedily if greedy is None else greedy
+        noise = None if greedy else torch.from_numpy(distribution.draw_noise(self._rng, (1,)))
+        self._window = self._with_mask(self._next_window(obs), info)
+        if self._is_complete(self._window):
+            batch = Sequences(self.model.prepare(self._window), self._states)
+            for name in self._states.keys() - {ACTOR}:
+                self._states[name] = self.model.towers[name](batch)[1][0]
+        actions, _ = self.model.act(self._window, self._states, noise)
+        batched = self.interface.actions.decode(distribution.to_unit_range(actions).numpy())
+        return tree.unstack(self.action_space, batched, 1)[0]
+
+    @torch.no_grad()
+    def value(self, obs: Any, stream: str = "reward") -> float:
+        """The expected discounted sum of the reward, or of a cost, in the env's units."""
+        if stream not in self.model.critics:
+            raise InputError(
+                f"no critic of {stream!r} was trained; there are: {', '.join(self.model.critics) or 'none'}"
+            )
+        window, critic = self._next_window(obs), self.model.critics[stream]
+        if not self._is_complete(window):
+            raise InputError(
+                f"a value needs the critic's parts of each observation: {self.config.critic_keys}"
+            )
+        features, _ = self.model.towers[critic.tower_name](
+            Sequences(self.model.prepare(window), self._states)
+        )
+        return float(critic.in_scaled_units(critic(features)) * critic.unit)
+
+    @torch.no_grad()
+    def probabilities(self, obs: Any, info: dict[str, Any] | None = None) -> Any:
+        """Of each action of a Discrete space; for several choices, a list with an array for each."""
+        inputs = self.model.prepare(self._with_mask(self._next_window(obs), info))
+        outputs = self.model.policy_outputs(
+            self.model.towers[ACTOR](Sequences(inputs, self._states))[0], inputs
+        )
+        if not isinstance(self.model.distribution, Categoricals | Mixed):
+            raise InputError(f"only discrete actions have probabilities, and these are {self.action_space}")
+        counts = self.interface.actions.categories
+        choices = [logits.softmax(0).numpy() for logits in outputs[0, -sum(counts) :].split(counts)]
+        return choices[0] if isinstance(self.action_space, spaces.Discrete) else choices
+
+    def _next_window(self, obs: Any) -> Obs:
+        layout = self.interface.observations
+        try:
+            frame = layout.encode_each(
+                [obs], critic_fields=not self._window or self._is_complete(self._window)
+            )
+        except InputError:
+            frame = layout.encode_each([obs], critic_fields=False)
+        if fault := layout.find_fault(frame):
+            raise InputError(fault[1])
+        return (
+            self.interface.next_window(self._window, frame)
+            if self._window
+            else self.interface.first_window(frame)
+        )
+
+    def _is_complete(self, window: Obs) -> bool:
+        return all(name in window for name in self.interface.observations.fields if name.startswith(CRITIC))
+
+    def _with_mask(self, window: Obs, info: dict[str, Any] | None) -> Obs:
+        key = self.interface.mask_key
+        if key and info is None:
+            warnings.warn(
+                f"this policy was trained with the masks in info[{key!r}]: pass info too", stacklevel=4
+            )
+        if key and info and key in info:
+            return window | {MASK: self.interface.actions.flat_mask(info[key])[None]}
+        return window
+
+
+def read_policy_state(run: str | Path, checkpoint: str | int = "latest") -> dict[str, Any]:
+    path = Path(run).expanduser()
+    if path.is_file() or (path / POLICY).is_file():
+        state = treefile.read(path if path.is_file() else path / POLICY)
+    else:
+        state = _read_from_run(RunFolder(path), str(checkpoint))
+    if not isinstance(state, dict) or state.get("kind") != "policy":
+        raise InputError(f"{path} holds no policy; name a run folder, a checkpoint folder or its {POLICY}")
+    return state
+
+
+def load_policy(run: str | Path, checkpoint: str | int = "latest") -> Policy:
+    """The policy of a run folder, a checkpoint folder or a policy file.
+
+    For a run folder, `checkpoint` is "latest", "best" or a kept checkpoint's step count.
+    """
+    return Policy(read_policy_state(run, checkpoint))
+
+
+def _read_from_run(folder: RunFolder, checkpoint: str) -> Any:
+    manifest, kept = folder.require_manifest(), folder.checkpoints_newest_first()
+    if checkpoint == "best":
+        if not folder.best_policy.exists():
+            cause = "met the cost limits" if manifest["config"]["cost_limit"] else "has run"
+            raise InputError(f"{folder.path} has no best checkpoint: no validation {cause}")
+        return treefile.read(folder.best_policy)
+    if not kept:
+        raise InputError(f"{folder.path} has no checkpoint yet")
+    if checkpoint != "latest":
+        if not checkpoint.isdigit() or folder.checkpoint(int(checkpoint)) not in kept:
+            steps = ", ".join(path.name[5:].lstrip("0") for path in kept)
+            raise InputError(
+                f"{folder.path} has no checkpoint {checkpoint!r}; choose from latest, best, {steps}"
+            )
+        kept = [folder.checkpoint(int(checkpoint))]
+    for path in kept[:-1]:
+        try:
+            return treefile.read(path / POLICY)
+        except treefile.DamagedFileError as error:
+            warnings.warn(f"{error}; using the checkpoint before it", stacklevel=4)
+    return treefile.read(kept[-1] / POLICY)

@@ -1,0 +1,116 @@
+"""Nested state as one safetensors file, with a checksum and a format version. Nothing is pickled.
+
+The tensor `tree` holds JSON in which each container and array is `{tag: content}`; arrays are the
+file's other tensors.
+"""
+
+import hashlib
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from dppo.errors import InputError, TrainingError
+
+FORMAT = 1
+
+
+class DamagedFileError(InputError):
+    pass
+
+
+def encode(tree: Any) -> bytes:
+    arrays: dict[str, np.ndarray] = {}
+    skeleton = json.dumps({"format": FORMAT, "root": _pack(tree, arrays)})
+    arrays["tree"] = np.frombuffer(skeleton.encode(), np.uint8)
+    return safetensors.numpy.save(arrays | {"sha256": _checksum(arrays)})
+
+
+def decode(data: bytes, source: object = "the state") -> Any:
+    root, arrays = _verified(data, source)
+    return _unpack(root, arrays)
+
+
+def read_verified(path: Path) -> bytes:
+    data = _read(path)
+    _verified(data, path)
+    return data
+
+
+def read(path: Path) -> Any:
+    return decode(_read(path), path)
+
+
+def check_format(version: int, supported: int, source: object) -> None:
+    if version > supported:
+        raise InputError(
+            f"{source} has format {version}, and this dppo reads up to {supported}. Upgrade dppo."
+        )
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise DamagedFileError(f"can't read {path}: {error.strerror}") from None
+
+
+def _verified(data: bytes, source: object) -> tuple[Any, dict[str, np.ndarray]]:
+    try:
+        arrays = safetensors.numpy.load(data)
+        intact = np.array_equal(arrays.pop("sha256"), _checksum(arrays))
+        skeleton = json.loads(arrays["tree"].tobytes())
+        version, root = int(skeleton["format"]), skeleton["root"]
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        intact = False
+    if not intact:
+        raise DamagedFileError(f"{source} is damaged, or was not written by dppo")
+    check_format(version, FORMAT, source)
+    return root, arrays
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return {"tensor": _pack(value.detach().cpu().numpy(), arrays)}
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        arrays[name := str(len(arrays))] = np.array(value, order="C")
+        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+    if isinstance(value, Mapping):
+        return {"dict": [[_pack(key, arrays), _pack(item, arrays)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return {"list" if isinstance(value, list) else "tuple": [_pack(item, arrays) for item in value]}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise TrainingError(
+        f"can't save a {type(value).__name__}: a state_dict may hold arrays, tensors, numbers, text, lists and "
+        "dicts (for a NumPy generator, its bit_generator.state)"
+    )
+
+
+def _unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag == "tensor":
+        import torch
+
+        return torch.tensor(_unpack(content, arrays))
+    if tag in ("array", "scalar"):
+        return arrays[content].copy() if tag == "array" else arrays[content][()]
+    if tag == "dict":
+        return {_unpack(key, arrays): _unpack(item, arrays) for key, item in content}
+    items = [_unpack(item, arrays) for item in content]
+    return items if tag == "list" else tuple(items)

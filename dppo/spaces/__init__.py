@@ -1,0 +1,1 @@
+"""Gymnasium spaces as the flat arrays that buffers and networks use."""

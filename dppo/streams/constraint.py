@@ -1,0 +1,89 @@
+"""A cost whose weight a controller sets, so as to hold the mean episode cost at a limit."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dppo.config import Config
+from dppo.parallel.reductions import Reducer
+from dppo.rollout.collector import Rollout
+from dppo.streams.pid import Gains, Pid
+from dppo.streams.stream import Stream, StreamSettings
+
+
+class Constraint(Stream):
+    def __init__(self, config: Config, index: int, reducer: Reducer) -> None:
+        super().__init__(_settings(config, index), reducer)
+        own = partial(config.of_constraint, index=index)
+        kind = own("multiplier")
+        gains = Gains(
+            kp=own("pid_kp") if kind == "pid" else 0.0,
+            ki=own("pid_ki") if kind != "fixed" else 0.0,
+            kd=own("pid_kd") if kind == "pid" else 0.0,
+            delay=config.pid_delay,
+            smoothing=config.pid_smoothing,
+            most=own("multiplier_max") if kind != "fixed" else float("inf"),
+        )
+        self.limit: float = own("cost_limit")
+        first = own("multiplier_init", default=float(kind == "fixed"))
+        self.controller = Pid(gains, self.limit * (1 - own("cost_margin")), first)
+        self.memory = config.cost_ema
+        self.average: float | None = None
+        """The moving average of the mean episode cost; None until an episode has ended."""
+
+    @property
+    def weight(self) -> float:
+        return -self.controller.state.multiplier
+
+    def observe(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+        costs = [rollout.episodes[:, 1 + self.settings.column] for rollout in rollouts]
+        for rollout, own in zip(rollouts, costs, strict=True):
+            rollout.shard.tally.add(f"{self.name}/violation", own > self.limit)
+        total, count = self.reducer.sum([[own.sum(), len(own)] for own in costs]).tolist()
+        if count:
+            past = total / count if self.average is None else self.average
+            self.average = self.memory * past + (1 - self.memory) * total / count
+        if self.average is not None:
+            self.controller.update(self.average)
+        return super().observe(rollouts)
+
+    def metrics(self) -> dict[str, float]:
+        state = self.controller.state
+        own = {
+            "limit": self.limit,
+            "ema": self.average,
+            "multiplier": state.multiplier,
+            "p": state.proportional,
+            "i": state.integral,
+            "d": state.derivative,
+        }
+        return super().metrics() | {
+            f"{self.name}/{key}": value for key, value in own.items() if value is not None
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"average": self.average, "controller": self.controller.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.average = state["average"]
+        self.controller.load_state_dict(state["controller"])
+
+
+def _settings(config: Config, index: int) -> StreamSettings:
+    own = partial(config.of_constraint, index=index)
+    has_critic, scaler = own("cost_critic") and config.critic, own("cost_scaler")
+    popart = has_critic and (config.popart or scaler == "popart")
+    return StreamSettings(
+        name=config.cost_names[index],
+        column=1 + index,
+        gamma=own("cost_gamma", default=config.gamma),
+        lam=own("cost_lambda", default=config.gae_lambda),
+        scale=own("cost_scale"),
+        scaler="none" if popart else "return" if scaler == "popart" else scaler,
+        has_critic=has_critic,
+        popart_rate=config.popart_rate if popart else None,
+        normalization=config.normalize_advantages if own("normalize_cost_advantages") else "none",
+    )

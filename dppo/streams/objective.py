@@ -1,0 +1,43 @@
+"""The rule by which streams are mixed.
+
+1. Each signal is multiplied by its scale and divided by its scaler.
+2. A stream with no critic is added, by its weight, to the task's signal.
+3. Each remaining stream gets advantages from its own critic, standardized by its own statistics.
+4. These count by their weights, over the sum of all weights' sizes: (L_reward - m L_cost) / (1 + m).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dppo.rollout.collector import Rollout
+from dppo.streams.stream import Stream
+
+
+@dataclass
+class Term:
+    """A stream that gets advantages of its own in this iteration."""
+
+    stream: Stream
+    signals: list[np.ndarray]
+    """`[T, B]` for each shard."""
+    weight: float
+
+
+def objective_terms(streams: Sequence[Stream], rollouts: Sequence[Rollout]) -> list[Term]:
+    """Collective. The task's term comes first."""
+    observed = [(stream, stream.observe(rollouts)) for stream in streams]
+    total = sum(abs(stream.weight) for stream in streams) or 1.0
+    own = [(stream, signals) for stream, signals in observed[1:] if stream.settings.has_critic]
+    pooled = [
+        observed[0],
+        *((stream, signals) for stream, signals in observed[1:] if not stream.settings.has_critic),
+    ]
+    pooled_weight = sum(abs(stream.weight) for stream, _ in pooled) or 1.0
+    task_signals = [
+        np.sum([signals[shard] * (stream.weight / pooled_weight) for stream, signals in pooled], axis=0)
+        for shard in range(len(rollouts))
+    ]
+    task = Term(streams[0], task_signals, pooled_weight / total)
+    return [task, *(Term(stream, signals, stream.weight / total) for stream, signals in own)]
