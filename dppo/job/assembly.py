@@ -78,7 +78,8 @@ def train(plan: Plan, crew: Crew) -> str | None:
         launches = [*plan.launches, describe_launch(world.size, device) if world.is_root else {}]
         if world.is_root:
             folder.write_manifest(config, launches)
-            folder.stop_file.unlink(missing_ok=True)
+            if "SLURM_RESTART_COUNT" not in os.environ:  # a requeue is not the user's wish to go on
+                folder.stop_file.unlink(missing_ok=True)
             _announce(plan, trainer.steps, world.size, launches)
         world.any(False)
         crew.watchdog.record_failures_in(folder.failure_file(len(launches)))

@@ -40,6 +40,8 @@ def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool 
     with StopSignals() as signals, Watchdog(OPTIONS["hang_timeout"].default) as watchdog:
         world, plan = connect(), None
         watchdog.join(world)
+        if whole_process:
+            watchdog.watch_exit()
         try:
             with rank_variables_hidden():
                 seats = world.allgather(Seat.here())

@@ -82,8 +82,8 @@ def connect() -> World:
     if launch and launch.size > 1 and MPI.COMM_WORLD.Get_size() == 1:
         raise _refusal(
             launch,
-            f"{launch.launcher} started {launch.size} processes, but {library} sees {launch.size} worlds of one "
-            f"rank: the launcher doesn't match the MPI library. Use "
+            f"{launch.launcher} started {launch.size} processes, but {library} sees {launch.size} worlds "
+            "of one rank: the launcher doesn't match the MPI library. Use "
             f"`srun --mpi={srun_plugin(library)}`, or the mpiexec that came with the library.",
         )
     return World(MPI.COMM_WORLD.Dup())

@@ -84,7 +84,7 @@ class Sentinel:
         return bool(data) and self.settings.get("leaving") != "in order"
 
     def _another_failed(self) -> bool:
-        """srun leaves the other ranks running. Acting at the second look lets the first rank finish speaking."""
+        """srun leaves the other ranks running. Acting at the second look lets the first finish speaking."""
         seen_before = self.settings.get("saw_failure", False)
         file = self.settings["failure_file"]
         self.settings["saw_failure"] = bool(file and os.path.exists(file))

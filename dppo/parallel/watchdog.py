@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from dppo.parallel.signals import STOP_SIGNALS
 from dppo.parallel.world import World
 
 _START_UP_SECONDS = 120.0  # imports from a cold network disk make no progress that could be seen
+_EXIT_SECONDS = 5.0
 _active: "Watchdog | None" = None
 
 
@@ -101,6 +103,16 @@ class Watchdog:
         self.timeout = max(timeout, _START_UP_SECONDS) if starting and timeout else timeout
         self.margin = min(self.timeout / 4, 4.0)
         self._tell(patience=self.timeout - self.margin)
+
+    def watch_exit(self) -> None:
+        """Python waits at its exit for every thread that an env left running, and the job with it."""
+
+        def arm() -> None:
+            threading.main_thread().join()
+            if self.timeout:
+                faulthandler.dump_traceback_later(max(self.timeout, _EXIT_SECONDS), exit=True, file=2)
+
+        threading.Thread(target=arm, name="dppo-exit", daemon=True).start()
 
     def record_failures_in(self, file: Path) -> None:
         self.failure_file = str(file.absolute())

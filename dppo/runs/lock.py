@@ -30,8 +30,9 @@ class RunLock:
         self.released = threading.Event()
 
     def __enter__(self) -> "RunLock":
-        deadline = time.monotonic() + _DYING_SECONDS
+        deadline = 0.0
         while not self._acquire():
+            deadline = deadline or time.monotonic() + _DYING_SECONDS  # the first try may watch a whole lease
             if time.monotonic() > deadline:
                 raise self._refusal()
             time.sleep(0.1)
