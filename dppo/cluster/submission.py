@@ -1,0 +1,155 @@
+"""Writes the SLURM script of a training command, and submits it."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dppo.cluster import sbatch
+from dppo.config import Config
+from dppo.config.resolve import default_folder
+from dppo.envs.factory import EnvFactory
+from dppo.errors import InputError
+from dppo.parallel.connect import mpi_library, srun_plugin
+from dppo.plugins import Reference
+
+_SIGNAL_SLACK_SECONDS = 60  # SLURM may signal this much early
+_OWN_OPTIONS = ("array", "no-requeue", "ntasks", "requeue", "signal", "time", "wrap")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of SLURM."""
+
+    time: str
+    grace: str
+    ranks: str | None = None
+    seeds: str | None = None
+    mpi: str | None = None
+    setup: Sequence[str] = ()
+    options: Mapping[str, str | None] = field(default_factory=dict)
+    """Further options of sbatch, by long name."""
+
+
+@dataclass(frozen=True)
+class Script:
+    path: Path
+    text: str
+
+
+def write_script(
+    request: Request,
+    arguments: Sequence[str],
+    given: Mapping[str, Any],
+    check: Callable[[Mapping[str, Any], int], Config],
+) -> Script:
+    """The job for `dppo train ARGUMENTS`, whose values are `given`. Nothing is written to disk.
+
+    `check` raises whatever a launch with those values, on that many ranks, would.
+    """
+    if given.get("ranks") is not None:
+        raise InputError("SLURM starts the ranks: take `ranks` out of the config file and use --ranks")
+    folder = Path(given.get("out") or default_folder(given)).expanduser().absolute()
+    first_run = dict(given)
+    if request.seeds:
+        first_run["seed"] = seed = sbatch.first_index(request.seeds)
+        first_run["out"] = given.get("out") and str(folder / f"seed{seed}")
+    config = check(first_run, _count_ranks(request))
+    # Users' own code may load only on the compute nodes; a Gymnasium id can be looked up here.
+    if not Reference.parse(config.env).source:
+        EnvFactory(config)
+    train = shlex.join(arguments)
+    if request.seeds:
+        train += ' --seed "$SLURM_ARRAY_TASK_ID"'
+        if given.get("out"):
+            train += f' --out {shlex.quote(str(folder / "seed"))}"$SLURM_ARRAY_TASK_ID"'
+        else:
+            folder = folder.with_name(re.sub(r"\d+$", "s", folder.name))
+    elif given.get("out"):
+        train += f" --out {shlex.quote(str(folder))}"
+    python = shlex.quote(sys.executable)
+    plugin = shlex.quote(request.mpi or srun_plugin(mpi_library() or ""))
+    lines = [
+        "#!/usr/bin/env bash",
+        *(sbatch.directive(*option) for option in _options(request, folder).items()),
+        "set -eo pipefail",
+        f"cd {shlex.quote(str(Path.cwd()))}",
+        *request.setup,
+        "",
+        "# Passes the warning of the time limit on, and requeues the job once the run is saved.",
+        f"exec {python} -P -m dppo.cluster.requeue \\",
+        f'    srun --mpi={plugin} --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}" \\',
+        "    --kill-on-bad-exit=0 --wait=60 \\",
+        f"    {python} -P -m dppo train {train}",
+    ]
+    return Script(Path(f"{folder}.sbatch"), "\n".join(lines) + "\n")
+
+
+def submit(script: Script) -> str:
+    """Saves the script beside the run folder, submits it, and returns the job's id."""
+    if not shutil.which("sbatch"):
+        raise InputError(
+            "sbatch is not on PATH. Submit from a login node, or print the script with --dry-run."
+        )
+    try:
+        script.path.parent.mkdir(parents=True, exist_ok=True)
+        script.path.write_text(script.text, "utf-8", "surrogateescape")
+    except OSError as error:
+        raise InputError(f"can't write {script.path}: {error.strerror}") from None
+    answer = subprocess.run(["sbatch", "--parsable", script.path], capture_output=True, text=True)
+    if answer.returncode:
+        raise InputError(f"SLURM refused {script.path}:\n{answer.stderr.strip()}")
+    sys.stderr.write(answer.stderr)
+    return answer.stdout.strip().partition(";")[0]
+
+
+def extra_options(texts: Sequence[str]) -> dict[str, str | None]:
+    """Reads `name=value` or `name`, with or without the dashes."""
+    pairs = (text.removeprefix("--").partition("=") for text in texts)
+    return {name: value if equals else None for name, equals, value in pairs}
+
+
+def _options(request: Request, folder: Path) -> dict[str, object]:
+    limit, grace = sbatch.seconds(request.time, "--time"), sbatch.seconds(request.grace, "--grace")
+    if not 0 < grace <= 65535:
+        raise InputError(f"--grace: SLURM takes 1 second to 18 hours, got {request.grace}")
+    if limit <= grace + _SIGNAL_SLACK_SECONDS:
+        raise InputError(
+            f"--time {request.time} leaves no time to train: the job is stopped up to "
+            f"{grace + _SIGNAL_SLACK_SECONDS} s before its limit. Raise it, or lower --grace."
+        )
+    for name in _OWN_OPTIONS:
+        if name in request.options:
+            raise InputError(f"--sbatch {name}: dppo sets this itself; see --ranks, --seeds, --time, --grace")
+    if "\\" in str(folder) and "output" not in request.options:
+        raise InputError(f"SLURM can't log to a path with a backslash: {folder}")
+    log = str(folder).replace("%", "%%") + (".slurm-%A_%a.out" if request.seeds else ".slurm-%j.out")
+    return {
+        "job-name": folder.name,
+        "output": log,
+        "open-mode": "append",
+        **({"ntasks": request.ranks} if request.ranks else {}),
+        **({"array": request.seeds} if request.seeds else {}),
+        **request.options,
+        "time": sbatch.clock(limit),
+        "signal": f"B:USR1@{grace}",
+        "requeue": None,
+    }
+
+
+def _count_ranks(request: Request) -> int:
+    """The least number of ranks that the job can get."""
+    counts = {"ranks": request.ranks, **request.options}
+    least = {}
+    for name in ("ranks", "nodes", "ntasks-per-node", "cpus-per-task"):
+        pattern = r"([1-9]\d*)(-\d+)?" if name == "nodes" else r"([1-9]\d*)"
+        match = re.fullmatch(pattern, counts.get(name) or "1")
+        if not match:
+            raise InputError(f"--{name}: expected a whole number above 0, got {counts[name]!r}")
+        least[name] = int(match[1])
+    return least["ranks"] if request.ranks else least["nodes"] * least["ntasks-per-node"]
