@@ -1,0 +1,258 @@
+"""Steady-state training speed of dppo and its peers at the same settings.
+
+    python -m benchmarks.throughput mujoco recurrent cnn constraint
+
+Contenders take turns, each sample in a fresh process, so that a drift in the machine's speed reaches all
+of them. A sample is about 2.5 s of whole iterations, after start-up and two iterations of warm-up. Samples
+are saved as they come, and the same command continues an interrupted run. The set-ups are for two cores:
+on a larger machine, start it under `taskset -c 0,1`.
+"""
+
+import argparse
+import dataclasses
+import json
+import shutil
+import statistics
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks import common
+from benchmarks.common import BenchmarkError
+from benchmarks.peers.workload import WARMUP_ITERATIONS, Workload, rate, timed_window
+
+PEERS_VENV = common.ROOT / ".venv-peers"
+REQUIREMENTS = common.ROOT / "benchmarks" / "peers" / "requirements.txt"
+SCRATCH = common.WORK / "throughput"
+PHASES = ("env", "act", "learn", "wait")
+
+# What the peers do by themselves and Workload leaves unsaid, and no validation or video.
+DPPO_OPTIONS = {
+    "ranks": 2,
+    "preset": False,
+    "algo": "ppo",
+    "device": "cpu",
+    "torch_threads": 1,
+    "activation": "tanh",
+    "shared_network": False,
+    "optimizer": "adam",
+    "lr_schedule": "constant",
+    "target_kl": None,
+    "reward_scaler": "return",
+    "validate_every": 0,
+    "video": False,
+}
+
+Sample = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Dppo:
+    name: str
+    iterations: int  # enough to fill the timed window
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def measure(self, workload: Workload, peers_python: Path) -> Sample:
+        options: dict[str, Any] = DPPO_OPTIONS | dataclasses.asdict(workload) | dict(self.options)
+        options["steps"] = (WARMUP_ITERATIONS + self.iterations) * workload.batch_size
+        options["log_every"] = workload.batch_size
+        out = SCRATCH / "dppo"
+        shutil.rmtree(out, ignore_errors=True)  # dppo would resume it
+        return steady_state(common.train(options.pop("env"), out, options), workload.batch_size)
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    script: str
+    setup: tuple[str, ...] = ()
+
+    def measure(self, workload: Workload, peers_python: Path) -> Sample:
+        module, settings = f"benchmarks.peers.{self.script}", json.dumps(dataclasses.asdict(workload))
+        output = common.run([peers_python, "-m", module, settings, *self.setup], cwd=SCRATCH)
+        return json.loads(output.splitlines()[-1])
+
+
+@dataclass(frozen=True)
+class Case:
+    """A workload and who runs it. Ratios compare the first contender with each of the others."""
+
+    name: str
+    workload: Workload
+    contenders: tuple[Dppo | Peer, ...]
+
+
+MUJOCO_PEERS = (
+    Peer("Stable-Baselines3", "sb3"),
+    Peer("SBX + EnvPool", "sbx_envpool"),
+    Peer("rl_games + EnvPool", "rl_games_envpool"),
+    Peer("bare physics", "physics"),
+)
+# RecurrentPPO trains through whole rollouts, so dppo's chunks are as long.
+LSTM = {"memory": "lstm", "chunk_steps": Workload.rollout_steps}
+NATURE_CNN = {"cnn_channels": (32, 64, 64), "shared_network": True}
+
+SUITES = {
+    "mujoco": (
+        Case("HalfCheetah-v5", Workload("HalfCheetah-v5"), (Dppo("dppo", 34), *MUJOCO_PEERS)),
+        Case("Hopper-v5", Workload("Hopper-v5"), (Dppo("dppo", 18), *MUJOCO_PEERS)),
+    ),
+    "recurrent": (
+        Case(
+            "CartPole without velocities",
+            Workload("benchmarks/tasks.py:cartpole_without_velocities"),
+            (Dppo("dppo", 16, LSTM), Peer("sb3-contrib", "sb3_recurrent")),
+        ),
+    ),
+    "cnn": (
+        Case(
+            "MiniGrid-DoorKey-5x5 from pixels",
+            Workload("benchmarks/tasks.py:minigrid_pixels", num_envs=16, hidden=(), normalize_obs=False),
+            (Dppo("dppo", 7, NATURE_CNN), Peer("Stable-Baselines3", "sb3", ("--torch-threads", "2"))),
+        ),
+    ),
+    "constraint": (
+        Case(
+            "Hopper-v5",
+            Workload("Hopper-v5"),
+            (Dppo("dppo --cost-limit 25", 18, {"cost_limit": 25}), Dppo("dppo", 18)),
+        ),
+    ),
+}
+
+
+def steady_state(rows: list[dict[str, Any]], batch_size: int) -> Sample:
+    """dppo's speed by the peers' rule, from its metric rows, and the share of each phase in that time."""
+    rows = [row for row in rows if "time/train_seconds" in row]
+    steps = [row["steps"] for row in rows]
+    if len(rows) <= WARMUP_ITERATIONS or steps != [batch_size * (i + 1) for i in range(len(rows))]:
+        raise BenchmarkError(f"expected a metric row every {batch_size} steps, and found rows at {steps}")
+    ends = [row["time/train_seconds"] for row in rows]
+    window = timed_window(ends) or slice(WARMUP_ITERATIONS, len(rows))
+    sample = rate(ends, window, batch_size)
+    sample["shares"] = {
+        phase: round(sum(row[f"time/{phase}_mean"] for row in rows[window]) / sample["seconds"], 4)
+        for phase in PHASES
+    }
+    return sample
+
+
+def prepare_peers(venv: Path | None) -> Path:
+    """The peers' Python: that of `venv`, or of a venv of our own, made when missing or out of date."""
+    python = (venv or PEERS_VENV).absolute() / "bin" / "python"
+    if venv:
+        if not python.exists():
+            raise BenchmarkError(f"--peers-venv: there is no {python}")
+        return python
+    installed = PEERS_VENV / REQUIREMENTS.name
+    if not installed.exists() or installed.read_text() != REQUIREMENTS.read_text():
+        print(f"Installing the peers into {PEERS_VENV}; this takes a few minutes.", file=sys.stderr)
+        common.run([sys.executable, "-m", "venv", PEERS_VENV])
+        common.run([python, "-m", "pip", "install", "--requirement", REQUIREMENTS])
+        shutil.copy(REQUIREMENTS, installed)
+    return python
+
+
+def has_peers(suite: str) -> bool:
+    return any(isinstance(contender, Peer) for case in SUITES[suite] for contender in case.contenders)
+
+
+def conditions(suite: str, peers_python: Path) -> dict[str, Any]:
+    """What must stay the same for samples to be comparable, as it reads back from JSON."""
+    versions = {"dppo": common.versions()}
+    if has_peers(suite):
+        pins = [line for line in REQUIREMENTS.read_text().splitlines() if "==" in line]
+        versions["peers"] = common.versions([pin.split("==")[0].split("[")[0] for pin in pins], peers_python)
+    settings = {"dppo": DPPO_OPTIONS, "cases": [dataclasses.asdict(case) for case in SUITES[suite]]}
+    return json.loads(json.dumps({"hardware": common.hardware(), "versions": versions, "settings": settings}))
+
+
+def earlier_samples(path: Path, current: Mapping[str, Any]) -> list[Sample]:
+    if not path.exists():
+        return []
+    saved = json.loads(path.read_text())
+    if changed := [key for key in current if saved.get(key) != current[key]]:
+        raise BenchmarkError(f"{path} was measured with other {' and '.join(changed)}: add --fresh")
+    return saved["samples"]
+
+
+def turns(suite: str, repeats: int) -> Iterator[tuple[int, Case, Dppo | Peer]]:
+    """Every sample in order. The order rotates, so that nobody always runs after the same contender."""
+    for repeat in range(repeats):
+        for case in SUITES[suite]:
+            first = repeat % len(case.contenders)
+            for contender in case.contenders[first:] + case.contenders[:first]:
+                yield repeat, case, contender
+
+
+def run_suite(suite: str, repeats: int, fresh: bool, peers_python: Path, results: Path) -> list[Sample]:
+    path = results / f"throughput-{suite}.json"
+    current = conditions(suite, peers_python)
+    samples = [] if fresh else earlier_samples(path, current)
+    for repeat, case, contender in turns(suite, repeats):
+        key = {"case": case.name, "contender": contender.name, "repeat": repeat}
+        if any(key.items() <= sample.items() for sample in samples):
+            continue
+        started = time.monotonic()
+        sample = contender.measure(dataclasses.replace(case.workload, seed=repeat), peers_python)
+        samples.append(key | sample | {"commit": common.commit()})
+        common.save_json(path, current | {"samples": samples})
+        print(
+            f"[{repeat + 1}/{repeats}] {case.name}, {contender.name}: "
+            f"{sample['steps_per_second']:,.0f} steps/s ({time.monotonic() - started:.0f} s)",
+            file=sys.stderr,
+        )
+    return samples
+
+
+def table(case: Case, samples: list[Sample]) -> str:
+    rows, medians = [], []
+    for contender in case.contenders:
+        own = [s for s in samples if (s["case"], s["contender"]) == (case.name, contender.name)]
+        speeds = [sample["steps_per_second"] for sample in own]
+        medians.append(statistics.median(speeds))
+        shares = [sample["shares"] for sample in own if "shares" in sample]
+        phases = [f"{statistics.median(s[phase] for s in shares):.0%}" for phase in PHASES if shares]
+        spread = f"{min(speeds):,.0f} to {max(speeds):,.0f}"
+        ratio = f"{medians[0] / medians[-1]:.2f}x"
+        rows.append([contender.name, f"{medians[-1]:,.0f}", spread, len(own), ratio, " / ".join(phases)])
+    ratio_name = f"{case.contenders[0].name} / this"
+    header = [case.name, "Median steps/s", "Range", "Samples", ratio_name, "Time in " + " / ".join(PHASES)]
+    return common.markdown_table(header, rows)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.throughput", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("suites", nargs="+", choices=SUITES, metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--repeats", type=int, default=5, help="samples of each contender (default 5)")
+    parser.add_argument("--fresh", action="store_true", help="replace the saved samples")
+    parser.add_argument("--peers-venv", type=Path, help="a venv with the peers (default: make .venv-peers)")
+    parser.add_argument("--results", type=Path, default=common.RESULTS, help="folder of the saved samples")
+    args = parser.parse_args()
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    if common.cores() != 2:
+        print(f"Warning: the set-ups are for 2 cores, and there are {common.cores()}.", file=sys.stderr)
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    try:
+        python = prepare_peers(args.peers_venv) if any(map(has_peers, args.suites)) else Path(sys.executable)
+        for suite in dict.fromkeys(args.suites):
+            samples = run_suite(suite, args.repeats, args.fresh, python, args.results)
+            for case in SUITES[suite]:
+                print(f"\n{table(case, samples)}\n", flush=True)
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
