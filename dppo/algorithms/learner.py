@@ -48,7 +48,7 @@ class Learner:
         gradient = torch.tensor(mean, device=self.weights.device)
         norm = float(torch.linalg.vector_norm(gradient))
         if not math.isfinite(norm):
-            raise NonFiniteError("the norm of the gradient overflowed in the update")
+            self._blame(shard_losses)
         if self.max_norm is not None and norm > self.max_norm:
             gradient.mul_(self.max_norm / norm)
         self.optimizer.step(gradient, lr)
@@ -77,7 +77,7 @@ class Learner:
             for name in compute().terms:
                 weight, value = compute().terms[name]
                 self._gradient([(weight, value)], row)
-                if weight and not (value.isfinite() and row.isfinite().all()):
+                if weight and not (value.isfinite() and row.norm().isfinite()):
                     broken.add(name)
         names = sorted(set().union(*self.reducer.world.allgather(broken))) or ["the sum of the loss terms"]
         raise NonFiniteError(f"a NaN or an infinity arose in the update, in {', '.join(names)}")
