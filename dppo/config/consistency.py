@@ -49,7 +49,7 @@ def _constraints(config: Any) -> str | None:
         return None
     if not keys or len(set(keys)) < len(keys):
         return "--cost-keys needs one key for each constraint, each key once"
-    for name, declared in options_of(type(config)).items():
+    for name, declared in options_of(config.__class__).items():
         values = getattr(config, name)
         per_constraint = declared.is_list and declared.group.startswith("Constraints")
         if per_constraint and values is not None and len(values) not in (1, len(keys)):

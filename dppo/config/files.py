@@ -16,6 +16,9 @@ from dppo.config.values import convert, literal
 from dppo.errors import InputError, suggest
 
 _ASSIGNMENT = re.compile(r"\s*(?:--)?([\w.-]+)\s*[=:]\s*(.+?)(?:\s+#.*)?\s*")
+_COUNTS = "|".join(name.replace("_", "[_-]") for name, option in OPTIONS.items() if option.kind is int)
+# TOML reads `steps = 100.000` as a hundred. Quoted, it is refused as ambiguous.
+_POINTED_COUNT = re.compile(rf"^(\s*(?:{_COUNTS})\s*=\s*)(\d+\.000)(?![\w.])")
 _LOOKALIKES = str.maketrans("\u201c\u201d\u201e\u2018\u2019\u00a0\u202f", '"""\'\'  ', "\u200b\ufeff")
 
 
@@ -83,6 +86,7 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
     """Strict TOML first. A line that it rejects, such as `steps = 1M`, is mended and tried again."""
     lines = [*re.split(r"\r\n|\r|\n", text.rstrip("\x1a")), ""]
     typed = list(lines)
+    lines = [_POINTED_COUNT.sub(r'\1"\2"', line) for line in lines]
     while True:
         try:
             return tomllib.loads("\n".join(lines))

@@ -83,7 +83,11 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
             "Repeat the saved values to resume it, or choose another --out (with --init-from to keep its weights)."
         )
     fresh = {name: declared.default for name, declared in OPTIONS.items()} | preset_values(merged)
-    kept = [name for name in fixed if name not in given and name != "shards" and saved[name] != fresh[name]]
+    kept = [
+        name
+        for name in fixed
+        if name not in given and name not in ("env", "shards") and saved[name] != fresh[name]
+    ]
     return Resumed(Config(**merged), kept)
 
 

@@ -61,7 +61,7 @@ class EnvFactory:
         beat()
         kwargs, limit = self.kwargs | kwargs, self.config.max_episode_steps
         if isinstance(self.source, EnvSpec):
-            settings = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
+            settings: dict[str, Any] = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
             return gymnasium.make(_with_standard_step(self.source), **settings)
         env = self.source(**kwargs)
         if not isinstance(env, gymnasium.Env):

@@ -74,7 +74,7 @@ class VectorAdapter(BatchedEnv):
                 step.info[key] &= ~self.ended
         final = self._flat(raw_info.get("final_info", {}))
         for key, values in final.items():
-            merged = step.info.setdefault(key, np.zeros_like(values))
+            merged: np.ndarray = step.info.get(key, np.zeros_like(values))
             step.info[key] = merged = merged.astype(np.result_type(merged, values))
             merged[self.ended] = values[self.ended]
 

@@ -95,7 +95,7 @@ class ActionLayout:
         centre = np.where(bounded, (low_end + high_end) / 2, np.clip(0.0, low, high))
         reach = np.where(bounded, (high_end - low_end) / 2, 1.0)
         whole = space.low.dtype.kind != "f"
-        largest = 2.0**62 if whole else float(np.finfo(space.low.dtype).max)
+        largest = 2.0**62 if whole else float(np.finfo(space.low.dtype.name).max)
         low, high = np.maximum(low, -largest), np.minimum(high, largest)
 
         def decode(numbers: np.ndarray, _: np.ndarray) -> np.ndarray:

@@ -1,0 +1,135 @@
+import numpy as np
+import pytest
+import torch
+
+import dppo
+from dppo.algorithms.optimizers import Adam, RmsProp
+from dppo.algorithms.schedule import LearningRate
+from dppo.rollout.batch import Batch
+from dppo.streams.objective import objective_terms
+from tests.support import Rig, rows, toy, train_tiny
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(Adam, torch.optim.Adam), (RmsProp, torch.optim.RMSprop)])
+def test_optimizers_step_as_torchs_do(ours, theirs):
+    torch.manual_seed(0)
+    weights = torch.randn(5)
+    parameter = torch.nn.Parameter(weights.clone())
+    optimizer, reference = ours(weights, 1e-3), theirs([parameter], lr=0.1, eps=1e-3)
+    for parameter.grad in torch.randn(6, 5):
+        optimizer.step(parameter.grad, 0.1)
+        reference.step()
+    torch.testing.assert_close(weights, parameter.detach())
+
+
+def test_rate_schedules():
+    rates = {
+        kind: LearningRate(dppo.Config(env="a", lr=3e-3, lr_schedule=kind))
+        for kind in ("constant", "linear", "adaptive")
+    }
+    for rate in rates.values():
+        for kl in (0.05, 0.01, 0.05, 0.001):
+            rate.begin_iteration(0.75)
+            rate.end_iteration(kl)
+    assert [rate.value for rate in rates.values()] == pytest.approx([3e-3, 7.5e-4, 2e-3])
+
+
+def estimate(rig):
+    algorithm, rollouts = rig.algorithm, rig.collect()
+    batches, terms = [Batch(r, rig.model) for r in rollouts], objective_terms(algorithm.streams, rollouts)
+    targets = algorithm.estimator.estimate(batches, terms, first=True)
+    deals = [batch.deal(2, 1) for batch in batches]
+    return targets, algorithm.estimator.weighted_advantages(batches, targets, terms, deals), deals
+
+
+@pytest.mark.parametrize(
+    ("ending", "options", "advantages", "targets"),
+    [
+        ("terminated", {}, [-5.5625, -6.25, -9], [4.4375, 3.75, 1]),  # deltas -4, -4, -9 with V = 10
+        ("truncated", {}, [-5.25, -5, -4], [4.75, 5, 6]),
+        ("terminated", {"value_target": "discounted"}, [-5.5625, -6.25, -9], [1.75, 1.5, 1]),
+        ("truncated", {"advantage": "returns"}, [-7, -6, -4], [4.75, 5, 6]),
+        ("truncated", {"critic": False}, [1.75, 1.5, 1], None),
+    ],
+)
+def test_targets_of_a_three_step_episode(ending, options, advantages, targets):
+    plain = {"gamma": 0.5, "gae_lambda": 0.5, "reward_scaler": "none", "num_envs": 1, "rollout_steps": 6}
+    rig = Rig(toy("Counter"), env_kwargs={"ending": ending}, **plain | options)
+    for critic in rig.model.critics.values():
+        critic.head.weight.data.zero_()
+        critic.head.bias.data.fill_(10)
+    (own,), _, _ = estimate(rig)
+    assert own.advantages[:, 0].tolist() == advantages * 2
+    assert [values.tolist() for values in own.returns] == ([targets * 2] if targets else [])
+
+
+@pytest.mark.parametrize("mode", ["global", "shard", "minibatch", "none"])
+def test_advantages_are_standardized_over_the_chosen_samples(mode):
+    targets, advantages, deals = estimate(Rig(toy("Anything"), shards=2, normalize_advantages=mode))
+    groups = {
+        "global": [torch.cat(advantages)],
+        "shard": advantages,
+        "minibatch": [
+            torch.cat([own[deal[m]] for own, deal in zip(advantages, deals, strict=True)]) for m in (0, 1)
+        ],
+        "none": [],
+    }
+    for name, parts in groups.items():
+        standard = [abs(part.mean()) < 1e-6 and abs(part.std(False) - 1) < 1e-6 for part in parts]
+        assert all(standard) if name == mode else name == "global" or not any(standard)
+    assert np.allclose(advantages[0], targets[0].advantages) == (mode == "none")
+
+
+def test_the_gradient_is_the_mean_over_all_shards_samples():
+    options = {"epochs": 1, "minibatches": 1, "optimizer": "torch.optim:SGD", "lr": 1, "max_grad_norm": None}
+    rig, twin = (
+        Rig(toy("Anything"), shards=2, entropy_coef=0.3, value_coef=0.7, **options) for _ in range(2)
+    )
+    rig.iterate()
+    rollouts = twin.collect()
+    batches, algorithm = [Batch(r, twin.model) for r in rollouts], twin.algorithm
+    targets = algorithm.estimator.estimate(batches, objective_terms(algorithm.streams, rollouts), first=True)
+    outputs, values = zip(
+        *(twin.model(b.minibatch(np.arange(len(b.actions))).sequences) for b in batches), strict=True
+    )
+    policy = torch.distributions.Categorical(logits=torch.cat(outputs))
+    advantages = torch.tensor(np.concatenate([own.advantages[:, 0] for own in targets])).float()
+    advantages = (advantages - advantages.mean()) / advantages.std(False)
+    error = torch.cat([value for (value,) in values]) - torch.cat([own.returns[0] for own in targets])
+    log_probs = policy.log_prob(torch.cat([batch.actions[:, 0] for batch in batches]))
+    loss = (-log_probs * advantages - 0.3 * policy.entropy() + 0.7 * 0.5 * error**2).mean()
+    gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, algorithm.learner.parameters)])
+    torch.testing.assert_close(algorithm.learner.weights - rig.algorithm.learner.weights, gradient)
+
+
+def test_gradients_are_clipped_to_their_bound():
+    rig = Rig("CartPole-v1", epochs=1, minibatches=1, optimizer="torch.optim:SGD", lr=1, max_grad_norm=0.01)
+    before = rig.algorithm.learner.weights.clone()
+    rig.iterate()
+    assert (rig.algorithm.learner.weights - before).norm().item() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_a_large_kl_skips_the_remaining_epochs(tmp_path):
+    train_tiny("Pendulum-v1", tmp_path, epochs=9, target_kl=1e-9, steps=40)
+    assert rows(tmp_path)[0]["update/epochs"] == 1
+
+
+def test_the_sigma_penalty_shrinks_sigma_and_the_entropy_bonus_grows_it():
+    moved = []
+    for option in ("sigma_penalty", "entropy_coef"):
+        rig = Rig("Pendulum-v1", policy_coef=0, **{option: 1})
+        rig.iterate()
+        moved.append(rig.model.distribution.log_std.item() + 0.5)
+    assert moved[0] < 0 < moved[1]
+
+
+@pytest.mark.parametrize("memory", [None, "lstm"])
+def test_one_sample_batches_of_one_step_episodes_stay_finite(memory):
+    rig = Rig(
+        toy("Counter"), env_kwargs={"length": 1}, num_envs=1, rollout_steps=1, memory=memory, cost_limit=0
+    )
+    before = rig.algorithm.learner.weights.clone()
+    rig.iterate(3)
+    assert rig.algorithm.learner.weights.isfinite().all() and not torch.equal(
+        rig.algorithm.learner.weights, before
+    )

@@ -1,0 +1,80 @@
+"""Every feature that has state. As a script, it trains them all on whatever ranks it was started on."""
+
+import json
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from tests.support import toy, train_tiny
+
+ANYTHING = toy("Anything")
+CASES = {
+    "batched-mujoco": ("Hopper-v5", {"validate_every": 80, "validation_episodes": 2}),
+    "lagged-mujoco-fields": ("Ant-v5", {"max_episode_steps": 20}),
+    "mujoco-through-the-adapter": ("Hopper-v5", {"batched_physics": False, "cost_limit": 1}),
+    "rows-spanning-the-stop": ("CartPole-v1", {"log_every": 120, "tensorboard": True}),
+    "adaptive-rate-and-kl-stop": (
+        "Pendulum-v1",
+        {"lr_schedule": "adaptive", "target_kl": 1e-3, "epochs": 4, "lr": 0.01},
+    ),
+    "rmsprop-shared": ("CartPole-v1", {"optimizer": "rmsprop", "shared_network": True, "value_clip": 0.1}),
+    "recomputed-per-minibatch": (
+        "CartPole-v1",
+        {"recompute_advantages": True, "normalize_advantages": "minibatch"},
+    ),
+    "per-shard-no-critic": (
+        "CartPole-v1",
+        {"normalize_advantages": "shard", "critic": False, "reward_scaler": "reward"},
+    ),
+    "more-minibatches-than-a-shard-has": ("CartPole-v1", {"minibatches": 12}),
+    "state-dependent-sigma": (
+        "Pendulum-v1",
+        {"state_dependent_std": True, "sigma_penalty": 0.1, "entropy_coef": 0.1},
+    ),
+    "beta": ("Pendulum-v1", {"distribution": "beta", "activation": "elu", "layer_norm": True}),
+    "squashed-feature-norm": ("Pendulum-v1", {"distribution": "squashed", "feature_norm": True}),
+    "nested-spaces": (ANYTHING, {"env_kwargs": {"obs": "nested", "action": "nested"}}),
+    "one-of": (ANYTHING, {"env_kwargs": {"obs": "one_of", "action": "one_of"}}),
+    "images-and-critic-keys": (
+        ANYTHING,
+        {"env_kwargs": {"obs": "robot"}, "critic_keys": "secret", "frames": 2},
+    ),
+    "masks-and-embedding": (ANYTHING, {"env_kwargs": {"obs": "many", "masks": True}}),
+    "gru": (ANYTHING, {"memory": "gru", "chunk_steps": 3, "recompute_advantages": True}),
+    "lstm-shared": (ANYTHING, {"memory": "lstm", "chunk_steps": 4, "shared_network": True}),
+    "recurrent-window": (ANYTHING, {"frames": 3, "frame_encoder": "lstm"}),
+    "resets-between-rollouts": (ANYTHING, {"reset_mode": "rollout", "memory": "gru"}),
+    "users-encoder-and-optimizer": (ANYTHING, {"encoder": toy("Encoder"), "optimizer": "torch.optim:AdamW"}),
+    "wrappers": ("CartPole-v1", {"wrappers": ["FrameStackObservation(stack_size=2)"]}),
+    "batched-env-replayed": (toy("Cue"), {"rollout_steps": 7}),
+    "batched-env-with-state": (toy("Budget"), {}),
+    "native-vector-env": (toy("native_cartpole"), {}),
+    **{
+        f"vector-{mode}": (
+            toy("vector"),
+            {"env_kwargs": {"mode": mode, "make": "Anything", "masks": True}, "memory": "gru"},
+        )
+        for mode in ("NEXT_STEP", "SAME_STEP", "DISABLED")
+    },
+    "constraint-with-memory": (ANYTHING, {"cost_limit": 1, "memory": "lstm", "pid_delay": 2}),
+    "two-constraints-popart": (
+        ANYTHING,
+        {
+            "cost_limit": [1, 0],
+            "cost_keys": ["cost", "parts/heat"],
+            "cost_critic": [True, False],
+            "popart": True,
+        },
+    ),
+    "constraint-with-rare-episodes": (toy("Counter"), {"env_kwargs": {"length": 15}, "cost_limit": 5}),
+}
+
+
+def train_all(folder, **launch):
+    for name, (env, options) in CASES.items():
+        train_tiny(env, Path(folder, name), **{"shards": 3} | options | launch)
+
+
+if __name__ == "__main__":
+    train_all(sys.argv[1], **json.loads(sys.argv[2]))

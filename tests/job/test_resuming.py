@@ -1,0 +1,76 @@
+import json
+
+import pytest
+
+import dppo
+from dppo.runs.folder import RunFolder
+from tests.support import TINY, rows, toy, train_tiny
+
+
+def test_the_same_call_starts_resumes_finishes_and_extends(tmp_path, capsys):
+    options = {"lr_schedule": "constant", "log_level": "info"}
+    first = train_tiny("CartPole-v1", tmp_path / "a", stop_after_steps=50, **options)
+    assert (first.status, first.steps, first.reason) == ("stopped", 80, "--stop-after-steps")
+    finished = train_tiny("CartPole-v1", tmp_path / "a", **options)
+    assert train_tiny("CartPole-v1", tmp_path / "a", **options) == finished
+    assert "is finished at 160 steps" in capsys.readouterr().out
+    extended, whole = (train_tiny("CartPole-v1", tmp_path / name, steps=240, **options) for name in "ab")
+    assert (extended.status, extended.weights_sha256) == ("finished", whole.weights_sha256)
+    assert rows(extended.run) == rows(whole.run)
+
+
+def test_a_changed_config_is_refused_and_changes_nothing(tmp_path):
+    train_tiny("CartPole-v1", tmp_path, stop_after_steps=1)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    with pytest.raises(dppo.InputError, match=r"seed: 0 -> 1\n  shards: 1 -> 2\n"):
+        train_tiny("CartPole-v1", tmp_path, seed=1, shards=2)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+def test_the_saved_config_repeats_the_run(tmp_path):
+    first = dppo.train(dppo.Config(env="HalfCheetah-v5", out=str(tmp_path / "a"), shards=2, **TINY))
+    assert (
+        dppo.train(config=tmp_path / "a" / "config.toml", out=tmp_path / "b").weights_sha256
+        == first.weights_sha256
+    )
+    (launch,) = json.loads((tmp_path / "a" / "run.json").read_text())["launches"]
+    assert launch["versions"]["dppo"] == dppo.__version__ and "commit" in launch
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "cause"),
+    [("Unseeded", {}, "gave other observations"), ("Counter", {"restore_limit": 5}, "--restore-limit")],
+)
+def test_an_env_that_cant_be_restored_says_so_and_restarts_its_episodes(
+    tmp_path, capsys, env, options, cause
+):
+    options = options | {"env_kwargs": {"length": 20}}
+    train_tiny(toy(env), tmp_path, stop_after_steps=1, **options)
+    assert train_tiny(toy(env), tmp_path, **options).status == "finished"
+    assert cause in capsys.readouterr().err
+    assert [row.get("episode/length_mean") for row in rows(tmp_path)] == [None, None, None, 20]
+
+
+def test_init_from_takes_weights_and_normalizers_and_may_add_a_constraint(tmp_path):
+    train_tiny("Hopper-v5", tmp_path / "a", lr=0.01)
+    info = train_tiny("Hopper-v5", tmp_path / "b", init_from=tmp_path / "a", lr=0, cost_limit=25, steps=40)
+    source, tuned = (dppo.load_policy(tmp_path / name).model for name in "ab")
+    assert info.steps == 40 and tuned.normalizers["vector"].seen.count[0] == 200
+    assert tuned.policy_head.weight.equal(source.policy_head.weight)
+    assert tuned.critics["reward"].head.weight.equal(source.critics["reward"].head.weight)
+    with pytest.raises(dppo.InputError, match=r"actor doesn't fit.*\(8, 11\) there and \(9, 11\) here"):
+        train_tiny("Hopper-v5", tmp_path / "c", init_from=tmp_path / "a", hidden=[9])
+    assert not (tmp_path / "c").exists()
+
+
+def test_only_the_newest_checkpoints_are_kept(tmp_path):
+    train_tiny("CartPole-v1", tmp_path, checkpoint_every=0, keep_checkpoints=3)
+    assert [int(path.name[5:]) for path in RunFolder(tmp_path).checkpoints_newest_first()] == [160, 120, 80]
+    assert dppo.load_policy(tmp_path, 120).steps == 120
+
+
+def test_users_files_are_never_overwritten(tmp_path):
+    (tmp_path / "config.toml").write_text("mine")
+    with pytest.raises(dppo.InputError, match="would overwrite"):
+        train_tiny("CartPole-v1", tmp_path)
+    assert (tmp_path / "config.toml").read_text() == "mine"

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+
+from dppo import Config
+from dppo.maths.moments import Moments
+from dppo.nets.actor_critic import Sequences
+from dppo.nets.layers import Head, Mlp
+from dppo.nets.memory import Memory
+from dppo.nets.normalizers import FeatureNorm, Normalizer
+from dppo.rollout.batch import Batch
+from tests.support import Rig, toy
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("rows", [1, 7])
+def test_the_numpy_path_matches_torch_forwards_and_backwards(activation, rows):
+    torch.manual_seed(0)
+    mlp, head = Mlp(3, (5, 4), Config(env="a", activation=activation)), Head(4, 1, 1.0)
+    x = torch.randn(rows, 3, requires_grad=True)
+    inputs = [x, *mlp.parameters(), *head.parameters()]
+    fast, plain = head(mlp(x)), torch.nn.functional.linear(mlp.layers(x), head.weight, head.bias)
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (fast, plain)))
+
+
+@pytest.mark.parametrize(("kind", "reference"), [("gru", torch.nn.GRU), ("lstm", torch.nn.LSTM)])
+def test_memory_is_torchs_and_forgets_at_an_episodes_start(kind, reference):
+    torch.manual_seed(0)
+    memory, expected, x = Memory(kind, 3, 4), reference(3, 4), torch.randn(5, 2, 3)
+    order = torch.arange(16).view(4, 4)[[0, 1, 3, 2]].flatten() if kind == "lstm" else torch.arange(12)
+    ours = [
+        memory.from_input.weight,
+        memory.from_state.weight,
+        memory.from_input.bias,
+        memory.from_state.bias,
+    ]
+    for own, theirs in zip(ours, expected.parameters(), strict=True):
+        own.data = theirs.data[order]
+    starts = torch.zeros(5, 2, dtype=torch.bool)
+    starts[0], starts[3, 1] = True, True
+    outputs = memory(x, torch.randn(2, memory.state_size), starts)[..., :4]
+    torch.testing.assert_close(outputs[:, 0], expected(x)[0][:, 0])
+    torch.testing.assert_close(outputs[3:, 1], expected(x[3:])[0][:, 1])
+
+
+def test_the_normalizer_standardizes_by_all_that_it_has_seen():
+    normalizer, samples = Normalizer(1), np.array([[1.0], [3], [8]])
+    for part in (samples[:2], samples[:0], samples[2:]):
+        normalizer.absorb(Moments.of(part))
+    assert normalizer(torch.tensor([8.0])).item() == pytest.approx(4 / samples.std())
+
+
+def test_feature_norm_standardizes_the_last_rollouts_features():
+    rig = Rig("CartPole-v1", feature_norm=True, lr=0, normalize_obs=False, shards=2)
+    inputs = [
+        Batch(rollout, rig.model).inputs["vector"][: rollout.valid.size, 0] for rollout in rig.iterate()
+    ]
+    linear, norm = rig.model.towers["actor"].mlp.layers[:2]
+    features = linear(torch.cat(inputs))
+    assert isinstance(norm, FeatureNorm)
+    torch.testing.assert_close(
+        norm(features), (features - features.mean(0)) / (features.var(0, False) + 1e-3).sqrt()
+    )
+
+
+def test_only_critics_see_the_critics_keys():
+    rig = Rig(toy("Anything"), env_kwargs={"obs": "robot"}, critic_keys=["secret"], cnn_features=4)
+    inputs = rig.model.prepare(rig.shards[0].env.obs)
+    outputs, values = rig.model(Sequences(inputs))
+    changed, other_values = rig.model(Sequences(inputs | {"critic_vector": inputs["critic_vector"] + 1}))
+    assert torch.equal(outputs, changed) and not torch.equal(values[0], other_values[0])

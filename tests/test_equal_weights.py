@@ -1,0 +1,85 @@
+"""Ranks and interruptions change the speed, not the experiment. Set DPPO_TEST_DEVICE=cuda to test a GPU."""
+
+import json
+import os
+
+import pytest
+
+from dppo.runs.folder import RunFolder
+from tests import equal_weights_cases
+from tests.support import cli, python, rows
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("equal-weights")]
+DEVICE = os.environ.get("DPPO_TEST_DEVICE", "cpu")
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Each case straight through on one rank, and in three launches on 2, 3 and 1 ranks."""
+    folder = tmp_path_factory.mktemp("equal")
+    launches = [
+        ("whole", None, {}),
+        ("pieces", 2, {"stop_after_steps": 1}),
+        ("pieces", 3, {"stop_after_steps": 1}),
+    ]
+    for name, ranks, options in [*launches, ("pieces", None, {})]:
+        job = python(
+            equal_weights_cases.__file__, folder / name, json.dumps(options | {"device": DEVICE}), ranks=ranks
+        )
+        assert job.returncode == 0, job.stderr
+        assert "warning" not in job.stderr
+    return folder
+
+
+@pytest.mark.parametrize("case", equal_weights_cases.CASES)
+def test_resuming_on_other_ranks_gives_the_same_weights_and_rows(runs, case):
+    whole, pieces = (RunFolder(runs / name / case).info() for name in ("whole", "pieces"))
+    assert (whole.status, whole.launches, pieces.status, pieces.launches) == ("finished", 1, "finished", 3)
+    assert pieces.weights_sha256 == whole.weights_sha256
+    assert rows(pieces.run) == rows(whole.run)
+    assert pieces.best == whole.best
+
+
+def test_four_shards_give_one_hash_on_one_to_five_ranks(tmp_path):
+    hashes = set()
+    for ranks in (1, 2, 3, 4, 5):
+        options = ["--shards", 4, "--num-envs", 10, "--steps", 2000, "--no-video", "--device", DEVICE]
+        job = cli(
+            "train",
+            "HalfCheetah-v5",
+            *options,
+            "--validate-every",
+            0,
+            "--out",
+            tmp_path / str(ranks),
+            ranks=ranks,
+        )
+        assert job.returncode == 0, job.stderr
+        assert ("1 of the 5 ranks idle" in job.stderr) == (ranks == 5)
+        hashes.add(json.loads(cli("info", tmp_path / str(ranks), "--json").stdout)["weights_sha256"])
+    assert len(hashes) == 1
+
+
+def test_shards_default_to_the_first_launchs_ranks(tmp_path):
+    command = ["train", "CartPole-v1", "--no-preset", "--num-envs", 4, "--steps", 1024, "--no-video", "--out"]
+    assert cli(*command, tmp_path / "a", "--ranks", 2, "--stop-after-steps", 1).returncode == 75
+    assert cli(*command, tmp_path / "a").returncode == 0
+    assert cli(*command, tmp_path / "b", ranks=2).returncode == 0
+    a, b = RunFolder(tmp_path / "a").info(), RunFolder(tmp_path / "b").info()
+    assert (a.shards, a.ranks, a.weights_sha256) == (2, 1, b.weights_sha256)
+
+
+def test_drifted_ranks_warn_and_take_rank_zeros_weights(tmp_path):
+    script = tmp_path / "drift.py"
+    script.write_text(
+        "import dppo, dppo.trainer as t\n"
+        "iterate = t.Trainer.iterate\n"
+        "def drifting(self):\n"
+        "    iterate(self)\n"
+        "    if self.iteration == 1 and self.world.rank == 1: self.algorithm.learner.weights.add_(1e-3)\n"
+        "t.Trainer.iterate = drifting\n"
+        "dppo.train('CartPole-v1', steps=600, num_envs=4, rollout_steps=32, checkpoint_every=0, video=False)\n"
+    )
+    job = python(script, ranks=2, cwd=tmp_path)
+    assert job.returncode == 0
+    assert job.stderr.count("drifted apart") == 1

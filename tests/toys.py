@@ -1,0 +1,191 @@
+"""Small envs with known answers, and stand-ins for users' code."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from dppo import BatchedEnv, Step
+
+IMAGE = spaces.Box(0, 255, (12, 10, 3), np.uint8)
+SPACES = {
+    "box": spaces.Box(np.array([-1, 2, 0.1], np.float32), np.array([1, 5, 0.1], np.float32)),
+    "box64": spaces.Box(0.1, 0.7, (2, 2), np.float64),
+    "box16": spaces.Box(-0.3, 0.3, (2,), np.float16),
+    "scalar": spaces.Box(-2, 3, ()),
+    "unbounded": spaces.Box(
+        np.array([-np.inf, 3, -np.inf]), np.array([np.inf, np.inf, -2]), dtype=np.float64
+    ),
+    "small_int": spaces.Box(-128, 127, (2,), np.int8),
+    "wide_int": spaces.Box(-(10**6), 10**6, (2,), np.int32),
+    "huge_int": spaces.Box(-(2**62) - 1, 2**62 + 1, (2,), np.int64),
+    "bool": spaces.Box(0, 1, (3,), np.bool_),
+    "discrete": spaces.Discrete(4, start=-2),
+    "one": spaces.Discrete(1),
+    "many": spaces.Discrete(100, start=7, dtype=np.int16),
+    "multi_discrete": spaces.MultiDiscrete([[2, 3], [4, 1]], start=[[1, -1], [0, 5]], dtype=np.int32),
+    "multi_binary": spaces.MultiBinary([2, 2]),
+    "text": spaces.Text(3, min_length=3, charset="abc"),
+    "one_of": spaces.OneOf([spaces.Discrete(3), spaces.Box(0, 1, (2,))]),
+    "nested": spaces.Dict(
+        {
+            "z": spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 4, (2,))]),
+            "a.b": spaces.MultiBinary(2),
+        }
+    ),
+}
+OBSERVATIONS = SPACES | {
+    "image": IMAGE,
+    "channels_first": spaces.Box(0, 255, (3, 40, 40), np.uint8),
+    "gray": spaces.Box(0, 255, (9, 9), np.uint8),
+    "float_image": spaces.Box(-1, 1, (2, 8, 8)),
+    "robot": spaces.Dict(camera=IMAGE, joints=spaces.Box(-1, 1, (3,)), secret=spaces.Box(-1, 1, (2,))),
+    "with_sequence": spaces.Dict(x=spaces.Box(-1, 1, (3,)), words=spaces.Sequence(spaces.Discrete(3))),
+}
+
+
+class Anything(gym.Env):
+    """Random observations and endings in any spaces. It insists that actions lie in their space."""
+
+    def __init__(self, obs="box", action="discrete", masks=False):
+        self.observation_space, self.action_space = copy.deepcopy((OBSERVATIONS[obs], SPACES[action]))
+        self.masks = masks
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.steps = 0
+        return self.observation_space.sample(), self.info()
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        if self.masks:
+            assert self.allowed[action - self.action_space.start]
+        self.steps += 1
+        reward = float(np.tanh(np.sum(spaces.flatten(self.action_space, action)[:2], dtype=float)))
+        ends = self.np_random.random() < 0.1
+        return self.observation_space.sample(), reward, ends, self.steps >= 11, self.info()
+
+    def info(self):
+        info = {"cost": self.np_random.random(), "parts": {"heat": self.steps % 2}, "name": "text"}
+        if self.masks:
+            self.allowed = self.np_random.random(self.action_space.n) < 0.5
+            self.allowed[self.steps % self.action_space.n] = True
+            info["action_mask"] = self.allowed.astype(np.int8)
+        return info
+
+
+class Counter(gym.Env):
+    """Observes its step number, earns `reward` a step and costs 2. Ends after `length`, as `ending` says."""
+
+    observation_space = spaces.Box(0, 1000, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, ending="terminated", reward=1.0):
+        self.length, self.ending, self.reward = length, ending, reward
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        over = self.steps >= self.length
+        info = {"cost": 2.0, "count": self.steps} | ({"success": True} if over else {})
+        flags = (over and self.ending == "terminated", over and self.ending == "truncated")
+        return np.array([self.steps], np.float32), self.reward, *flags, info
+
+
+class SixValues(Counter):
+    def step(self, action):
+        obs, reward, terminated, truncated, _ = super().step(action)
+        return obs, reward, 0.5, terminated, truncated, {}
+
+
+if "ToySixValues-v0" not in gym.registry:  # tests import this file by name, and dppo by path
+    gym.register("ToySixValues-v0", SixValues, max_episode_steps=2)
+
+
+class Unseeded(Counter):
+    def step(self, action):
+        return (np.random.default_rng().random(1, np.float32), *super().step(action)[1:])
+
+
+class Cue(BatchedEnv):
+    """Shows a cue at the first step and pays for repeating it at the fourth. Chance earns 0.5."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+        self.cue, self.steps = np.zeros(num_envs, int), np.zeros(num_envs, int)
+
+    def reset(self, mask, seeds):
+        self.cue[mask], self.steps[mask] = seeds[mask] % 2, 0
+        return (2.0 * self.cue - 1)[:, None], {}
+
+    def step(self, actions, active=None):
+        self.steps += 1
+        over = self.steps >= 4
+        return Step(np.zeros((self.num_envs, 1)), over * (actions == self.cue), over, np.zeros_like(over))
+
+
+class Budget(BatchedEnv):
+    """Ten steps, each earning sum(a - a^2 / 4) and costing a, for two actions a from 0 to 1.
+
+    Free, the best is a = 1. With an episode's cost limited to d, it is a = d / 10.
+    """
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(0, 1, (2,))
+
+    def __init__(self, num_envs, cost_unit=1.0, reward_unit=1.0):
+        self.num_envs, self.cost_unit, self.reward_unit = num_envs, cost_unit, reward_unit
+        self.steps = np.zeros(num_envs, int)
+
+    def reset(self, mask, seeds):
+        self.steps[mask] = 0
+        return self.steps[:, None] / 10, {}
+
+    def step(self, actions, active=None):
+        self.steps += 1
+        costs, over = actions * self.cost_unit, self.steps >= 10
+        reward = (actions - actions**2 / 4).sum(1) * self.reward_unit
+        return Step(
+            self.steps[:, None] / 10, reward, over, over & False, {"cost": costs[:, 0], "fuel": costs[:, 1]}
+        )
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
+def vector(num_envs, mode, make="Counter", **kwargs):
+    makers = [lambda: globals()[make](**kwargs)] * num_envs
+    return gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode[mode])
+
+
+def native_cartpole(num_envs):
+    return gym.make_vec("CartPole-v1", num_envs, "vector_entry_point")
+
+
+class Encoder(torch.nn.Module):
+    """With layers that must not run in training mode."""
+
+    def __init__(self, spec, width=5):
+        super().__init__()
+        layers = [
+            torch.nn.Linear(*spec.shapes["vector"], width),
+            torch.nn.BatchNorm1d(width),
+            torch.nn.Dropout(),
+        ]
+        self.layers = torch.nn.Sequential(*layers)
+
+    def forward(self, inputs):
+        return self.layers(inputs["vector"])
