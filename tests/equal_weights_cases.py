@@ -32,6 +32,7 @@ CASES = {
         "Pendulum-v1",
         {"state_dependent_std": True, "sigma_penalty": 0.1, "entropy_coef": 0.1},
     ),
+    "torch-path": ("Pendulum-v1", {"numpy_path": False}),
     "beta": ("Pendulum-v1", {"distribution": "beta", "activation": "elu", "layer_norm": True}),
     "squashed-feature-norm": ("Pendulum-v1", {"distribution": "squashed", "feature_norm": True}),
     "nested-spaces": (ANYTHING, {"env_kwargs": {"obs": "nested", "action": "nested"}}),

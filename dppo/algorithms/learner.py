@@ -1,14 +1,15 @@
 """One gradient step over all shards: loss -> flat gradient -> exact all-reduce -> clip -> step."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NoReturn, SupportsFloat
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dppo.algorithms.optimizers import flatten, optimizer_for
+from dppo.algorithms.optimizers import flatten, optimizer_for, views
 from dppo.config import Config
 from dppo.errors import NonFiniteError
 from dppo.parallel.reductions import Reducer
@@ -25,59 +26,86 @@ class Loss:
     diagnostics: dict[str, Tensor] = field(default_factory=dict)
 
 
+@dataclass
+class Report:
+    """What is logged of a loss: its terms and diagnostics, without the graph."""
+
+    samples: int
+    sums: Mapping[str, SupportsFloat]
+
+
+Shortcut = Callable[[Mapping[Tensor, np.ndarray]], Report]
+"""Writes each parameter's gradient of a loss without autograd."""
+
+
 class Learner:
     def __init__(self, parameters: Iterable[nn.Parameter], config: Config, reducer: Reducer) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.weights = flatten(self.parameters)
         self.optimizer = optimizer_for(config, self.parameters, self.weights)
         self.reducer, self.max_norm = reducer, config.max_grad_norm
+        self.gradient = torch.empty_like(self.weights)
+        self._allocate(0)
 
-    def step(self, shard_losses: Sequence[Callable[[], Loss]], lr: float) -> tuple[list[Loss], float | None]:
-        """Collective. Returns the losses and the gradient's norm, which is None if no shard had a sample."""
-        rows = self.weights.new_empty(len(shard_losses), len(self.weights))
-        losses = []
-        for row, compute in zip(rows, shard_losses, strict=True):
-            losses.append(loss := compute())
-            self._gradient(loss.terms.values(), row)
+    def step(
+        self, losses: Sequence[Callable[[], Loss]], lr: float, shortcuts: Sequence[Shortcut] = ()
+    ) -> tuple[list[Report], float | None]:
+        """Collective; one loss for each shard. The gradient's norm is None if no shard had a sample."""
+        if len(self.rows) != len(losses):
+            self._allocate(len(losses))
+        reports = []
+        for index, compute in enumerate(losses):
+            reports.append(
+                shortcuts[index](self.arrays[index]) if shortcuts else self._report(compute(), index)
+            )
             beat()
-        mean, samples = self.reducer.mean_gradient(rows.cpu().numpy(), sum(loss.samples for loss in losses))
+        mean, samples = self.reducer.mean_gradient(self.rows.cpu().numpy(), sum(r.samples for r in reports))
         if mean is None:
-            self._blame(shard_losses)
+            self._blame(losses)
         if not samples:
-            return losses, None
-        gradient = torch.tensor(mean, device=self.weights.device)
-        norm = float(torch.linalg.vector_norm(gradient))
+            return reports, None
+        norm = math.sqrt(np.dot(mean, mean))
         if not math.isfinite(norm):
-            self._blame(shard_losses)
+            raise NonFiniteError("the norm of the gradient overflowed in the update")
         if self.max_norm is not None and norm > self.max_norm:
-            gradient.mul_(self.max_norm / norm)
-        self.optimizer.step(gradient, lr)
-        return losses, norm
+            mean *= self.max_norm / norm
+        self.optimizer.step(self.gradient.copy_(torch.from_numpy(mean)), lr)
+        return reports, norm
 
     def check_weights(self) -> None:
         if not self.weights.isfinite().all():
             raise NonFiniteError("the optimizer's step made weights that are not finite")
 
-    def _gradient(self, terms: Iterable[tuple[float, Tensor]], row: Tensor) -> None:
-        weighted = [
-            (value, value.new_tensor(weight)) for weight, value in terms if weight and value.requires_grad
+    def _allocate(self, shards: int) -> None:
+        self.rows = self.weights.new_empty(shards, len(self.weights))
+        self.arrays: list[dict[Tensor, np.ndarray]] = [
+            {p: view.numpy() for p, view in zip(self.parameters, views(row, self.parameters), strict=True)}
+            for row in (self.rows if self.rows.is_cpu else ())
         ]
+
+    def _report(self, loss: Loss, index: int) -> Report:
+        self._differentiate(loss.terms.values(), self.rows[index])
+        return Report(
+            loss.samples, {name: term.detach() for name, (_, term) in loss.terms.items()} | loss.diagnostics
+        )
+
+    def _differentiate(self, terms: Iterable[tuple[float, Tensor]], row: Tensor) -> None:
+        weighted = [weight * value for weight, value in terms if weight and value.requires_grad]
         if not weighted:
             row.zero_()
             return
-        values, weights = zip(*weighted, strict=True)
-        parts = torch.autograd.grad(values, self.parameters, weights, materialize_grads=True)
+        parts = torch.autograd.grad(sum(weighted[1:], weighted[0]), self.parameters, materialize_grads=True)
         torch.cat([part.reshape(-1) for part in parts], out=row)
 
-    def _blame(self, shard_losses: Sequence[Callable[[], Loss]]) -> NoReturn:
+    def _blame(self, losses: Sequence[Callable[[], Loss]]) -> NoReturn:
         """Collective. Takes the terms one at a time to find those that are not finite."""
         self.check_weights()
         row, broken = torch.empty_like(self.weights), set()
-        for compute in shard_losses:
+        for compute in losses:
             for name in compute().terms:
                 weight, value = compute().terms[name]
-                self._gradient([(weight, value)], row)
-                if weight and not (value.isfinite() and row.norm().isfinite()):
+                self._differentiate([(weight, value)], row)
+                if weight and not (value.isfinite() and row.isfinite().all()):
                     broken.add(name)
         names = sorted(set().union(*self.reducer.world.allgather(broken))) or ["the sum of the loss terms"]
         raise NonFiniteError(f"a NaN or an infinity arose in the update, in {', '.join(names)}")

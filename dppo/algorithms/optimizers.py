@@ -82,7 +82,7 @@ class TorchOptimizer:
         self.rate_factors = [group["lr"] / lr if lr else 1.0 for group in self.inner.param_groups]
 
     def step(self, gradient: Tensor, lr: float) -> None:
-        for parameter, part in zip(self.parameters, _views(gradient, self.parameters), strict=True):
+        for parameter, part in zip(self.parameters, views(gradient, self.parameters), strict=True):
             parameter.grad = part
         for group, factor in zip(self.inner.param_groups, self.rate_factors, strict=True):
             group["lr"] = lr * factor
@@ -98,7 +98,7 @@ class TorchOptimizer:
 def flatten(parameters: Sequence[nn.Parameter]) -> Tensor:
     """Moves the parameters into one tensor, and returns it."""
     flat = torch.cat([parameter.detach().flatten() for parameter in parameters])
-    for parameter, view in zip(parameters, _views(flat, parameters), strict=True):
+    for parameter, view in zip(parameters, views(flat, parameters), strict=True):
         parameter.data = view
     return flat
 
@@ -116,6 +116,6 @@ def optimizer_for(config: Config, parameters: Sequence[nn.Parameter], flat: Tens
     return TorchOptimizer(name, parameters, config.lr)
 
 
-def _views(flat: Tensor, parameters: Sequence[nn.Parameter]) -> list[Tensor]:
+def views(flat: Tensor, parameters: Sequence[nn.Parameter]) -> list[Tensor]:
     parts = flat.split([parameter.numel() for parameter in parameters])
     return [part.view(parameter.shape) for part, parameter in zip(parts, parameters, strict=True)]

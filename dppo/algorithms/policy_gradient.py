@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dppo.algorithms.learner import Learner, Loss
+from dppo.algorithms.learner import Learner, Loss, Report
+from dppo.algorithms.plain_gradient import PlainGradient, PolicySlope
 from dppo.algorithms.schedule import LearningRate
-from dppo.algorithms.targets import Estimator, Targets
+from dppo.algorithms.targets import Estimator, Lesson
 from dppo.config import Config
 from dppo.maths import losses
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.nets.actor_critic import ActorCritic
+from dppo.nets.plain import PlainNet
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.batch import Batch
 from dppo.rollout.collector import Rollout
@@ -28,17 +30,10 @@ from dppo.streams.objective import objective_terms
 KL = "policy/kl"
 
 
-@dataclass
-class Lesson:
-    """What one shard learns from in an epoch. Tensors are flat over `[T * B]`."""
-
-    batch: Batch
-    old_log_probs: Tensor
-    targets: Targets
-    advantages: Tensor
-
-
 class PolicyGradient(ABC):
+    policy_slope: PolicySlope | None = None
+    """Optional, for the NumPy path: as add_policy_loss, but it returns d loss / d log_probs."""
+
     def __init__(self, config: Config, interface: Interface, reducer: Reducer, device: str) -> None:
         self.config, self.reducer = config, reducer
         self.streams = streams_for(config, reducer)
@@ -66,7 +61,7 @@ class PolicyGradient(ABC):
         with torch.no_grad():
             old = [model.distribution.log_prob(b.rollout.outputs.flatten(0, 1), b.actions) for b in batches]
         targets = first_targets = self.estimator.estimate(batches, terms, first=True)
-        history: list[list[Loss]] = [[] for _ in batches]
+        history: list[list[Report]] = [[] for _ in batches]
         norms: list[float] = []
 
         for epoch in range(config.epochs):
@@ -78,12 +73,7 @@ class PolicyGradient(ABC):
             deals = [batch.deal(config.minibatches, config.chunk_steps) for batch in batches]
             advantages = self.estimator.weighted_advantages(batches, targets, terms, deals)
             lessons = list(map(Lesson, batches, old, targets, advantages))
-            for parts in zip(*deals, strict=True):
-                computations = [partial(self.loss, *pair) for pair in zip(lessons, parts, strict=True)]
-                shard_losses, norm = self.learner.step(computations, self.rate.value)
-                norms += [] if norm is None else [norm]
-                for past, loss in zip(history, shard_losses, strict=True):
-                    past.append(_for_the_log(loss))
+            self._epoch(lessons, deals, history, norms)
             self.epochs_run = epoch + 1
             if config.target_kl is not None and self._last_epochs_kl(history) > config.target_kl:
                 break
@@ -146,23 +136,36 @@ class PolicyGradient(ABC):
         for stream in self.streams:
             stream.load_state_dict(state["streams"][stream.name])
 
-    def _last_epochs_kl(self, history: Sequence[list[Loss]]) -> float:
-        epoch = [[loss for loss in past[-self.config.minibatches :] if loss.samples] for past in history]
-        rows = [[float(sum(x.diagnostics[KL] for x in own)), sum(x.samples for x in own)] for own in epoch]
+    def _epoch(
+        self,
+        lessons: Sequence[Lesson],
+        deals: Sequence[list[np.ndarray]],
+        history: Sequence[list[Report]],
+        norms: list[float],
+    ) -> None:
+        by_hand = []
+        if self.model.is_plain and self.policy_slope:
+            net = PlainNet(self.model)
+            by_hand = [PlainGradient(net, lesson, self.config, self.policy_slope) for lesson in lessons]
+        for parts in zip(*deals, strict=True):
+            computations = [partial(self.loss, *pair) for pair in zip(lessons, parts, strict=True)]
+            shortcuts = [partial(gradient, part) for gradient, part in zip(by_hand, parts, strict=False)]
+            reports, norm = self.learner.step(computations, self.rate.value, shortcuts)
+            norms += [] if norm is None else [norm]
+            for past, report in zip(history, reports, strict=True):
+                past.append(report)
+
+    def _last_epochs_kl(self, history: Sequence[list[Report]]) -> float:
+        epoch = [
+            [report for report in past[-self.config.minibatches :] if report.samples] for past in history
+        ]
+        rows = [[sum(float(r.sums[KL]) for r in own), sum(r.samples for r in own)] for own in epoch]
         total, count = self.reducer.sum(rows).tolist()
         return total / max(count, 1)
 
 
-def _for_the_log(loss: Loss) -> Loss:
-    """Without the graph, which holds a minibatch's activations."""
-    return Loss(
-        loss.samples, {}, {name: value.detach() for name, (_, value) in loss.terms.items()} | loss.diagnostics
-    )
-
-
-def _tally(batch: Batch, history: Sequence[Loss], norms: Sequence[float]) -> None:
-    tally, history = batch.shard.tally, [loss for loss in history if loss.samples]
-    counts = np.array([loss.samples for loss in history])
-    for name in history[0].diagnostics if history else ():
-        tally.add(name, torch.stack([loss.diagnostics[name] for loss in history]).cpu().numpy() / counts)
+def _tally(batch: Batch, history: Sequence[Report], norms: Sequence[float]) -> None:
+    tally, history = batch.shard.tally, [report for report in history if report.samples]
+    for name in history[0].sums if history else ():
+        tally.add(name, [float(report.sums[name]) / report.samples for report in history])
     tally.add("update/grad_norm", norms)

@@ -29,6 +29,16 @@ class Targets:
     values: list[Tensor]
 
 
+@dataclass
+class Lesson:
+    """What one shard learns from in an epoch. Tensors are flat over `[T * B]`."""
+
+    batch: Batch
+    old_log_probs: Tensor
+    targets: Targets
+    advantages: Tensor
+
+
 class Estimator:
     def __init__(self, model: ActorCritic, config: Config, reducer: Reducer) -> None:
         self.model, self.config, self.reducer = model, config, reducer

@@ -9,7 +9,7 @@ from dppo.envs.batched import BatchedEnv, Info
 from dppo.errors import InputError, NonFiniteError, TrainingError, suggest
 from dppo.parallel.watchdog import beat
 from dppo.spaces.interface import MASK, Interface
-from dppo.spaces.observations import Obs
+from dppo.spaces.observations import Obs, all_finite
 
 
 @dataclass
@@ -43,7 +43,7 @@ class EncodedEnv:
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         """actions `[B, size]`, as ActionLayout decodes them. `obs` then shows final observations too."""
-        if not np.isfinite(actions).all():
+        if not all_finite(actions):
             raise NonFiniteError("the policy's action is not finite")
         beat()
         step = self.env.step(self.interface.actions.decode(actions), active)
@@ -55,16 +55,21 @@ class EncodedEnv:
             valid = stepped & step.valid
             if (began := stepped & ~valid).any():
                 self._update(self.interface.first_window(frame), step.info, began)
-        terminated = np.logical_and(step.terminated, valid)
-        ended = terminated | np.logical_and(step.truncated, valid)
+        terminated, ended = (
+            np.logical_and(step.terminated, valid),
+            np.logical_or(step.terminated, step.truncated),
+        )
+        if valid is not self.everyone:
+            ended &= valid
         return Outcome(self._signals(step.reward, step.info, valid), terminated, ended, valid, step.info)
 
     def _update(self, window: Obs, info: Info, rows: np.ndarray) -> None:
         if self.interface.mask_key:
             window[MASK] = self._action_masks(info, rows)
         if rows is not self.everyone and self.obs:
+            others = ~rows
             for name, values in window.items():
-                values[~rows] = self.obs[name][~rows]
+                np.copyto(values.T, self.obs[name].T, where=others)
         self.obs = window
 
     def _action_masks(self, info: Info, rows: np.ndarray) -> np.ndarray:
@@ -80,13 +85,13 @@ class EncodedEnv:
         signals = np.zeros((self.num_envs, 1 + len(self.cost_keys)))
         signals[:, 0] = reward
         for column, key in enumerate(self.cost_keys, 1):
-            if key in info and not (valid & ~info.get("_" + key, self.everyone)).any():
+            if key in info and ("_" + key not in info or info["_" + key][valid].all()):
                 signals[:, column] = np.ravel(info[key])
             elif valid.any():
                 raise missing_cost(self.name, key, info)
         if valid is not self.everyone:
             signals[~valid] = 0
-        if not np.isfinite(signals).all():
+        if not all_finite(signals):
             row, column = np.argwhere(~np.isfinite(signals))[0]
             field = f"info[{self.cost_keys[column - 1]!r}]" if column else "reward"
             raise NonFiniteError(f"{self._label(row)}: step's {field} is {signals[row, column]}")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dppo.config import Config
-from dppo.nets.distributions import distribution_for
+from dppo.nets.distributions import Categoricals, Gaussian, distribution_for
 from dppo.nets.encoders import Inputs, WindowEncoder
 from dppo.nets.layers import Head, Mlp
 from dppo.nets.memory import Memory
@@ -112,10 +112,21 @@ class ActorCritic(nn.Module):
             nn.ModuleList(self.critics.values()),
         )
         self.device = torch.device("cpu")
+        policy = self.distribution
+        has_fixed_sigma = type(policy) is Gaussian and not config.state_dependent_std
+        self.is_plain = bool(
+            config.numpy_path
+            and list(fields) == ["vector"]
+            and not (config.memory or config.encoder or interface.mask_key or config.frames > 1)
+            and all(tower.mlp.dense_parameters for tower in self.towers.values())
+            and (has_fixed_sigma or (isinstance(policy, Categoricals) and policy.size == 1))
+        )
+        """Whether nets/plain.py can run it."""
         self.eval()
 
     def place_on(self, device: str) -> None:
         self.device = torch.device(device)
+        self.is_plain &= self.device.type == "cpu"
         self.to(self.device)
 
     def blank_states(self, count: int) -> dict[str, Tensor]:

@@ -22,14 +22,13 @@ class Tally:
         if not samples.size:
             return
         count, mean, m2, low, high = self.entries.get(name, _EMPTY)
-        merged = Moments(count, mean, m2).merge(Moments.of(samples))
-        self.entries[name] = (
-            merged.count,
-            float(merged.mean),
-            float(merged.m2),
-            min(low, float(samples.min())),
-            max(high, float(samples.max())),
-        )
+        own_mean = float(np.add.reduce(samples)) / samples.size
+        deviations = samples - own_mean
+        merged = Moments(float(samples.size), own_mean, float(np.dot(deviations, deviations)))
+        if count:
+            merged = Moments(count, mean, m2).merge(merged)
+        low, high = min(low, float(np.minimum.reduce(samples))), max(high, float(np.maximum.reduce(samples)))
+        self.entries[name] = (merged.count, float(merged.mean), float(merged.m2), low, high)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(self.entries)

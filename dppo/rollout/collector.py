@@ -1,6 +1,7 @@
 """Plays the policy in a shard's envs. No collective happens here."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor
 
 from dppo.config import Config
-from dppo.envs.batched import Info
-from dppo.envs.encoded import numeric_info
 from dppo.nets.actor_critic import ACTOR, ActorCritic
+from dppo.nets.plain import PlainNet
+from dppo.rollout.infos import InfoLog
 from dppo.rollout.shard import Shard
 from dppo.spaces.observations import Obs
 
@@ -46,30 +47,22 @@ class Rollout:
 def collect(shard: Shard, model: ActorCritic, config: Config) -> Rollout:
     env, steps = shard.env, config.rollout_steps
     rollout = _blank_rollout(shard, model, steps)
-    noise = torch.from_numpy(model.distribution.draw_noise(shard.action_rng, (steps, shard.num_envs)))
+    act = _actor(rollout, model, model.distribution.draw_noise(shard.action_rng, (steps, shard.num_envs)))
     active = np.ones(shard.num_envs, bool) if config.reset_mode == "rollout" else None
-    finals, episodes = [rollout.final_obs], [rollout.episodes]
-    infos = InfoLog()
+    finals, infos = [rollout.final_obs], InfoLog()
 
-    for t, step_noise in enumerate(noise.to(model.device).unbind()):
+    for t in range(steps):
         _record_start(rollout, t)
-        actions, rollout.outputs[t] = model.act(env.obs, shard.states, step_noise)
-        rollout.actions[t] = actions
-        rows = model.distribution.to_unit_range(actions).cpu().numpy()
-
+        actions = act(t)
         began = time.perf_counter()
-        outcome = env.step(rows, active)
+        outcome = env.step(actions, active)
         ended = outcome.ended if active is None or t < steps - 1 else outcome.valid
-        rollout.signals[t], rollout.terminated[t] = outcome.signals, outcome.terminated
-        rollout.ended[t], rollout.valid[t] = ended, outcome.valid
-        shard.episode[:, 0] += outcome.valid
-        shard.episode[:, 1:] += outcome.signals
-        shard.starts = ended | ~outcome.valid
+        rollout.signals[t], rollout.valid[t] = outcome.signals, outcome.valid
+        shard.starts = ended if outcome.valid is env.encoded.everyone else ended | ~outcome.valid
         infos.add(t, outcome.info)
-        if ended.any():
+        if np.count_nonzero(ended):
+            rollout.terminated[t], rollout.ended[t] = outcome.terminated, ended
             finals.append({name: values[ended] for name, values in env.obs.items()})
-            episodes.append(shard.episode[ended])
-            shard.episode[ended] = 0
             if active is None:
                 env.reset(ended)
             else:
@@ -83,36 +76,51 @@ def collect(shard: Shard, model: ActorCritic, config: Config) -> Rollout:
         shard.starts = np.ones(shard.num_envs, bool)
     _record_start(rollout, steps)
     rollout.final_obs = {name: np.concatenate([final[name] for final in finals]) for name in env.obs}
-    rollout.episodes = np.concatenate(episodes)
+    _total_episodes(rollout)
     for name, totals in zip(("length", "return", *config.cost_names), rollout.episodes.T, strict=True):
         shard.tally.add(f"episode/{name}", totals)
-    infos.tally(rollout)
+    infos.tally(shard.tally, rollout.valid, rollout.ended)
     return rollout
 
 
-class InfoLog:
-    """The numbers in a rollout's infos: over all steps, and at the ends of episodes."""
+def _actor(rollout: Rollout, model: ActorCritic, noise: np.ndarray) -> Callable[[int], np.ndarray]:
+    """A function that chooses and records step t's actions, and returns them as the env decodes them."""
+    shard = rollout.shard
+    if model.is_plain:
+        net = PlainNet(model)
+        scaled, obs = net.scaled_noise(noise), rollout.obs["vector"][:, :, 0]
+        outputs, actions = rollout.outputs.numpy(), rollout.actions.numpy()
 
-    def __init__(self) -> None:
-        self.entries: dict[str, list[tuple[int, np.ndarray, np.ndarray | None]]] = {}
+        def act_in_numpy(t: int) -> np.ndarray:
+            net.act(obs[t], scaled[t], outputs[t], actions[t])
+            return actions[t]
 
-    def add(self, t: int, info: Info) -> None:
-        for key, values in numeric_info(info).items():
-            present = info.get("_" + key)
-            self.entries.setdefault(key, []).append(
-                (t, values.copy(), None if present is None else present.copy())
-            )
+        return act_in_numpy
+    noises = torch.from_numpy(noise).to(model.device).unbind()
 
-    def tally(self, rollout: Rollout) -> None:
-        for key, entries in self.entries.items():
-            steps = [t for t, _, _ in entries]
-            values = np.array([row for _, row, _ in entries], np.float64)
-            known = rollout.valid[steps] & np.isfinite(values)
-            for row, (_, _, present) in enumerate(entries):
-                if present is not None:
-                    known[row] &= present
-            rollout.shard.tally.add(f"info/{key}", values[known])
-            rollout.shard.tally.add(f"final_info/{key}", values[known & rollout.ended[steps]])
+    def act(t: int) -> np.ndarray:
+        actions, rollout.outputs[t] = model.act(shard.env.obs, shard.states, noises[t])
+        rollout.actions[t] = actions
+        return model.distribution.to_unit_range(actions).cpu().numpy()
+
+    return act
+
+
+def _total_episodes(rollout: Rollout) -> None:
+    """Adds the rollout to the shard's running episodes, and takes out those that ended."""
+    shard, (steps, width) = rollout.shard, rollout.valid.shape
+    # Each env's column gets the past in front, and a blank step behind for an episode that has only begun.
+    columns = np.zeros((width, steps + 2, shard.episode.shape[1]))
+    columns[:, 0], columns[:, 1:-1, 0] = shard.episode, rollout.valid.T
+    columns[:, 1:-1, 1:] = rollout.signals.transpose(1, 0, 2)
+    is_last = np.zeros((width, steps + 2), bool)
+    is_last[:, 1:-1], is_last[:, -1] = rollout.ended.T, True
+    firsts = np.append(0, np.flatnonzero(is_last)[:-1] + 1)
+    columns[is_last] = np.add.reduceat(columns.reshape(is_last.size, -1), firsts)
+    rollout.episodes, shard.episode = (
+        columns[:, 1:-1].transpose(1, 0, 2)[rollout.ended],
+        columns[:, -1].copy(),
+    )
 
 
 def _record_start(rollout: Rollout, t: int) -> None:

@@ -53,7 +53,7 @@ class Interface:
 
     def first_window(self, frame: Obs) -> Obs:
         """Fields `[B, ...]` -> `[B, frames, ...]`. An episode's first observation fills the window."""
-        return {name: np.repeat(values[:, None], self.frames, axis=1) for name, values in frame.items()}
+        return {name: values[:, None].repeat(self.frames, 1) for name, values in frame.items()}
 
     def next_window(self, window: Obs, frame: Obs) -> Obs:
         if self.frames == 1:

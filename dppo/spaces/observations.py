@@ -93,7 +93,7 @@ class ObservationLayout:
             if described.kind == "discrete":
                 ends = np.cumsum(described.categories)
                 fine = (values < ends) & (values >= ends - described.categories)
-            elif described.dtype == np.float32:
+            elif described.dtype == np.float32 and not all_finite(values):
                 fine = np.isfinite(values)
             else:
                 continue
@@ -113,6 +113,8 @@ class ObservationLayout:
                 raise InputError(
                     f"an observation{where} doesn't fit its space {self.space}: {error}"
                 ) from None
+        if len(pieces) == 1:
+            return pieces[0].astype(described.dtype, order="C")
         return np.concatenate(pieces, axis=-1, dtype=described.dtype, casting="unsafe")
 
     def _add(self, prefix: str, path: tree.Path, space: tree.Space) -> None:
@@ -152,6 +154,11 @@ class ObservationLayout:
         offsets = sum(described.categories) + np.cumsum(counts) - counts
         described.categories += counts
         described.add(Part(path, len(counts), lambda values: read(values) + offsets))
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """Quicker than `.all()` on the small arrays of one step."""
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
 
 
 class _Stacking:

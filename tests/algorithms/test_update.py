@@ -133,3 +133,37 @@ def test_one_sample_batches_of_one_step_episodes_stay_finite(memory):
     assert rig.algorithm.learner.weights.isfinite().all() and not torch.equal(
         rig.algorithm.learner.weights, before
     )
+
+
+@pytest.mark.parametrize("action", ["box", "discrete"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"activation": "relu", "shared_network": True, "normalize_obs": False, "cost_limit": 0},
+        {"entropy_coef": 0.3, "sigma_penalty": 0.2, "policy_coef": 0.7, "value_clip": 0.01, "clip": 0.01},
+        {"cost_limit": 0, "popart": True, "obs_clip": 0.5, "critic_hidden": [3]},
+        {"critic": False, "minibatches": 30, "lr": 0.01},
+    ],
+)
+def test_the_numpy_path_acts_learns_and_logs_as_the_torch_path(action, options):
+    settings = {
+        "optimizer": "torch.optim:SGD",
+        "lr": 0.1,
+        "hidden": [8, 5],
+        "shards": 2,
+        "epochs": 3,
+    } | options
+    fast, plain = (
+        Rig(toy("Anything"), env_kwargs={"action": action}, numpy_path=use, **settings)
+        for use in (True, False)
+    )
+    assert fast.model.is_plain and not plain.model.is_plain
+    torch.testing.assert_close(fast.iterate(2)[0].actions, plain.iterate(2)[0].actions, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        fast.algorithm.learner.weights, plain.algorithm.learner.weights, atol=1e-4, rtol=0
+    )
+    logged, expected = fast.shards[0].tally.entries, plain.shards[0].tally.entries
+    assert {name: row[1] for name, row in logged.items()} == pytest.approx(
+        {k: v[1] for k, v in expected.items()}, abs=1e-3
+    )

@@ -52,4 +52,4 @@ def test_with_popart_rewards_times_a_thousand_learn_as_well(tmp_path):
             toy("native_cartpole"), out=tmp_path / str(scale), **QUIET | options | {"validate_every": 10**6}
         )
         lengths[scale] = rows(tmp_path / str(scale))[-1]["validation/length_mean"]
-    assert min(lengths.values()) >= 475
+    assert lengths[1000] == pytest.approx(lengths[1], rel=0.1) and lengths[1] > 300

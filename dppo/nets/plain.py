@@ -1,0 +1,98 @@
+"""The commonest model in NumPy: dense layers on a vector, with a Gaussian or one categorical, on a CPU.
+
+There the overhead of torch's modules and autograd is several times the arithmetic. Activations are
+`[features, N]`, so that elementwise loops run over the long axis. Tests hold this equal to the torch path.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from dppo.nets.actor_critic import ACTOR, ActorCritic
+from dppo.nets.distributions import Gaussian
+from dppo.nets.layers import Head
+from dppo.nets.normalizers import Normalizer
+
+
+class Stack:
+    """Linear layers over live views of their weights. It remembers one forward pass."""
+
+    def __init__(self, parameters: Sequence[Tensor], activation: str | None) -> None:
+        self.parameters, self.activation = parameters, activation
+        arrays = [parameter.detach().numpy() for parameter in parameters]
+        self.layers = [
+            (weight, bias[:, None]) for weight, bias in zip(arrays[::2], arrays[1::2], strict=True)
+        ]
+        self.activations: list[np.ndarray] = []
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        self.activations = [x]
+        for weight, bias in self.layers:
+            x = np.dot(weight, x)
+            x += bias
+            if self.activation == "tanh":
+                np.tanh(x, out=x)
+            elif self.activation:
+                np.maximum(x, 0, out=x)
+            self.activations.append(x)
+        return x
+
+    def backward(
+        self, slope: np.ndarray, gradients: Mapping[Tensor, np.ndarray], to_input: bool
+    ) -> np.ndarray:
+        """Writes the parameters' gradients, and uses up the forward pass. Returns the input's slope if asked."""
+        ones = np.ones(slope.shape[1], np.float32)
+        for index in reversed(range(len(self.layers))):
+            out = self.activations[index + 1]
+            if self.activation == "tanh":
+                out *= out
+                out *= slope
+                slope -= out
+            elif self.activation:
+                slope *= out > 0
+            np.dot(slope, self.activations[index].T, out=gradients[self.parameters[2 * index]])
+            np.dot(slope, ones, out=gradients[self.parameters[2 * index + 1]])
+            if index or to_input:
+                slope = np.dot(self.layers[index][0].T, slope)
+        return slope
+
+
+class PlainNet:
+    """For a model that `is_plain`."""
+
+    def __init__(self, model: ActorCritic) -> None:
+        self.model = model
+        self.towers = {
+            name: Stack(t.mlp.dense_parameters, t.mlp.activation) for name, t in model.towers.items()
+        }
+        self.policy_head = _head(model.policy_head)
+        self.value_heads = {name: (c.tower_name, _head(c.head)) for name, c in model.critics.items()}
+        gaussian = model.distribution if isinstance(model.distribution, Gaussian) else None
+        self.log_std = gaussian and gaussian.log_std
+        self.standardization = [
+            (n.shift.numpy(), n.factor.numpy())
+            for n in model.normalizers.values()
+            if isinstance(n, Normalizer)
+        ]
+
+    def scaled_noise(self, noise: np.ndarray) -> np.ndarray:
+        return noise if self.log_std is None else noise * np.exp(self.log_std.detach().numpy())
+
+    def act(
+        self, obs: np.ndarray, scaled_noise: np.ndarray, outputs: np.ndarray, actions: np.ndarray
+    ) -> None:
+        """obs `[B, D]`, raw. Writes the policy's outputs `[B, outputs]` and the actions `[B, size]`."""
+        for shift, factor in self.standardization:
+            obs = obs - shift
+            obs *= factor
+            np.maximum(np.minimum(obs, self.model.obs_clip, out=obs), -self.model.obs_clip, out=obs)
+        outputs[:] = self.policy_head.forward(self.towers[ACTOR].forward(obs.T)).T
+        if self.log_std is None:
+            actions[:, 0] = (outputs + scaled_noise).argmax(1)
+        else:
+            np.add(outputs, scaled_noise, out=actions)
+
+
+def _head(head: Head) -> Stack:
+    return Stack((head.weight, head.bias), None)
