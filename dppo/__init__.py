@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from dppo.errors import InputError, TrainingError
     from dppo.runs.folder import RunInfo
     from dppo.runs.policy import Policy, load_policy
+    from dppo.streams.curiosity.module import CuriosityModule
 
 _HOMES = {
     "BatchedEnv": "dppo.envs.batched",
     "Config": "dppo.config",
+    "CuriosityModule": "dppo.streams.curiosity.module",
     "InputError": "dppo.errors",
     "Policy": "dppo.runs.policy",
     "RunInfo": "dppo.runs.folder",
@@ -31,6 +33,7 @@ _HOMES = {
 __all__ = [
     "BatchedEnv",
     "Config",
+    "CuriosityModule",
     "InputError",
     "Policy",
     "RunInfo",

@@ -9,6 +9,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.support import toy, train_tiny
 
 ANYTHING = toy("Anything")
+CACHE = {"curiosity_cache": 54, "curiosity_cache_refresh": 36, "curiosity_cache_batch": 18}
 CASES = {
     "batched-mujoco": ("Hopper-v5", {"validate_every": 80, "validation_episodes": 2}),
     "lagged-mujoco-fields": ("Ant-v5", {"max_episode_steps": 20}),
@@ -69,6 +70,26 @@ CASES = {
         },
     ),
     "constraint-with-rare-episodes": (toy("Counter"), {"env_kwargs": {"length": 15}, "cost_limit": 5}),
+    **{
+        f"curiosity-{name}": (ANYTHING, {"curiosity": name, "curiosity_hidden": [8]} | CACHE | options)
+        for name, options in {
+            "icm": {
+                "curiosity_encoder": "shared",
+                "curiosity_features": "both",
+                "memory": "gru",
+                "cost_limit": 1,
+            },
+            "micm": {
+                "micm_reward": "random",
+                "curiosity_memory": "lstm",
+                "chunk_steps": 3,
+                "curiosity_critic": False,
+            },
+            "disagreement": {"curiosity_cache_mode": "pass", "curiosity_scaler": "batch", "popart": True},
+            "rnd": {"env_kwargs": {"obs": "robot"}, "curiosity_final_weight": 0, "reset_mode": "rollout"},
+            "ndigo": {"env_kwargs": {"obs": "nested", "action": "nested"}, "chunk_steps": 4},
+        }.items()
+    },
 }
 
 

@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
+import dppo
 from dppo import BatchedEnv, Step
 
 IMAGE = spaces.Box(0, 255, (12, 10, 3), np.uint8)
@@ -189,3 +190,42 @@ class Encoder(torch.nn.Module):
 
     def forward(self, inputs):
         return self.layers(inputs["vector"])
+
+
+class Wander(BatchedEnv):
+    """A point that actions push about its half of a line, beside a television that may show pure noise."""
+
+    observation_space = spaces.Box(-9, 9, (3,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs, noise=0.0):
+        self.num_envs, self.noise, self.centre, self.stride = num_envs, noise, 0.0, 0.2
+        self.position, self.steps = np.zeros(num_envs), np.zeros(num_envs, int)
+        self.rng = np.random.default_rng(0)
+
+    def reset(self, mask, seeds):
+        self.position[mask], self.steps[mask] = seeds[mask] % 11 / 5 - 1, 0
+        return self.observe(), {}
+
+    def step(self, actions, active=None):
+        self.position = np.clip(self.position + self.stride * (2 * actions - 1), -1, 1)
+        self.steps += 1
+        return Step(self.observe(), np.zeros(self.num_envs), self.steps < 0, self.steps >= 24)
+
+    def observe(self):
+        television = self.noise * self.rng.normal(size=(self.num_envs, 2))
+        return np.column_stack([self.position + self.centre, television])
+
+
+class Stillness(dppo.CuriosityModule):
+    """A user's module with nothing to learn: it pays the size of each step's change, times `factor`."""
+
+    def __init__(self, setup, factor=1.0):
+        super().__init__()
+        self.factor = factor
+
+    def reward(self, data):
+        return data.by_step((data.next_obs["vector"] != data.obs["vector"]).sum((1, 2)) * self.factor), None
+
+    def losses(self, data):
+        return {}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from torch import Tensor
 
-from dppo.algorithms.learner import Report
+from dppo.optim.learner import Report
 from dppo.algorithms.targets import Lesson
 from dppo.config import Config
 from dppo.nets.actor_critic import ACTOR

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dppo.algorithms.learner import Learner, Loss, Report
+from dppo.optim.learner import Learner, Loss, Report, tally_reports
 from dppo.algorithms.plain_gradient import PlainGradient, PolicySlope
 from dppo.algorithms.schedule import LearningRate
 from dppo.algorithms.targets import Estimator, Lesson
 from dppo.config import Config
 from dppo.maths import losses
-from dppo.maths.seeds import draw_seeds, generator
 from dppo.nets.actor_critic import ActorCritic
+from dppo.nets.layers import seeded
 from dppo.nets.plain import PlainNet
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.batch import Batch
@@ -37,12 +37,13 @@ class PolicyGradient(ABC):
     def __init__(self, config: Config, interface: Interface, reducer: Reducer, device: str) -> None:
         self.config, self.reducer = config, reducer
         self.streams = streams_for(config, reducer)
-        critics = {stream.name: bool(stream.popart) for stream in self.streams if stream.settings.has_critic}
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(draw_seeds(generator(config.seed, "weights"), 1)[0]))
+        critics = {s.name: s.starts_at_zero for s in self.streams if s.settings.has_critic}
+        with seeded(config.seed, "weights"):
             self.model = ActorCritic(interface, config, critics)
         self.model.place_on(device)
         self.learner = Learner(self.model.parameters(), config, reducer)
+        for stream in self.streams:
+            stream.attach(self.model, interface)
         self.rate = LearningRate(config)
         self.estimator = Estimator(self.model, config, reducer)
         self.epochs_run = 0
@@ -57,7 +58,7 @@ class PolicyGradient(ABC):
         config, model = self.config, self.model
         self.rate.begin_iteration(progress)
         batches = [Batch(rollout, model) for rollout in rollouts]
-        terms = objective_terms(self.streams, rollouts)
+        terms = objective_terms(self.streams, rollouts, progress)
         with torch.no_grad():
             old = [model.distribution.log_prob(b.rollout.outputs.flatten(0, 1), b.actions) for b in batches]
         targets = first_targets = self.estimator.estimate(batches, terms, first=True)
@@ -81,9 +82,12 @@ class PolicyGradient(ABC):
         if config.lr_schedule == "adaptive":
             self.rate.end_iteration(self._last_epochs_kl(history))
         self.learner.check_weights()
+        for stream in self.streams:
+            stream.learn([rollout.shard for rollout in rollouts])
         update_normalizers(model, batches, self.reducer)
         for batch, past in zip(batches, history, strict=True):
-            _tally(batch, past, norms)
+            tally_reports(batch.shard.tally, past)
+            batch.shard.tally.add("update/grad_norm", norms)
 
     def loss(self, lesson: Lesson, part: np.ndarray) -> Loss:
         if not part.size:
@@ -111,6 +115,9 @@ class PolicyGradient(ABC):
                 minibatch.kept(value), minibatch.of(target), minibatch.of(old), config.value_clip
             )
             loss.terms[f"{name}/value_loss"] = config.value_coef, error.sum()
+        for stream in self.streams:
+            if stream.trains_the_policy:
+                loss.terms |= stream.policy_terms(lesson.batch.shard, len(minibatch))
         return loss
 
     def metrics(self) -> dict[str, float]:
@@ -144,7 +151,7 @@ class PolicyGradient(ABC):
         norms: list[float],
     ) -> None:
         by_hand = []
-        if self.model.is_plain and self.policy_slope:
+        if self.model.is_plain and self.policy_slope and not any(s.trains_the_policy for s in self.streams):
             net = PlainNet(self.model)
             by_hand = [PlainGradient(net, lesson, self.config, self.policy_slope) for lesson in lessons]
         for parts in zip(*deals, strict=True):
@@ -162,10 +169,3 @@ class PolicyGradient(ABC):
         rows = [[sum(float(r.sums[KL]) for r in own), sum(r.samples for r in own)] for own in epoch]
         total, count = self.reducer.sum(rows).tolist()
         return total / max(count, 1)
-
-
-def _tally(batch: Batch, history: Sequence[Report], norms: Sequence[float]) -> None:
-    tally, history = batch.shard.tally, [report for report in history if report.samples]
-    for name in history[0].sums if history else ():
-        tally.add(name, [float(report.sums[name]) / report.samples for report in history])
-    tally.add("update/grad_norm", norms)

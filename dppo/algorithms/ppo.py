@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from dppo.algorithms.learner import Loss
+from dppo.optim.learner import Loss
 from dppo.algorithms.policy_gradient import PolicyGradient
 from dppo.maths.losses import clipped_surrogate
 

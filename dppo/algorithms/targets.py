@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -13,7 +14,9 @@ from dppo.maths.moments import Moments
 from dppo.nets.actor_critic import ActorCritic
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.batch import Batch
+from dppo.rollout.collector import Rollout
 from dppo.streams.objective import Term
+from dppo.streams.stream import StreamSettings
 
 _ADVANTAGE, _TARGET, _VALUE, _RESIDUAL = range(4)
 _LEAST_STD = 1e-8
@@ -95,18 +98,18 @@ class Estimator:
     def _table(self, batch: Batch, terms: Sequence[Term], shard: int) -> np.ndarray:
         """`[T * B, terms, 4]`: advantage, target, value and the target less the value."""
         config, rollout, critics = self.config, batch.rollout, batch.values()
-        terminated, ended = rollout.terminated | ~rollout.valid, rollout.ended | ~rollout.valid
-        no_critic = np.zeros((batch.steps + 1, batch.width)), np.zeros(ended.shape)
-        table = np.empty((*ended.shape, len(terms), 4))
+        no_critic = np.zeros((batch.steps + 1, batch.width)), np.zeros(rollout.valid.shape)
+        table = np.empty((*rollout.valid.shape, len(terms), 4))
         for index, term in enumerate(terms):
             settings, signal = term.stream.settings, term.signals[shard]
             all_values, at_limits = critics.get(settings.name, no_critic)
-            values, following = all_values[:-1], np.where(ended, at_limits, all_values[1:])
+            steps = _steps(rollout, settings, signal, all_values, at_limits)
+            values = steps.values
             by_gae = settings.has_critic and config.advantage == "gae"
             if by_gae or config.value_target == "lambda":
-                gae = returns.gae(signal, values, following, terminated, ended, settings.gamma, settings.lam)
+                gae = returns.gae(*steps, np.where(rollout.valid, settings.lam, 1.0))
             if not by_gae or config.value_target == "discounted":
-                discounted = returns.discounted_returns(signal, following, terminated, ended, settings.gamma)
+                discounted = returns.discounted_returns(signal, *steps[2:])
             target = gae + values if config.value_target == "lambda" else discounted
             columns = (gae if by_gae else discounted - values, target, values, target - values)
             table[:, :, index] = np.stack(columns, -1)
@@ -130,6 +133,38 @@ class Estimator:
             for column in (_TARGET, _VALUE)
         )
         return Targets(table[:, :, _ADVANTAGE], returns, values)
+
+
+class _Steps(NamedTuple):
+    """The arguments of the estimators, `[T, B]` each."""
+
+    rewards: np.ndarray
+    values: np.ndarray
+    next_values: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    gamma: np.ndarray
+
+
+def _steps(
+    rollout: Rollout, settings: StreamSettings, signal: np.ndarray, values: np.ndarray, at_limits: np.ndarray
+) -> _Steps:
+    skipped = ~rollout.valid
+    gamma = np.where(skipped, 1.0, settings.gamma)
+    if settings.episodic:
+        ended = rollout.ended | skipped
+        return _Steps(
+            signal,
+            values[:-1],
+            np.where(ended, at_limits, values[1:]),
+            rollout.terminated | skipped,
+            ended,
+            gamma,
+        )
+    values, never = values.copy(), np.zeros_like(skipped)
+    for t in np.flatnonzero(skipped.any(1))[::-1]:  # a step that is no transition takes no time
+        values[t, skipped[t]] = values[t + 1, skipped[t]]
+    return _Steps(signal, values[:-1], values[1:], never, never, gamma)
 
 
 def _column(moments: Moments, index: object) -> Moments:

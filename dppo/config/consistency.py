@@ -7,7 +7,7 @@ from dppo.errors import InputError
 
 
 def check_consistency(config: Any) -> None:
-    for problem in (_sizes(config), _networks(config), _constraints(config)):
+    for problem in (_sizes(config), _networks(config), _constraints(config), _curiosity(config)):
         if problem:
             raise InputError(problem)
 
@@ -57,4 +57,27 @@ def _constraints(config: Any) -> str | None:
                 f"{flag(name)} has {len(values)} values, but --cost-keys names {len(keys)}: {', '.join(keys)}. "
                 "Give one value, or one for each key."
             )
+    return None
+
+
+def _curiosity(config: Any) -> str | None:
+    if not config.curiosity:
+        return (
+            "--task-weight 0 leaves nothing to learn from: add --curiosity"
+            if not config.task_weight
+            else None
+        )
+    if config.curiosity == "rnd":
+        if config.curiosity_encoder == "shared" or config.curiosity_features not in (None, "random"):
+            return "rnd predicts a fixed random network, so its features can't be learned, raw or shared"
+        if config.curiosity_memory:
+            return "rnd has no forward model for --curiosity-memory to make recurrent"
+    if config.curiosity_encoder == "shared" and config.curiosity_features == "raw":
+        return "raw features use no encoder, so there is none to share"
+    if config.curiosity_gamma is not None and not (config.curiosity_critic and config.critic):
+        return (
+            "--curiosity-gamma needs a curiosity critic; added to the task reward, it has the task's discount"
+        )
+    if not config.curiosity_channels:
+        return "--curiosity-channels needs at least one number"
     return None

@@ -44,7 +44,8 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """The algorithm's defaults, under the env's preset, under its variants for the features in use."""
     algo = given.get("algo", "ppo")
     env = given.get("env", "").rpartition(":")[2]
-    variants = [name for name in ("memory", "cost_limit") if given.get(name)]
+    variants = [name for name in ("memory", "cost_limit", "curiosity") if given.get(name)]
+    variants += [given["curiosity"]] if given.get("curiosity") else []
     values: dict[str, Any] = {}
     file = resources.files("dppo.config") / "presets" / f"{algo}.toml"
     if not re.fullmatch(r"[\w-]+", algo) or not file.is_file():

@@ -188,6 +188,57 @@ class ConstraintOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CuriosityOptions:
+    """Curiosity."""
+
+    curiosity: str | None = option(
+        None, "icm, micm, disagreement, rnd, ndigo, or your own by import path.", code=True
+    )
+    curiosity_weight: float = option(1.0, "Its weight in the objective.", least=0)
+    curiosity_final_weight: float | None = option(
+        None, "Move the weight linearly to this.", least=0, none="constant"
+    )
+    task_weight: float = option(1.0, "The task reward's weight; 0 trains on curiosity alone.", least=0)
+    curiosity_critic: bool = option(True, "Give it a critic of its own; if not, add it to the task reward.")
+    curiosity_gamma: float | None = option(None, "Discount of that critic.", least=0, most=1, none="as gamma")
+    curiosity_episodic: bool = option(False, "That critic's returns stop at the end of an episode.")
+    curiosity_scaler: Literal["none", "batch", "running", "return"] = option(
+        "return",
+        "Divide it by its spread in the batch, its running size, or the running spread of its returns.",
+    )
+    curiosity_features: Literal["inverse", "reconstruction", "both", "random", "raw"] | None = option(
+        None, "How the features are learned; raw is the observation itself.", none="the module's own choice"
+    )
+    curiosity_encoder: Literal["own", "copy", "shared"] = option(
+        "own", "An encoder built to the options below, one built like the policy's, or the policy's itself."
+    )
+    curiosity_hidden: tuple[int, ...] = option((64, 64), "Hidden layers of curiosity's networks.", least=1)
+    curiosity_channels: tuple[int, ...] = option((16, 32, 32), "Channels of its own convolutions.", least=1)
+    curiosity_size: int = option(32, "Number of features.", least=1)
+    curiosity_memory: Literal["gru", "lstm"] | None = option(
+        None, "Recurrent forward models; NDIGO's belief."
+    )
+    ensemble_size: int = option(5, "Forward models of micm and disagreement.", least=2)
+    micm_reward: Literal["random", "mean", "variance"] = option(
+        "mean", "What micm makes of its members' errors."
+    )
+    ndigo_horizon: int = option(2, "How many steps ahead NDIGO measures what an observation told.", least=1)
+    curiosity_optimizer: str = option("adam", "As optimizer, for curiosity's networks.", code=True)
+    curiosity_lr: float = option(1e-3, "Their learning rate, which is constant.", least=0)
+    curiosity_epochs: int = option(1, "Their passes over each rollout.", least=1)
+    curiosity_max_grad_norm: float | None = option(1.0, "Bound on their gradient's norm.", above=0)
+    forward_coef: float = option(1.0, "Weight of the prediction loss.", least=0)
+    inverse_coef: float = option(1.0, "Weight of the inverse-dynamics loss.", least=0)
+    reconstruction_coef: float = option(1.0, "Weight of the reconstruction loss.", least=0)
+    curiosity_cache: int = option(0, "Past transitions kept against forgetting.", least=0)
+    curiosity_cache_refresh: int = option(256, "Transitions that enter the cache in each iteration.", least=1)
+    curiosity_cache_batch: int = option(256, "Cached transitions in a gradient step.", least=1)
+    curiosity_cache_mode: Literal["mixed", "pass"] = option(
+        "mixed", "Add them to each minibatch, or learn from them in a pass of their own."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReportOptions:
     """Logs, validation and checkpoints."""
 
@@ -260,6 +311,7 @@ class Config(
     UpdateOptions,
     TargetOptions,
     ConstraintOptions,
+    CuriosityOptions,
     ReportOptions,
     LaunchOptions,
 ):

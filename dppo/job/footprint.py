@@ -20,7 +20,7 @@ def bytes_per_rank(config: Config, interface: Interface, ranks: int) -> dict[str
     assert config.shards
     shards = math.ceil(config.shards / ranks)
     shard_samples = math.ceil(config.num_envs / config.shards) * (config.rollout_steps + 1)
-    streams = 1 + len(config.cost_names)
+    streams = 1 + len(config.cost_names) + bool(config.curiosity)
     fields = interface.observations.fields.values()
     pixels = sum(math.prod(field.shape[:2]) for field in fields if field.kind == "image")
     features = sum(config.cnn_features if f.kind == "image" else f.shape[0] * config.frames for f in fields)
@@ -43,7 +43,13 @@ def bytes_per_rank(config: Config, interface: Interface, ranks: int) -> dict[str
         + 4 * (3 * outputs + 4 * memory * len(towers))
         + _STEP_BYTES * streams
     )
-    return {
+    # A rollout's rewards come from one pass over its observations before and after, as floats.
+    curious_steps = shards * shard_samples * 4 + config.curiosity_cache / ranks
+    curiosity = (
+        2 * observation * (curious_steps + shard_samples * (8 if pixels else 1))
+        + 8 * activations * shard_samples
+    )
+    return ({"curiosity (--curiosity-cache, --num-envs)": curiosity} if config.curiosity else {}) | {
         "libraries": _PROCESS_BYTES,
         "rollouts (--num-envs, --rollout-steps)": shards * shard_samples * per_sample
         + config.num_envs / ranks * _ENV_BYTES,

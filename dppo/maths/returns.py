@@ -18,8 +18,8 @@ def gae(
     next_values: np.ndarray,
     terminated: np.ndarray,
     ended: np.ndarray,
-    gamma: float,
-    lam: float,
+    gamma: float | np.ndarray,
+    lam: float | np.ndarray,
 ) -> np.ndarray:
     """Generalized advantage estimates (Schulman et al. 2016).
 
@@ -35,7 +35,11 @@ def gae(
 
 
 def discounted_returns(
-    rewards: np.ndarray, next_values: np.ndarray, terminated: np.ndarray, ended: np.ndarray, gamma: float
+    rewards: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    ended: np.ndarray,
+    gamma: float | np.ndarray,
 ) -> np.ndarray:
     """G[t] = r[t] + gamma * G[t + 1], bootstrapped at time limits and at the last step."""
     cut = ended.copy()

@@ -58,11 +58,10 @@ class Critic(nn.Module):
     std: Tensor
     unit: Tensor
 
-    def __init__(self, tower: Tower, popart: bool) -> None:
+    def __init__(self, tower: Tower, starts_at_zero: bool) -> None:
         super().__init__()
         self.tower_name = tower.name
-        # PopArt preserves the first outputs; only zero is the same guess in every unit.
-        self.head = Head(tower.size, 1, 0.0 if popart else 1.0)
+        self.head = Head(tower.size, 1, 0.0 if starts_at_zero else 1.0)
         for name, value in (("mean", 0.0), ("std", 1.0), ("unit", 1.0)):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
 
@@ -85,7 +84,7 @@ class ActorCritic(nn.Module):
     """Always in eval mode: nothing in it may depend on the batch or on a global generator."""
 
     def __init__(self, interface: Interface, config: Config, critics: Mapping[str, bool]) -> None:
-        """`critics` names the streams that have one, and says for each whether it uses PopArt."""
+        """`critics` names the streams that have one, and says for each whether its first values are zero."""
         super().__init__()
         fields = interface.observations.fields
         self.obs_clip = config.obs_clip
@@ -102,10 +101,10 @@ class ActorCritic(nn.Module):
         self.policy_head = Head(self.towers[ACTOR].size, self.distribution.outputs, 0.01)
         widths = config.hidden if config.critic_hidden is None else config.critic_hidden
         self.critics: dict[str, Critic] = {}
-        for name, popart in critics.items():
+        for name, starts_at_zero in critics.items():
             if not config.shared_network:
                 self.towers[name] = Tower(name, fields, widths, config)
-            self.critics[name] = Critic(self.towers.get(name, self.towers[ACTOR]), popart)
+            self.critics[name] = Critic(self.towers.get(name, self.towers[ACTOR]), starts_at_zero)
         # Streams bear users' names, which torch would not accept as keys.
         self.tower_list, self.critic_list = (
             nn.ModuleList(self.towers.values()),

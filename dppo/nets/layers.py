@@ -1,18 +1,28 @@
 """Hidden layers and heads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from dppo.config import Config
+from dppo.maths.seeds import draw_seeds, generator
 from dppo.nets import dense
 from dppo.nets.normalizers import FeatureNorm
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU, "gelu": nn.GELU}
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+@contextmanager
+def seeded(seed: int, purpose: str) -> Iterator[None]:
+    """Layers draw their first weights from torch's global generator, which is lent out and given back."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(draw_seeds(generator(seed, purpose), 1)[0]))
+        yield
 
 
 def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:

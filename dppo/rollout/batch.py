@@ -117,7 +117,7 @@ class Batch:
         else:
             units = np.flatnonzero(valid)
         parts = np.array_split(
-            units[..., self.shard.minibatch_rng.permutation(units.shape[-1])], count, axis=-1
+            units[..., self.shard.rng("minibatches").permutation(units.shape[-1])], count, axis=-1
         )
         # The first parts are the larger ones; shards take turns so that minibatches come out even.
         turn = self.shard.index * (units.shape[-1] % count) % count

@@ -47,7 +47,7 @@ class Rollout:
 def collect(shard: Shard, model: ActorCritic, config: Config) -> Rollout:
     env, steps = shard.env, config.rollout_steps
     rollout = _blank_rollout(shard, model, steps)
-    act = _actor(rollout, model, model.distribution.draw_noise(shard.action_rng, (steps, shard.num_envs)))
+    act = _actor(rollout, model, model.distribution.draw_noise(shard.rng("actions"), (steps, shard.num_envs)))
     active = np.ones(shard.num_envs, bool) if config.reset_mode == "rollout" else None
     finals, infos = [rollout.final_obs], InfoLog()
 

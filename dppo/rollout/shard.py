@@ -38,16 +38,23 @@ class Shard:
             envs.start,
         )
         self.env = ResumableEnv(encoded, generator(config.seed, "episodes", index), config.restore_limit)
-        self.action_rng = generator(config.seed, "actions", index)
-        self.minibatch_rng = generator(config.seed, "minibatches", index)
+        self.seed = config.seed
+        self.generators: dict[str, np.random.Generator] = {}
         self.starts = np.ones(self.num_envs, bool)
         """Whether each env's next step is the first of an episode."""
         self.episode = np.zeros((self.num_envs, 2 + len(config.constraint_keys)))
         """Length, return and costs of the running episodes."""
         self.states: dict[str, Tensor] = model.blank_states(self.num_envs)
-        self.carry: dict[str, np.ndarray] = {}
+        self.carry: dict[str, Any] = {}
         """What streams keep for each env from one rollout to the next."""
+        self.kept: dict[str, Any] = {}
+        """What outlives the running episodes, such as a cache."""
         self.tally = Tally()
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        if purpose not in self.generators:
+            self.generators[purpose] = generator(self.seed, purpose, self.index)
+        return self.generators[purpose]
 
     def start(self) -> None:
         self.env.reset(self.env.encoded.everyone)
@@ -55,8 +62,8 @@ class Shard:
     def state_dict(self) -> dict[str, Any]:
         return {
             "env": self.env.state_dict(),
-            "action_rng": self.action_rng.bit_generator.state,
-            "minibatch_rng": self.minibatch_rng.bit_generator.state,
+            "generators": {purpose: rng.bit_generator.state for purpose, rng in self.generators.items()},
+            "kept": self.kept,
             "starts": self.starts,
             "episode": self.episode,
             "states": self.states,
@@ -66,8 +73,9 @@ class Shard:
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         """Returns why the envs had to start new episodes, if they had to."""
-        self.action_rng.bit_generator.state = state["action_rng"]
-        self.minibatch_rng.bit_generator.state = state["minibatch_rng"]
+        for purpose, saved in state["generators"].items():
+            self.rng(purpose).bit_generator.state = saved
+        self.kept = state["kept"]
         self.tally.load_state_dict(state["tally"])
         problem = self.env.restore(state["env"])
         if problem is None:

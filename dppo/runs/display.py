@@ -91,6 +91,7 @@ class Progress:
         parts = [f"{steps:,}/{total:,} steps", f"{row['time/steps_per_second']:,.0f}/s"]
         parts.append(f"ETA {timedelta(seconds=round(remaining))}")
         shown = {"return": "episode/return_mean"}
+        shown |= {"curiosity": "curiosity/step_mean"}
         for name in self.config.cost_names:
             shown |= {
                 name: f"episode/{name}_mean",

@@ -85,7 +85,7 @@ class Policy:
 
     @torch.no_grad()
     def value(self, obs: Any, stream: str = "reward") -> float:
-        """The expected discounted sum of the reward, or of a cost, in the env's units."""
+        """The expected discounted sum of the reward, or of another stream, in the env's units."""
         if stream not in self.model.critics:
             raise InputError(
                 f"no critic of {stream!r} was trained; there are: {', '.join(self.model.critics) or 'none'}"

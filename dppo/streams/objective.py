@@ -25,8 +25,12 @@ class Term:
     weight: float
 
 
-def objective_terms(streams: Sequence[Stream], rollouts: Sequence[Rollout]) -> list[Term]:
+def objective_terms(
+    streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float = 0.0
+) -> list[Term]:
     """Collective. The task's term comes first."""
+    for stream in streams:
+        stream.progress = progress
     observed = [(stream, stream.observe(rollouts)) for stream in streams]
     total = sum(abs(stream.weight) for stream in streams) or 1.0
     own = [(stream, signals) for stream, signals in observed[1:] if stream.settings.has_critic]
@@ -34,9 +38,14 @@ def objective_terms(streams: Sequence[Stream], rollouts: Sequence[Rollout]) -> l
         observed[0],
         *((stream, signals) for stream, signals in observed[1:] if not stream.settings.has_critic),
     ]
-    pooled_weight = sum(abs(stream.weight) for stream, _ in pooled) or 1.0
+    pooled_weight = sum(abs(stream.weight) for stream, _ in pooled)
+    shares = (
+        [stream.weight / pooled_weight for stream, _ in pooled]
+        if pooled_weight
+        else [1.0] + [0.0] * len(pooled)
+    )
     task_signals = [
-        np.sum([signals[shard] * (stream.weight / pooled_weight) for stream, signals in pooled], axis=0)
+        np.sum([signals[shard] * share for (_, signals), share in zip(pooled, shares, strict=False)], axis=0)
         for shard in range(len(rollouts))
     ]
     task = Term(streams[0], task_signals, pooled_weight / total)

@@ -18,10 +18,12 @@ def _spread(moments: Moments) -> float:
 
 
 class SignalScaler:
-    """Divides by the running root mean square of the signal, or the running spread of its discounted sum."""
+    """Divides by the signal's running root mean square (reward), by the running spread of its discounted
+    sum (return), or by its spread in this iteration (batch)."""
 
-    def __init__(self, kind: str, name: str, gamma: float, reducer: Reducer) -> None:
+    def __init__(self, kind: str, name: str, gamma: float, episodic: bool, reducer: Reducer) -> None:
         self.kind, self.name, self.gamma, self.reducer = kind, name, gamma, reducer
+        self.episodic = episodic
         self.seen = Moments()
 
     @property
@@ -33,14 +35,18 @@ class SignalScaler:
         if self.kind == "none":
             return signals
         measured = [self._measure(*pair) for pair in zip(signals, rollouts, strict=True)]
-        self.seen = self.seen.merge(self.reducer.moments_of(measured))
+        self.seen = (Moments() if self.kind == "batch" else self.seen).merge(
+            self.reducer.moments_of(measured)
+        )
         return [signal / self.divisor for signal in signals]
 
     def _measure(self, signal: np.ndarray, rollout: Rollout) -> np.ndarray:
         if self.kind == "return":
             carry = rollout.shard.carry
-            signal = running_returns(signal, rollout.ended, self.gamma, carry.get(self.name, np.zeros(1)))
-            carry[self.name] = signal[-1] * ~rollout.starts[-1]
+            signal = running_returns(
+                signal, rollout.ended & self.episodic, self.gamma, carry.get(self.name, np.zeros(1))
+            )
+            carry[self.name] = signal[-1] * ~(rollout.starts[-1] & self.episodic)
         return signal[rollout.valid]
 
     def state_dict(self) -> dict[str, Any]:

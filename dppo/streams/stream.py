@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from dppo.config import Config
+from dppo.nets.actor_critic import ActorCritic
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.collector import Rollout
+from dppo.rollout.shard import Shard
+from dppo.spaces.interface import Interface
 from dppo.streams.scalers import PopArt, SignalScaler
 
 TASK = "reward"
@@ -17,25 +21,29 @@ TASK = "reward"
 @dataclass(frozen=True)
 class StreamSettings:
     name: str
-    column: int
-    """Of `Rollout.signals`."""
     gamma: float
     lam: float
     scale: float
     scaler: str
-    """none, reward or return."""
+    """none, batch, reward or return."""
     has_critic: bool
     popart_rate: float | None
     normalization: str
+    weight: float = 1.0
+    column: int = 0
+    """Of `Rollout.signals`, for a signal that comes from the env."""
+    episodic: bool = True
+    """If not, returns run on through the ends of episodes."""
+    sparse: bool = False
+    """The signal may be zero for long, and a critic's first guesses must not pose as advantages meanwhile."""
 
 
-def task_settings(config: Config, takes_penalties: bool) -> StreamSettings:
+def task_settings(config: Config, takes_other_signals: bool) -> StreamSettings:
     popart = config.popart or config.reward_scaler == "popart"
-    # A penalty's weight means nothing against a reward in raw units.
-    scaler = ("return" if takes_penalties else "none") if popart else config.reward_scaler
+    # Another signal's weight means nothing against a reward in raw units.
+    scaler = ("return" if takes_other_signals else "none") if popart else config.reward_scaler
     return StreamSettings(
         name=TASK,
-        column=0,
         gamma=config.gamma,
         lam=config.gae_lambda,
         scale=config.reward_scale,
@@ -43,19 +51,31 @@ def task_settings(config: Config, takes_penalties: bool) -> StreamSettings:
         has_critic=config.critic,
         popart_rate=config.popart_rate if popart else None,
         normalization=config.normalize_advantages,
+        weight=config.task_weight,
+        sparse=config.curiosity is not None,
     )
 
 
 class Stream:
+    trains_the_policy = False
+    """Whether `policy_terms` has anything to add."""
+    progress = 0.0
+    """From 0 to 1 over the run."""
+
     def __init__(self, settings: StreamSettings, reducer: Reducer) -> None:
         self.settings, self.name, self.reducer = settings, settings.name, reducer
-        self.scaler = SignalScaler(settings.scaler, settings.name, settings.gamma, reducer)
+        self.scaler = SignalScaler(settings.scaler, settings.name, settings.gamma, settings.episodic, reducer)
         self.popart = PopArt(settings.popart_rate) if settings.popart_rate else None
 
     @property
     def weight(self) -> float:
         """In the objective; negative for a signal to avoid."""
-        return 1.0
+        return self.settings.weight
+
+    @property
+    def starts_at_zero(self) -> bool:
+        """Of its critic. PopArt preserves the first values, and only zero is the same guess in every unit."""
+        return self.settings.sparse or self.popart is not None
 
     @property
     def unit(self) -> float:
@@ -64,10 +84,23 @@ class Stream:
 
     def observe(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         """Collective, once an iteration: updates the stream and gives each shard's scaled signal `[T, B]`."""
-        raw = [rollout.signals[..., self.settings.column] for rollout in rollouts]
+        raw = self.raw_signals(rollouts)
         for rollout, signal in zip(rollouts, raw, strict=True):
             rollout.shard.tally.add(f"{self.name}/step", signal[rollout.valid])
         return self.scaler.apply([signal * self.settings.scale for signal in raw], rollouts)
+
+    def raw_signals(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+        return [rollout.signals[..., self.settings.column] for rollout in rollouts]
+
+    def attach(self, model: ActorCritic, interface: Interface) -> None:
+        """Called once the model exists, for a stream that has networks of its own."""
+
+    def policy_terms(self, shard: Shard, samples: int) -> dict[str, tuple[float, Tensor]]:
+        """Terms to add to the policy's loss, summed over about this many of the shard's samples."""
+        return {}
+
+    def learn(self, shards: Sequence[Shard]) -> None:
+        """Collective, after the policy's update."""
 
     def metrics(self) -> dict[str, float]:
         """Values that are the same on every rank."""

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import dppo
-from dppo.algorithms.optimizers import Adam, RmsProp
+from dppo.optim.optimizers import Adam, RmsProp
 from dppo.algorithms.schedule import LearningRate
 from dppo.rollout.batch import Batch
 from dppo.streams.objective import objective_terms

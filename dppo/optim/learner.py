@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dppo.algorithms.optimizers import flatten, optimizer_for, views
+from dppo.optim.optimizers import flatten, optimizer_for, views
 from dppo.config import Config
 from dppo.errors import NonFiniteError
 from dppo.parallel.reductions import Reducer
+from dppo.parallel.statistics import Tally
 from dppo.parallel.watchdog import beat
 
 
@@ -34,6 +35,13 @@ class Report:
     sums: Mapping[str, SupportsFloat]
 
 
+def tally_reports(tally: Tally, reports: Sequence[Report]) -> None:
+    """Each minibatch's means."""
+    reports = [report for report in reports if report.samples]
+    for name in reports[0].sums if reports else ():
+        tally.add(name, [float(report.sums[name]) / report.samples for report in reports])
+
+
 Shortcut = Callable[[Mapping[Tensor, np.ndarray]], Report]
 """Writes each parameter's gradient of a loss without autograd."""
 
@@ -41,6 +49,8 @@ Shortcut = Callable[[Mapping[Tensor, np.ndarray]], Report]
 class Learner:
     def __init__(self, parameters: Iterable[nn.Parameter], config: Config, reducer: Reducer) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        if not self.parameters:  # nothing to learn, but the ranks' collectives stay the same
+            self.parameters = [nn.Parameter(torch.zeros(1))]
         self.weights = flatten(self.parameters)
         self.optimizer = optimizer_for(config, self.parameters, self.weights)
         self.reducer, self.max_norm = reducer, config.max_grad_norm
@@ -66,7 +76,7 @@ class Learner:
             return reports, None
         norm = math.sqrt(np.dot(mean, mean))
         if not math.isfinite(norm):
-            raise NonFiniteError("the norm of the gradient overflowed in the update")
+            self._blame(losses)
         if self.max_norm is not None and norm > self.max_norm:
             mean *= self.max_norm / norm
         self.optimizer.step(self.gradient.copy_(torch.from_numpy(mean)), lr)
@@ -94,7 +104,9 @@ class Learner:
         if not weighted:
             row.zero_()
             return
-        parts = torch.autograd.grad(sum(weighted[1:], weighted[0]), self.parameters, materialize_grads=True)
+        parts = torch.autograd.grad(
+            sum(weighted[1:], weighted[0]), self.parameters, allow_unused=True, materialize_grads=True
+        )
         torch.cat([part.reshape(-1) for part in parts], out=row)
 
     def _blame(self, losses: Sequence[Callable[[], Loss]]) -> NoReturn:
@@ -105,7 +117,7 @@ class Learner:
             for name in compute().terms:
                 weight, value = compute().terms[name]
                 self._differentiate([(weight, value)], row)
-                if weight and not (value.isfinite() and row.isfinite().all()):
+                if weight and not (value.isfinite() and row.norm().isfinite()):
                     broken.add(name)
         names = sorted(set().union(*self.reducer.world.allgather(broken))) or ["the sum of the loss terms"]
         raise NonFiniteError(f"a NaN or an infinity arose in the update, in {', '.join(names)}")

@@ -1,0 +1,128 @@
+"""Trains the cases of benchmarks/suites.py and scores each final policy on new seeds.
+
+python -m benchmarks.learning SUITE... [--only TEXT] [--seeds 1 2] [--table]
+
+A run is one process with one shard, so several copies of this command can share a machine. Each
+result is saved as it comes; a finished one is not run again unless `--fresh` is given.
+"""
+
+import argparse
+import fcntl
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import common
+from benchmarks.suites import SUITES, Case
+from dppo import Config
+
+CURVE_POINTS = 50
+CURVES = ("episode/return_mean", "episode/cost_mean", "cost/multiplier")
+
+
+def results_file(suite: str) -> Path:
+    return common.RESULTS / f"learning-{suite}.json"
+
+
+def read_results(suite: str) -> dict[str, dict[str, Any]]:
+    """By case, then by seed."""
+    file = results_file(suite)
+    return json.loads(file.read_text())["cases"] if file.exists() else {}
+
+
+def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
+    quiet = {"video": False, "tensorboard": False, "validate_every": 0, "sim_threads": 1, "log_every": 1}
+    rows = common.train(case.env, folder, quiet | case.options | {"seed": seed})
+    # The MuJoCo tasks are scored in plain gymnasium.make, not on the physics that they trained on.
+    scoring = ["eval", folder, "--episodes", case.episodes, "--no-batched-physics", "--json"]
+    score = json.loads(common.run([sys.executable, "-m", "dppo", *scoring]))
+    config = json.loads((folder / "run.json").read_text())["config"]
+    defaults = json.loads(json.dumps(Config(env="none").saved_values()))
+    result = {
+        "options": {
+            name: value for name, value in config.items() if value != defaults[name] and name not in quiet
+        },
+        "steps": rows[-1]["steps"],
+        "return": score["return_mean"],
+        "cost": score["cost_mean"],
+        "curves": {name: curve(rows, name) for name in CURVES if any(name in row for row in rows)},
+    }
+    result["options"]["env"] = case.env
+    if config["cost_limit"]:
+        result["excess_cost"] = excess_cost(rows, config["cost_limit"][0])
+    return result
+
+
+def curve(rows: list[dict[str, Any]], name: str) -> str:
+    """Means over equal shares of the run, as one line of text; nan where no row had the metric."""
+    shares = [
+        [row[name] for row in part if name in row] for part in np.array_split(np.array(rows), CURVE_POINTS)
+    ]
+    return " ".join(f"{np.mean(values):.4g}" if values else "nan" for values in shares)
+
+
+def excess_cost(rows: list[dict[str, Any]], limit: float) -> float:
+    """The cost above the limit in all of training: each row's mean excess, times the episodes since the last."""
+    total, last_steps = 0.0, 0
+    for row in rows:
+        if "episode/cost_mean" in row:
+            episodes = (row["steps"] - last_steps) / row["episode/length_mean"]
+            total, last_steps = total + max(0.0, row["episode/cost_mean"] - limit) * episodes, row["steps"]
+    return round(total)
+
+
+def record(suite: str, case: Case, seed: int, result: dict[str, Any]) -> None:
+    about = {"hardware": common.hardware(), "versions": common.versions()}
+    with open(common.WORK / "results.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        results = read_results(suite)
+        results.setdefault(case.name, {})[str(seed)] = result
+        common.save_json(results_file(suite), about | {"cases": results})
+
+
+def table(suite: str) -> str:
+    results, lines = read_results(suite), []
+    for case in SUITES[suite]:
+        if runs := [run for _, run in sorted(results.get(case.name, {}).items())]:
+            columns = [summary([run.get(name) for run in runs]) for name in ("return", "cost", "excess_cost")]
+            lines.append([case.name, f"{runs[0]['steps']:,}", *columns, case.goal])
+    header = ["Case", "Steps", "Return (seeds)", "Cost (seeds)", "Excess cost (seeds)", "Goal"]
+    used = [index for index in range(len(header)) if any(line[index] for line in lines)]
+    return common.markdown_table([header[i] for i in used], ([line[i] for i in used] for line in lines))
+
+
+def summary(values: list[Any]) -> str:
+    if None in values:
+        return ""
+    mean, *each = (f"{v:,.0f}" if abs(v) >= 100 else f"{v:.3g}" for v in (np.mean(values), *values))
+    return f"{mean} ({'; '.join(each)})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--only", default="", help="Only cases whose name holds this text.")
+    parser.add_argument("--seeds", nargs="+", type=int, help="Only these of the cases' seeds.")
+    parser.add_argument("--fresh", action="store_true", help="Measure again what is already measured.")
+    parser.add_argument("--table", action="store_true", help="Only print what is measured.")
+    arguments = parser.parse_args()
+    for suite in arguments.suites:
+        cases = [] if arguments.table else [case for case in SUITES[suite] if arguments.only in case.name]
+        for case, seed in ((c, s) for c in cases for s in c.seeds if s in (arguments.seeds or c.seeds)):
+            folder = common.WORK / "learning" / re.sub(r"\W+", "-", f"{suite} {case.name} {seed}")
+            if arguments.fresh:
+                shutil.rmtree(folder, ignore_errors=True)
+            if arguments.fresh or str(seed) not in read_results(suite).get(case.name, {}):
+                record(suite, case, seed, measure(case, seed, folder))
+        print(f"\n{table(suite)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Gradient steps over all shards."""

@@ -1,0 +1,1 @@
+"""Curiosity: streams whose signal a learned model makes."""
