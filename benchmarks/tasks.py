@@ -62,3 +62,43 @@ class Maze(gym.Env):
         self.seen.add(self.cell)
         self.steps += 1
         return np.array(self.cell, np.float32), 0.0, False, self.steps >= 200, {"cells_seen": len(self.seen)}
+
+
+def large_frozen_lake() -> gym.Env:
+    """Gymnasium's FrozenLake on its own generator's 16x16 map of seed 0, not slippery. Only the goal pays."""
+    from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+
+    return gym.make("FrozenLake-v1", desc=generate_random_map(16, seed=0), is_slippery=False)
+
+
+class FourRooms(gym.Env):
+    """The four rooms of Sutton, Precup and Singh (1999): a random start, and a reward of 1 in the east hallway.
+
+    A third of the moves go in one of the three other directions. An episode is cut after 200 steps.
+    """
+
+    SIDE, GOAL = 11, (6, 8)
+    HALLWAYS = ((2, 5), (9, 5), (5, 1), GOAL)
+    action_space = gym.spaces.Discrete(4)
+
+    def __init__(self) -> None:
+        grid = [(row, column) for row in range(self.SIDE) for column in range(self.SIDE)]
+        walls = {(r, c) for r, c in grid if c == 5 or r == (5 if c < 5 else 6)}.difference(self.HALLWAYS)
+        self.numbers = {cell: number for number, cell in enumerate(c for c in grid if c not in walls)}
+        self.starts = [cell for cell in self.numbers if cell != self.GOAL]
+        self.observation_space = gym.spaces.Discrete(len(self.numbers))
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
+        super().reset(seed=seed)
+        self.cell, self.steps = self.starts[self.np_random.integers(len(self.starts))], 0
+        return self.numbers[self.cell], {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
+        if self.np_random.random() < 1 / 3:
+            action = (action + self.np_random.integers(1, 4)) % 4
+        down, right = Maze.MOVES[action]
+        if (cell := (self.cell[0] + down, self.cell[1] + right)) in self.numbers:
+            self.cell = cell
+        self.steps += 1
+        arrived = self.cell == self.GOAL
+        return self.numbers[self.cell], float(arrived), arrived, self.steps >= 200, {}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dppo.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from dppo.algorithms import PolicyGradient
     from dppo.api import train
     from dppo.config import Config
     from dppo.envs.batched import BatchedEnv, Step
@@ -23,6 +24,7 @@ _HOMES = {
     "CuriosityModule": "dppo.streams.curiosity.module",
     "InputError": "dppo.errors",
     "Policy": "dppo.runs.policy",
+    "PolicyGradient": "dppo.algorithms",
     "RunInfo": "dppo.runs.folder",
     "Step": "dppo.envs.batched",
     "TrainingError": "dppo.errors",
@@ -36,6 +38,7 @@ __all__ = [
     "CuriosityModule",
     "InputError",
     "Policy",
+    "PolicyGradient",
     "RunInfo",
     "Step",
     "TrainingError",

@@ -22,12 +22,15 @@ def train(
 
     `env` is named as on the command line, or is a class or factory at the top level of a module, or
     is a whole Config, which no preset changes. `config` is a TOML file, and `options` are fields of
-    Config; they override both. Under mpiexec, call this on every rank.
+    Config; they override both, and take classes where flags take import paths. Under mpiexec, call this on every rank.
     """
     if isinstance(env, Config):
         options = {name: getattr(env, name) for name in OPTIONS} | {"preset": False} | options
     elif env is not None:
-        options["env"] = env if isinstance(env, str) else _import_path(env)
+        options["env"] = env
+    for name, value in options.items():
+        if name in OPTIONS and OPTIONS[name].rules.code and callable(value):
+            options[name] = _import_path(value)
     code = start_job(lambda: given_values(options, config))
     if code not in (0, EXIT_RESUMABLE):
         failure = InputError if code == EXIT_BAD_INPUT else TrainingError

@@ -6,10 +6,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.support import toy, train_tiny
+from tests.support import ROOT, toy, train_tiny
 
 ANYTHING = toy("Anything")
 CACHE = {"curiosity_cache": 54, "curiosity_cache_refresh": 36, "curiosity_cache_batch": 18}
+EVERYTHING = {"memory": "gru", "memory_size": 8, "cost_limit": 1, "curiosity": "rnd", "popart": True}
 CASES = {
     "batched-mujoco": ("Hopper-v5", {"validate_every": 80, "validation_episodes": 2}),
     "lagged-mujoco-fields": ("Ant-v5", {"max_episode_steps": 20}),
@@ -70,6 +71,22 @@ CASES = {
         },
     ),
     "constraint-with-rare-episodes": (toy("Counter"), {"env_kwargs": {"length": 15}, "cost_limit": 5}),
+    "a2c-own-critic-optimizer": (
+        ANYTHING,
+        {"algo": "a2c", "epochs": 1, "advantage": "nstep", "critic_lr": 0.01, "critic_steps": 2} | EVERYTHING,
+    ),
+    "a3c": ("CartPole-v1", {"algo": "a3c", "epochs": 1}),
+    "reinforce": (
+        "CartPole-v1",
+        {"algo": "reinforce", "epochs": 1, "critic": False, "normalize_advantages": "episode"},
+    ),
+    "reinforce-with-everything": (ANYTHING, {"algo": "reinforce", "epochs": 1} | EVERYTHING),
+    "option-critic": (
+        ANYTHING,
+        {"algo": "option-critic", "deliberation_cost": 0.1, "env_kwargs": {"masks": True}} | EVERYTHING,
+    ),
+    "option-critic-a2c": ("Pendulum-v1", {"algo": "option-critic", "option_loss": "a2c", "epochs": 1}),
+    "users-algorithm": ("CartPole-v1", {"algo": f"{ROOT}/examples/awr.py:Awr(temperature=2)"}),
     **{
         f"curiosity-{name}": (ANYTHING, {"curiosity": name, "curiosity_hidden": [8]} | CACHE | options)
         for name, options in {

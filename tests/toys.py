@@ -229,3 +229,23 @@ class Stillness(dppo.CuriosityModule):
 
     def losses(self, data):
         return {}
+
+
+class TinyMdp(BatchedEnv):
+    """Starts in state 0; action a leads to state 1 + a, and a second action ends the episode."""
+
+    REWARDS = np.array([[0.3, -0.2], [1.0, -1.0], [-0.5, 2.0]])
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs):
+        self.num_envs, self.state = num_envs, np.zeros(num_envs, int)
+
+    def reset(self, mask, seeds):
+        self.state[mask] = 0
+        return self.state, {}
+
+    def step(self, actions, active=None):
+        reward, over = self.REWARDS[self.state, actions], self.state > 0
+        self.state = 1 + actions
+        return Step(self.state, reward, over, over & False)

@@ -12,7 +12,7 @@ from dppo.config import Config
 from dppo.nets.actor_critic import ACTOR
 from dppo.nets.plain import PlainNet
 
-PolicySlope = Callable[[dict[str, float], np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+PolicySlope = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 Gradients = Mapping[Tensor, np.ndarray]
 
 
@@ -47,8 +47,11 @@ class PlainGradient:
 
         def slope_of(log_probs: np.ndarray) -> np.ndarray:
             log_ratio = log_probs - old_log_probs
-            sums["policy/kl"] = (np.expm1(log_ratio) - log_ratio).sum()
-            return self.policy_slope(sums, log_probs, log_ratio, advantages)
+            change = np.expm1(log_ratio)
+            sums["policy/kl"] = (change - log_ratio).sum()
+            sums["policy/clip_fraction"] = int(np.count_nonzero(np.abs(change) > self.config.clip))
+            sums["policy/loss"], slope = self.policy_slope(log_probs, log_ratio, advantages)
+            return self.config.policy_coef * slope
 
         features = {name: tower.forward(obs) for name, tower in net.towers.items()}
         outputs = net.policy_head.forward(features[ACTOR])

@@ -13,6 +13,11 @@ class LearningRate:
         self.config = config
         self.value = config.lr
 
+    @property
+    def for_critics(self) -> float:
+        """Their own rate follows the same schedule."""
+        return (self.config.critic_lr or 0.0) * (self.value / self.config.lr if self.config.lr else 1.0)
+
     def begin_iteration(self, progress: float) -> None:
         if self.config.lr_schedule == "linear":
             self.value = self.config.lr * (1 - progress)

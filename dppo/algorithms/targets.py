@@ -1,7 +1,7 @@
 """Advantages and value targets of every stream, from the critics as they are now."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from dppo.config import Config
 from dppo.errors import NonFiniteError
 from dppo.maths import returns
+from dppo.maths.episodes import standardized_by_episode
 from dppo.maths.moments import Moments
 from dppo.nets.actor_critic import ActorCritic
 from dppo.parallel.reductions import Reducer
@@ -19,6 +20,7 @@ from dppo.streams.objective import Term
 from dppo.streams.stream import StreamSettings
 
 _ADVANTAGE, _TARGET, _VALUE, _RESIDUAL = range(4)
+_RETURN_OF_ADVANTAGE = {"gae": "lambda", "returns": "discounted", "nstep": "nstep"}
 _LEAST_STD = 1e-8
 
 
@@ -30,6 +32,18 @@ class Targets:
     """`[T * B, terms]`, not yet standardized."""
     returns: list[Tensor]
     values: list[Tensor]
+    extras: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Estimate(NamedTuple):
+    """What one stream's advantages are made of."""
+
+    signal: np.ndarray
+    """`[T, B]`"""
+    values: np.ndarray
+    """`[T + 1, B]`"""
+    at_limits: np.ndarray
+    """`[T, B]`: where a time limit ended an episode, the value of its final observation."""
 
 
 @dataclass
@@ -79,40 +93,44 @@ class Estimator:
             columns, mode = [result[:, index] for result in results], term.stream.settings.normalization
             if mode == "global":
                 for column in columns:
-                    column[:] = _standardized(column, _column(self.advantage_moments, index))
+                    column[:] = standardized(column, _column(self.advantage_moments, index))
             elif mode == "shard":
                 for column, batch in zip(columns, batches, strict=True):
-                    column[:] = _standardized(column, Moments.of(column[batch.rollout.valid.ravel()]))
+                    column[:] = standardized(column, Moments.of(column[batch.rollout.valid.ravel()]))
+            elif mode == "episode":
+                for column, batch in zip(columns, batches, strict=True):
+                    valid, ended = batch.rollout.valid, batch.rollout.ended
+                    column[:] = standardized_by_episode(column.reshape(valid.shape), valid, ended).ravel()
             elif mode == "minibatch":
                 for parts in zip(*deals, strict=True):
                     pairs = [(column, part[part >= 0]) for column, part in zip(columns, parts, strict=True)]
                     moments = self.reducer.moments_of([column[places] for column, places in pairs])
                     for column, places in pairs:
-                        column[places] = _standardized(column[places], moments)
+                        column[places] = standardized(column[places], moments)
             else:
                 for column in columns:
                     column /= term.stream.popart.std if term.stream.popart else 1.0
         weights = np.array([term.weight for term in terms])
         return [batch.tensor(result * weights) for batch, result in zip(batches, results, strict=True)]
 
+    def values(self, batch: Batch, terms: Sequence[Term], shard: int) -> list[Estimate]:
+        critics, zeros = batch.values(), np.zeros((batch.steps + 1, batch.width))
+        return [
+            Estimate(term.signals[shard], *critics.get(term.stream.name, (zeros, zeros[1:])))
+            for term in terms
+        ]
+
     def _table(self, batch: Batch, terms: Sequence[Term], shard: int) -> np.ndarray:
         """`[T * B, terms, 4]`: advantage, target, value and the target less the value."""
-        config, rollout, critics = self.config, batch.rollout, batch.values()
-        no_critic = np.zeros((batch.steps + 1, batch.width)), np.zeros(rollout.valid.shape)
+        config, rollout = self.config, batch.rollout
         table = np.empty((*rollout.valid.shape, len(terms), 4))
-        for index, term in enumerate(terms):
-            settings, signal = term.stream.settings, term.signals[shard]
-            all_values, at_limits = critics.get(settings.name, no_critic)
-            steps = _steps(rollout, settings, signal, all_values, at_limits)
-            values = steps.values
-            by_gae = settings.has_critic and config.advantage == "gae"
-            if by_gae or config.value_target == "lambda":
-                gae = returns.gae(*steps, np.where(rollout.valid, settings.lam, 1.0))
-            if not by_gae or config.value_target == "discounted":
-                discounted = returns.discounted_returns(signal, *steps[2:])
-            target = gae + values if config.value_target == "lambda" else discounted
-            columns = (gae if by_gae else discounted - values, target, values, target - values)
-            table[:, :, index] = np.stack(columns, -1)
+        for index, (term, estimate) in enumerate(zip(terms, self.values(batch, terms, shard), strict=True)):
+            settings = term.stream.settings
+            steps, lam = _steps(rollout, settings, *estimate), np.where(rollout.valid, settings.lam, 1.0)
+            basis = _RETURN_OF_ADVANTAGE[config.advantage] if settings.has_critic else "discounted"
+            found = {kind: _return(kind, steps, lam, config.n_steps) for kind in {basis, config.value_target}}
+            values, target = steps.values, found[config.value_target]
+            table[:, :, index] = np.stack([found[basis] - values, target, values, target - values], -1)
         return table.reshape(-1, len(terms), 4)
 
     def _update_critic(self, term: Term, moments: Moments) -> None:
@@ -167,11 +185,19 @@ def _steps(
     return _Steps(signal, values[:-1], values[1:], never, never, gamma)
 
 
+def _return(kind: str, steps: _Steps, lam: np.ndarray, n: int) -> np.ndarray:
+    if kind == "lambda":
+        return returns.gae(*steps, lam) + steps.values
+    if kind == "nstep":
+        return returns.n_step_returns(steps.rewards, *steps[2:], n)
+    return returns.discounted_returns(steps.rewards, *steps[2:])
+
+
 def _column(moments: Moments, index: object) -> Moments:
     return Moments(moments.count[index], moments.mean[index], moments.m2[index])
 
 
-def _standardized(advantages: np.ndarray, moments: Moments) -> np.ndarray:
+def standardized(advantages: np.ndarray, moments: Moments) -> np.ndarray:
     """A lone sample is left as it is: centring would erase it."""
     if moments.count < 2:
         return advantages

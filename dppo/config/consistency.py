@@ -7,7 +7,13 @@ from dppo.errors import InputError
 
 
 def check_consistency(config: Any) -> None:
-    for problem in (_sizes(config), _networks(config), _constraints(config), _curiosity(config)):
+    for problem in (
+        _sizes(config),
+        _networks(config),
+        _algorithm(config),
+        _constraints(config),
+        _curiosity(config),
+    ):
         if problem:
             raise InputError(problem)
 
@@ -38,6 +44,28 @@ def _networks(config: Any) -> str | None:
         return "--state-dependent-std is for Gaussian policies; a Beta policy has no sigma"
     if not config.cnn_channels:
         return "--cnn-channels needs at least one number"
+    return None
+
+
+def _algorithm(config: Any) -> str | None:
+    algo = config.algo
+    is_plain_gradient = algo in ("a2c", "a3c", "reinforce") or (
+        algo == "option-critic" and config.option_loss == "a2c"
+    )
+    if is_plain_gradient and config.epochs > 1:
+        return f"{algo}'s loss holds only for the policy that acted, so it takes --epochs 1; PPO's loss allows more"
+    if algo == "reinforce" and (not config.whole_episodes or config.advantage != "returns"):
+        return (
+            "reinforce learns from the returns of whole episodes; for bootstrapped advantages use --algo a2c"
+        )
+    if algo in ("a2c", "a3c", "option-critic") and not config.critic:
+        return f"{algo} needs a critic; without one, use --algo reinforce or ppo"
+    if config.normalize_advantages == "episode" and not config.whole_episodes:
+        return "--normalize-advantages episode needs --whole-episodes"
+    if config.critic_lr is not None and (config.shared_network or not config.critic):
+        return "--critic-lr needs critics that share no weights with the actor: each weight has one optimizer"
+    if config.critic_steps > 1 and config.critic_lr is None:
+        return "--critic-steps needs an optimizer for the critics: set --critic-lr"
     return None
 
 

@@ -26,11 +26,17 @@ class Rules:
     """What `none` means, for the help."""
 
 
+class _Unset:
+    def __repr__(self) -> str:
+        return "<default>"
+
+
+UNSET = _Unset()
+"""Stands for a default until the algorithm, which may have its own, is known."""
+
+
 def option(default: Any, help: str, **rules: Any) -> Any:
-    metadata = {"rules": Rules(help, **rules)}
-    if isinstance(default, dict):
-        return dataclasses.field(default_factory=dict, metadata=metadata)
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=UNSET, metadata={"default": default, "rules": Rules(help, **rules)})
 
 
 @dataclass(frozen=True)
@@ -61,10 +67,8 @@ def options_of(schema: type) -> dict[str, Option]:
     for group in schema.__bases__:
         title = (group.__doc__ or "").rstrip(".")
         for field in dataclasses.fields(group):
-            default = {} if field.default is dataclasses.MISSING else field.default
-            table[field.name] = Option(
-                field.name, title, default, rules=field.metadata["rules"], **_shape(field.type)
-            )
+            default, rules = field.metadata["default"], field.metadata["rules"]
+            table[field.name] = Option(field.name, title, default, rules=rules, **_shape(field.type))
     return table
 
 

@@ -1,13 +1,12 @@
 """Layers the sources of a config: defaults, then a preset or the saved run, then what the user gave."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from dppo.config.defaults import preset_tables
 from dppo.config.files import checked_values, read_config
 from dppo.config.schema import OPTIONS, Config
 from dppo.errors import InputError
@@ -29,6 +28,8 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 def new_config(given: Mapping[str, Any]) -> Config:
     values = overlay(preset_values(given) if given.get("preset", True) else {}, given)
+    if given.get("option_loss") == "a2c":
+        values["epochs"] = given.get("epochs", 1)
     return Config(**values)
 
 
@@ -41,22 +42,21 @@ def default_folder(given: Mapping[str, Any]) -> Path:
 
 
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The algorithm's defaults, under the env's preset, under its variants for the features in use."""
+    """The env's preset, under its variants for the features in use."""
     algo = given.get("algo", "ppo")
     env = given.get("env", "").rpartition(":")[2]
     variants = [name for name in ("memory", "cost_limit", "curiosity") if given.get(name)]
     variants += [given["curiosity"]] if given.get("curiosity") else []
-    values: dict[str, Any] = {}
-    file = resources.files("dppo.config") / "presets" / f"{algo}.toml"
-    if not re.fullmatch(r"[\w-]+", algo) or not file.is_file():
-        return values
-    presets = tomllib.loads(file.read_text("utf-8"))
-    for table in (presets.get("default", {}), presets.get(env, {})):
-        values |= {key: value for key, value in table.items() if key != "with"}
-        for variant in variants:
-            values |= table.get("with", {}).get(variant, {})
+    table = preset_tables(algo).get(env, {})
+    values = {key: value for key, value in table.items() if key != "with"}
+    for variant in variants:
+        values |= table.get("with", {}).get(variant, {})
     if given.get("shared_network"):
-        values.pop("critic_hidden", None)
+        values = {
+            key: value
+            for key, value in values.items()
+            if key not in ("critic_hidden", "critic_lr", "critic_steps")
+        }
     return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
 
 
@@ -83,7 +83,7 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
             f"{folder} holds a run with other settings:\n" + "\n".join(changes) + "\n"
             "Repeat the saved values to resume it, or choose another --out (with --init-from to keep its weights)."
         )
-    fresh = {name: declared.default for name, declared in OPTIONS.items()} | preset_values(merged)
+    fresh = Config(env=merged["env"], algo=merged["algo"]).saved_values() | preset_values(merged)
     kept = [
         name
         for name in fixed

@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from dppo.config.consistency import check_consistency
-from dppo.config.options import Option, option, options_of
+from dppo.config.defaults import algorithm_defaults
+from dppo.config.options import UNSET, Option, option, options_of
 from dppo.config.values import convert
 
 Scaler = Literal["none", "reward", "return", "popart"]
-Normalization = Literal["global", "shard", "minibatch", "none"]
+Normalization = Literal["global", "shard", "minibatch", "episode", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     """Run."""
 
-    algo: str = option("ppo", "Algorithm.", code=True)
+    algo: str = option(
+        "ppo", "ppo, a2c, a3c, reinforce, option-critic, or your own by import path.", code=True
+    )
     steps: int = option(
         1_000_000,
         "Env steps in all, rounded up to whole rollouts. Raise it to extend a run.",
@@ -117,6 +120,13 @@ class UpdateOptions:
         None, "Skip the remaining epochs once an epoch's KL passes this.", above=0
     )
     max_grad_norm: float | None = option(0.5, "Bound on the gradient's norm.", above=0)
+    critic_lr: float | None = option(
+        None,
+        "Give the critics an optimizer of their own, with this rate.",
+        least=0,
+        none="one optimizer for all",
+    )
+    critic_steps: int = option(1, "That optimizer's steps for each of the actor's.", least=1)
     clip: float = option(0.2, "PPO's bound on the probability ratio.", above=0)
     value_clip: float | None = option(None, "Bound on a value's change in an iteration.", above=0)
     policy_coef: float = option(1.0, "Weight of the policy loss.", least=0)
@@ -131,9 +141,17 @@ class TargetOptions:
 
     gamma: float = option(0.99, "Discount.", least=0, most=1)
     gae_lambda: float = option(0.95, "Lambda of GAE and of lambda-returns.", least=0, most=1)
-    advantage: Literal["gae", "returns"] = option("gae", "GAE, or discounted returns less the value.")
+    advantage: Literal["gae", "returns", "nstep"] = option(
+        "gae", "GAE; or, less the value, returns to the end of the batch or over n_steps."
+    )
+    n_steps: int = option(5, "Rewards in an n-step return.", least=1)
+    whole_episodes: bool = option(
+        False, "Hold steps back until their episode ends, so that no rollout cuts a return."
+    )
     critic: bool = option(True, "Learn a value function. Without one, advantages are discounted returns.")
-    value_target: Literal["lambda", "discounted"] = option("lambda", "The return that critics learn.")
+    value_target: Literal["lambda", "discounted", "nstep"] = option(
+        "lambda", "The return that critics learn."
+    )
     recompute_advantages: bool = option(False, "Estimate values and advantages anew in each epoch.")
     normalize_advantages: Normalization = option("global", "Over which samples advantages are standardized.")
     reward_scale: float = option(1.0, "Factor on the task reward, before its scaler.", least=0)
@@ -142,6 +160,18 @@ class TargetOptions:
     )
     popart: bool = option(False, "Use PopArt for every stream that has a critic.")
     popart_rate: float = option(0.05, "Share of each iteration in PopArt's moments.", above=0, most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionCriticOptions:
+    """Option-critic."""
+
+    options: int = option(4, "Number of options.", least=2)
+    option_loss: Literal["ppo", "a2c"] = option("ppo", "Loss of the policies within and over options.")
+    deliberation_cost: float = option(0.0, "Charge for ending an option, in the env's reward units.", least=0)
+    option_coef: float = option(1.0, "Weight of the loss of the policy over options.", least=0)
+    option_entropy_coef: float = option(0.05, "Weight of its entropy bonus.", least=0)
+    termination_coef: float = option(0.1, "Weight of the termination loss.", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -310,6 +340,7 @@ class Config(
     NetworkOptions,
     UpdateOptions,
     TargetOptions,
+    OptionCriticOptions,
     ConstraintOptions,
     CuriosityOptions,
     ReportOptions,
@@ -318,8 +349,14 @@ class Config(
     """A complete, checked set of options. Values may be given as people type them: `steps="1M"`."""
 
     def __post_init__(self) -> None:
+        defaults = algorithm_defaults(
+            "ppo" if self.algo is UNSET else convert(OPTIONS["algo"], self.algo, "algo")
+        )
         for name, declared in OPTIONS.items():
-            object.__setattr__(self, name, convert(declared, getattr(self, name), name))
+            value = (
+                defaults.get(name, declared.default) if getattr(self, name) is UNSET else getattr(self, name)
+            )
+            object.__setattr__(self, name, convert(declared, value, name))
         check_consistency(self)
 
     @property

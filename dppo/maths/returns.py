@@ -56,3 +56,20 @@ def running_returns(rewards: np.ndarray, ended: np.ndarray, gamma: float, carry:
         result[t] = carry + rewards[t]
         carry = result[t] * keep[t]
     return result
+
+
+def n_step_returns(
+    rewards: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    ended: np.ndarray,
+    gamma: float | np.ndarray,
+    n: int,
+) -> np.ndarray:
+    """n rewards, then V(s[t + n]); fewer where the episode or the batch ends sooner."""
+    result = one_step = rewards + gamma * np.where(terminated, 0, next_values)
+    for _ in range(min(n, len(rewards)) - 1):
+        longer = one_step.copy()
+        longer[:-1] = np.where(ended[:-1], one_step[:-1], (rewards + gamma * np.roll(result, -1, 0))[:-1])
+        result = longer
+    return result

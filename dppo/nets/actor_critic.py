@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dppo.config import Config
-from dppo.nets.distributions import Categoricals, Gaussian, distribution_for
+from dppo.nets.distributions import Categoricals, Distribution, Gaussian, distribution_for
 from dppo.nets.encoders import Inputs, WindowEncoder
 from dppo.nets.layers import Head, Mlp
 from dppo.nets.memory import Memory
@@ -58,10 +58,10 @@ class Critic(nn.Module):
     std: Tensor
     unit: Tensor
 
-    def __init__(self, tower: Tower, starts_at_zero: bool) -> None:
+    def __init__(self, tower: Tower, starts_at_zero: bool, values: int) -> None:
         super().__init__()
         self.tower_name = tower.name
-        self.head = Head(tower.size, 1, 0.0 if starts_at_zero else 1.0)
+        self.head = Head(tower.size, values, 0.0 if starts_at_zero else 1.0)
         for name, value in (("mean", 0.0), ("std", 1.0), ("unit", 1.0)):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
 
@@ -83,7 +83,14 @@ class Critic(nn.Module):
 class ActorCritic(nn.Module):
     """Always in eval mode: nothing in it may depend on the batch or on a global generator."""
 
-    def __init__(self, interface: Interface, config: Config, critics: Mapping[str, bool]) -> None:
+    def __init__(
+        self,
+        interface: Interface,
+        config: Config,
+        critics: Mapping[str, bool],
+        distribution: Distribution | None = None,
+        values: int = 1,
+    ) -> None:
         """`critics` names the streams that have one, and says for each whether its first values are zero."""
         super().__init__()
         fields = interface.observations.fields
@@ -97,14 +104,14 @@ class ActorCritic(nn.Module):
         )
         visible = {name: described for name, described in fields.items() if not name.startswith(CRITIC)}
         self.towers = {ACTOR: Tower(ACTOR, visible, config.hidden, config)}
-        self.distribution = distribution_for(interface.actions, config)
+        self.distribution = distribution or distribution_for(interface.actions, config)
         self.policy_head = Head(self.towers[ACTOR].size, self.distribution.outputs, 0.01)
         widths = config.hidden if config.critic_hidden is None else config.critic_hidden
         self.critics: dict[str, Critic] = {}
         for name, starts_at_zero in critics.items():
             if not config.shared_network:
                 self.towers[name] = Tower(name, fields, widths, config)
-            self.critics[name] = Critic(self.towers.get(name, self.towers[ACTOR]), starts_at_zero)
+            self.critics[name] = Critic(self.towers.get(name, self.towers[ACTOR]), starts_at_zero, values)
         # Streams bear users' names, which torch would not accept as keys.
         self.tower_list, self.critic_list = (
             nn.ModuleList(self.towers.values()),
@@ -127,6 +134,11 @@ class ActorCritic(nn.Module):
         self.device = torch.device(device)
         self.is_plain &= self.device.type == "cpu"
         self.to(self.device)
+
+    @property
+    def critic_memories(self) -> list[str]:
+        """The entries of the recurrent state that acting leaves alone."""
+        return [name for name, tower in self.towers.items() if tower.memory and name != ACTOR]
 
     def blank_states(self, count: int) -> dict[str, Tensor]:
         return {
@@ -156,13 +168,31 @@ class ActorCritic(nn.Module):
         if after is not None:
             states[ACTOR] = after[0]
         outputs = self.policy_outputs(features, inputs)
-        return self.distribution.sample(outputs, noise), outputs
+        return self.choose(outputs, states, noise), outputs
+
+    def choose(self, outputs: Tensor, states: dict[str, Tensor], noise: Tensor | None) -> Tensor:
+        return self.distribution.sample(outputs, noise)
+
+    def branches(self, outputs: Tensor, states: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The policy as a mixture: chances `[N, K]` and each branch's outputs `[N, K, outputs]`."""
+        return outputs.new_ones(len(outputs), 1), outputs.unsqueeze(1)
 
     def forward(self, batch: Sequences) -> tuple[Tensor, list[Tensor]]:
         """The policy's outputs `[N, outputs]` and each critic's output `[N]`."""
-        features = {name: tower(batch)[0] for name, tower in self.towers.items()}
-        values = [critic(features[critic.tower_name]) for critic in self.critics.values()]
-        return self.policy_outputs(features[ACTOR], batch.inputs), values
+        features = self.towers[ACTOR](batch)[0]
+        return self.policy_outputs(features, batch.inputs), self.critic_outputs(batch, features)
+
+    def critic_outputs(self, batch: Sequences, actor_features: Tensor | None = None) -> list[Tensor]:
+        known = {} if actor_features is None else {ACTOR: actor_features}
+        names = [critic.tower_name for critic in self.critics.values()]
+        features = known | {
+            name: self.towers[name](batch)[0] for name in dict.fromkeys(names) if name not in known
+        }
+        return [critic(features[critic.tower_name]) for critic in self.critics.values()]
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        owners = [*self.critics.values(), *(tower for name, tower in self.towers.items() if name != ACTOR)]
+        return [parameter for owner in owners for parameter in owner.parameters()]
 
     def sha256(self) -> str:
         """Of every weight and normalizer."""

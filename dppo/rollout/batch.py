@@ -1,5 +1,6 @@
 """A rollout as tensors for learning: its values, and its minibatches."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,35 +55,36 @@ class Batch:
 
     @torch.no_grad()
     def values(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Each critic's values in scaled units: of `obs` `[T + 1, B]`, and at time limits `[T, B]`.
+        """Each critic's values in scaled units: of `obs` `[T + 1, B]`, and at time limits `[T, B]`."""
+        timed_out, result = self.rollout.ended & ~self.rollout.terminated, {}
+        features = self.features([critic.tower_name for critic in self.model.critics.values()])
+        for name, critic in self.model.critics.items():
+            values, finals = (
+                critic.in_scaled_units(critic(own)).cpu().numpy() for own in features[critic.tower_name]
+            )
+            at_limits = np.zeros(timed_out.shape)
+            at_limits[timed_out] = finals
+            result[name] = values.reshape(self.steps + 1, self.width), at_limits
+        return result
 
-        A final observation is valued with the memory from before the reset. Recurrent critics move
-        their shard's memory on to the rollout's end.
+    def features(self, towers: Iterable[str]) -> dict[str, list[Tensor]]:
+        """Each tower's features of `obs` `[(T + 1) * B, size]`, and of the final observations at time limits.
+
+        Those are seen with the memory from before the reset. Recurrent critics move their shard's
+        memory on to the rollout's end.
         """
-        rollout, model = self.rollout, self.model
+        rollout, model, result = self.rollout, self.model, {}
         timed_out = rollout.ended & ~rollout.terminated
-        finals = model.prepare(
-            {name: obs[timed_out[rollout.ended]] for name, obs in rollout.final_obs.items()}
-        )
-        features, final_features = {}, {}
-        for name in dict.fromkeys(critic.tower_name for critic in model.critics.values()):
-            features[name], after = self.run_tower(name)
-            states = {} if after is None else {name: after[:-1][self.tensor(timed_out)]}
+        for name in dict.fromkeys(towers):
+            features, after = self.run_tower(name)
+            result[name] = [features, features[:0]]
             if timed_out.any():
-                final_features[name] = model.towers[name](Sequences(finals, states))[0]
+                finals = {key: obs[timed_out[rollout.ended]] for key, obs in rollout.final_obs.items()}
+                states = {} if after is None else {name: after[:-1][self.tensor(timed_out)]}
+                result[name][1] = model.towers[name](Sequences(model.prepare(finals), states))[0]
             if after is not None and name != ACTOR:
                 self.states[name] = torch.cat([self.first_states[name][None], after[:-2]]).flatten(0, 1)
                 self.shard.states[name] = after[-2].clone()
-
-        result = {}
-        for name, critic in model.critics.items():
-            values = critic.in_scaled_units(critic(features[critic.tower_name])).cpu().numpy()
-            at_limits = np.zeros(timed_out.shape)
-            if timed_out.any():
-                at_limits[timed_out] = (
-                    critic.in_scaled_units(critic(final_features[critic.tower_name])).cpu().numpy()
-                )
-            result[name] = values.reshape(self.steps + 1, self.width), at_limits
         return result
 
     def run_tower(self, name: str) -> tuple[Tensor, Tensor | None]:

@@ -1,7 +1,7 @@
 """Plays the policy in a shard's envs. No collective happens here."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dppo.config import Config
+from dppo.maths.episodes import ages, episode_totals
 from dppo.nets.actor_critic import ACTOR, ActorCritic
 from dppo.nets.plain import PlainNet
 from dppo.rollout.infos import InfoLog
@@ -50,9 +51,10 @@ def collect(shard: Shard, model: ActorCritic, config: Config) -> Rollout:
     act = _actor(rollout, model, model.distribution.draw_noise(shard.rng("actions"), (steps, shard.num_envs)))
     active = np.ones(shard.num_envs, bool) if config.reset_mode == "rollout" else None
     finals, infos = [rollout.final_obs], InfoLog()
+    acting_states = [name for name in shard.states if name not in model.critic_memories]
 
     for t in range(steps):
-        _record_start(rollout, t)
+        _record_start(rollout, t, acting_states)
         actions = act(t)
         began = time.perf_counter()
         outcome = env.step(actions, active)
@@ -74,11 +76,17 @@ def collect(shard: Shard, model: ActorCritic, config: Config) -> Rollout:
     if active is not None:
         shard.start()
         shard.starts = np.ones(shard.num_envs, bool)
-    _record_start(rollout, steps)
+    _record_start(rollout, steps, ())
     rollout.final_obs = {name: np.concatenate([final[name] for final in finals]) for name in env.obs}
-    _total_episodes(rollout)
-    for name, totals in zip(("length", "return", *config.cost_names), rollout.episodes.T, strict=True):
-        shard.tally.add(f"episode/{name}", totals)
+    steps_and_signals = np.concatenate([rollout.valid[..., None], rollout.signals], -1)
+    discounts = config.gamma ** ages(rollout.valid, rollout.ended, shard.episode[:, 0])
+    per_step = np.concatenate([steps_and_signals, (rollout.signals[..., 0] * discounts)[..., None]], -1)
+    totals, shard.episode = episode_totals(per_step, rollout.ended, shard.episode)
+    rollout.episodes = totals[:, :-1]
+    for name, column in zip(
+        ("length", "return", *config.cost_names, "discounted_return"), totals.T, strict=True
+    ):
+        shard.tally.add(f"episode/{name}", column)
     infos.tally(shard.tally, rollout.valid, rollout.ended)
     return rollout
 
@@ -106,31 +114,16 @@ def _actor(rollout: Rollout, model: ActorCritic, noise: np.ndarray) -> Callable[
     return act
 
 
-def _total_episodes(rollout: Rollout) -> None:
-    """Adds the rollout to the shard's running episodes, and takes out those that ended."""
-    shard, (steps, width) = rollout.shard, rollout.valid.shape
-    # Each env's column gets the past in front, and a blank step behind for an episode that has only begun.
-    columns = np.zeros((width, steps + 2, shard.episode.shape[1]))
-    columns[:, 0], columns[:, 1:-1, 0] = shard.episode, rollout.valid.T
-    columns[:, 1:-1, 1:] = rollout.signals.transpose(1, 0, 2)
-    is_last = np.zeros((width, steps + 2), bool)
-    is_last[:, 1:-1], is_last[:, -1] = rollout.ended.T, True
-    firsts = np.append(0, np.flatnonzero(is_last)[:-1] + 1)
-    columns[is_last] = np.add.reduceat(columns.reshape(is_last.size, -1), firsts)
-    rollout.episodes, shard.episode = (
-        columns[:, 1:-1].transpose(1, 0, 2)[rollout.ended],
-        columns[:, -1].copy(),
-    )
-
-
-def _record_start(rollout: Rollout, t: int) -> None:
+def _record_start(rollout: Rollout, t: int, states_to_reset: Sequence[str]) -> None:
     shard = rollout.shard
     for name, values in shard.env.obs.items():
         rollout.obs[name][t] = values
     rollout.starts[t] = shard.starts
-    if rollout.actor_states is not None and t < len(rollout.actor_states):
-        keep = torch.from_numpy(~shard.starts).to(rollout.actor_states.device)
-        rollout.actor_states[t] = shard.states[ACTOR] = shard.states[ACTOR] * keep.unsqueeze(1)
+    for name in states_to_reset:
+        state = shard.states[name]
+        shard.states[name] = state * torch.from_numpy(~shard.starts).to(state.device).unsqueeze(1)
+        if name == ACTOR and rollout.actor_states is not None:
+            rollout.actor_states[t] = shard.states[name]
 
 
 def _blank_rollout(shard: Shard, model: ActorCritic, steps: int) -> Rollout:
@@ -142,10 +135,10 @@ def _blank_rollout(shard: Shard, model: ActorCritic, steps: int) -> Rollout:
         actions=torch.zeros(*shape, model.distribution.size, device=model.device),
         outputs=torch.zeros(*shape, model.distribution.outputs, device=model.device),
         actor_states=None if state is None else state.new_zeros(steps, *state.shape),
-        signals=np.zeros((*shape, shard.episode.shape[1] - 1)),
+        signals=np.zeros((*shape, shard.episode.shape[1] - 2)),
         terminated=np.zeros(shape, bool),
         ended=np.zeros(shape, bool),
         valid=np.zeros(shape, bool),
         final_obs={name: values[:0] for name, values in obs.items()},
-        episodes=shard.episode[:0],
+        episodes=shard.episode[:0, :-1],
     )

@@ -42,8 +42,8 @@ class Shard:
         self.generators: dict[str, np.random.Generator] = {}
         self.starts = np.ones(self.num_envs, bool)
         """Whether each env's next step is the first of an episode."""
-        self.episode = np.zeros((self.num_envs, 2 + len(config.constraint_keys)))
-        """Length, return and costs of the running episodes."""
+        self.episode = np.zeros((self.num_envs, 3 + len(config.constraint_keys)))
+        """Length, return, costs and discounted return of the running episodes."""
         self.states: dict[str, Tensor] = model.blank_states(self.num_envs)
         self.carry: dict[str, Any] = {}
         """What streams keep for each env from one rollout to the next."""

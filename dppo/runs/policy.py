@@ -12,7 +12,7 @@ from dppo import plugins
 from dppo.config import Config
 from dppo.errors import InputError
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
-from dppo.nets.distributions import Categoricals, Mixed
+from dppo.nets.options import OPTION, model_for
 from dppo.runs import treefile
 from dppo.runs.folder import POLICY, RunFolder
 from dppo.spaces import tree
@@ -53,7 +53,7 @@ class Policy:
         if self.config.encoder:
             plugins.add_import_folder(self.import_folder)
         with torch.random.fork_rng(devices=[]):
-            self.model = ActorCritic(self.interface, self.config, dict.fromkeys(state["critics"], False))
+            self.model = model_for(self.interface, self.config, dict.fromkeys(state["critics"], False))
         self.model.load_state_dict(state["model"])
         self._rng = np.random.default_rng()
         self.reset()
@@ -77,7 +77,7 @@ class Policy:
         self._window = self._with_mask(self._next_window(obs), info)
         if self._is_complete(self._window):
             batch = Sequences(self.model.prepare(self._window), self._states)
-            for name in self._states.keys() - {ACTOR}:
+            for name in self.model.critic_memories:
                 self._states[name] = self.model.towers[name](batch)[1][0]
         actions, _ = self.model.act(self._window, self._states, noise)
         batched = self.interface.actions.decode(distribution.to_unit_range(actions).numpy())
@@ -95,23 +95,32 @@ class Policy:
             raise InputError(
                 f"a value needs the critic's parts of each observation: {self.config.critic_keys}"
             )
-        features, _ = self.model.towers[critic.tower_name](
-            Sequences(self.model.prepare(window), self._states)
-        )
-        return float(critic.in_scaled_units(critic(features)) * critic.unit)
+        batch = Sequences(self.model.prepare(window), self._states)
+        values = critic.in_scaled_units(critic(self.model.towers[critic.tower_name](batch)[0]))
+        return float((self._branches(batch)[0] * values).sum() * critic.unit)
 
     @torch.no_grad()
     def probabilities(self, obs: Any, info: dict[str, Any] | None = None) -> Any:
         """Of each action of a Discrete space; for several choices, a list with an array for each."""
-        inputs = self.model.prepare(self._with_mask(self._next_window(obs), info))
-        outputs = self.model.policy_outputs(
-            self.model.towers[ACTOR](Sequences(inputs, self._states))[0], inputs
-        )
-        if not isinstance(self.model.distribution, Categoricals | Mixed):
+        if not (counts := self.interface.actions.categories):
             raise InputError(f"only discrete actions have probabilities, and these are {self.action_space}")
-        counts = self.interface.actions.categories
-        choices = [logits.softmax(0).numpy() for logits in outputs[0, -sum(counts) :].split(counts)]
+        inputs = self.model.prepare(self._with_mask(self._next_window(obs), info))
+        chances, outputs = self._branches(Sequences(inputs, self._states))
+        choices = [
+            (chances @ logits.softmax(-1)).numpy() for logits in outputs[:, -sum(counts) :].split(counts, -1)
+        ]
         return choices[0] if isinstance(self.action_space, spaces.Discrete) else choices
+
+    @property
+    def option(self) -> int | None:
+        """Option-critic's current option; None before an episode's first action, and for other algorithms."""
+        current = int(self._states[OPTION][0, 0]) if OPTION in self._states else 0
+        return current - 1 if current else None
+
+    def _branches(self, batch: Sequences) -> tuple[torch.Tensor, torch.Tensor]:
+        outputs = self.model.policy_outputs(self.model.towers[ACTOR](batch)[0], batch.inputs)
+        chances, by_branch = self.model.branches(outputs, self._states)
+        return chances[0], by_branch[0]
 
     def _next_window(self, obs: Any) -> Obs:
         layout = self.interface.observations

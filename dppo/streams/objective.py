@@ -11,8 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dppo.rollout.backlog import release_finished
 from dppo.rollout.collector import Rollout
 from dppo.streams.stream import Stream
+
+Observed = list[tuple[Stream, list[np.ndarray]]]
 
 
 @dataclass
@@ -29,9 +32,33 @@ def objective_terms(
     streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float = 0.0
 ) -> list[Term]:
     """Collective. The task's term comes first."""
+    return _mix(_observe(streams, rollouts, progress))
+
+
+def whole_episode_terms(
+    streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float
+) -> tuple[list[Rollout], list[Term]]:
+    """The same for the episodes that these rollouts finish. Steps wait raw; today's scales and weights apply."""
+    observed, units = _observe(streams, rollouts, progress), np.array([stream.unit for stream in streams])
+    raw = [
+        np.stack([signals[shard] for _, signals in observed], -1) * units for shard in range(len(rollouts))
+    ]
+    released = list(map(release_finished, rollouts, raw))
+    rescaled = [
+        (s, [signals[..., index] / units[index] for _, signals in released])
+        for index, s in enumerate(streams)
+    ]
+    return [rollout for rollout, _ in released], _mix(rescaled)
+
+
+def _observe(streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float) -> Observed:
     for stream in streams:
         stream.progress = progress
-    observed = [(stream, stream.observe(rollouts)) for stream in streams]
+    return [(stream, stream.observe(rollouts)) for stream in streams]
+
+
+def _mix(observed: Observed) -> list[Term]:
+    streams, shards = [stream for stream, _ in observed], len(observed[0][1])
     total = sum(abs(stream.weight) for stream in streams) or 1.0
     own = [(stream, signals) for stream, signals in observed[1:] if stream.settings.has_critic]
     pooled = [
@@ -46,7 +73,7 @@ def objective_terms(
     )
     task_signals = [
         np.sum([signals[shard] * share for (_, signals), share in zip(pooled, shares, strict=False)], axis=0)
-        for shard in range(len(rollouts))
+        for shard in range(shards)
     ]
     task = Term(streams[0], task_signals, pooled_weight / total)
     return [task, *(Term(stream, signals, stream.weight / total) for stream, signals in own)]

@@ -48,3 +48,9 @@ def test_the_example_env_is_solved(tmp_path):
     job = python(ROOT / "examples" / "reach.py", cwd=tmp_path)
     assert job.returncode == 0, job.stderr
     assert int(job.stdout.split("reached ")[1].split()[0]) >= 95
+
+
+def test_the_example_algorithm_learns_on_two_ranks(tmp_path):
+    algo = f"{ROOT}/examples/awr.py:Awr"
+    info = dppo.train(toy("native_cartpole"), algo=algo, out=tmp_path, ranks=2, steps=50_000, video=False)
+    assert info.validation["return_mean"] > 200

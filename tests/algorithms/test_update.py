@@ -143,6 +143,7 @@ def test_one_sample_batches_of_one_step_episodes_stay_finite(memory):
         {"activation": "relu", "shared_network": True, "normalize_obs": False, "cost_limit": 0},
         {"entropy_coef": 0.3, "sigma_penalty": 0.2, "policy_coef": 0.7, "value_clip": 0.01, "clip": 0.01},
         {"cost_limit": 0, "popart": True, "obs_clip": 0.5, "critic_hidden": [3]},
+        {"algo": "a2c", "epochs": 1, "cost_limit": 0, "policy_coef": 0.5},
         {"critic": False, "minibatches": 30, "lr": 0.01},
     ],
 )

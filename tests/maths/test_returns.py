@@ -53,5 +53,19 @@ def test_the_lambda_return_at_one_is_the_discounted_return(seed, steps, gamma):
     np.testing.assert_allclose(returns.gae(*arrays, gamma, 1.0) + values, discounted, atol=1e-12)
 
 
+def test_an_n_step_target_has_n_rewards_and_then_a_value():
+    assert returns.n_step_returns(REWARDS, FOLLOWING, NEVER, NEVER, 0.5, 2).tolist() == [3.5, 6, 8]
+    assert returns.n_step_returns(REWARDS, FOLLOWING, AT_SECOND, AT_SECOND, 0.5, 2).tolist() == [2, 2, 8]
+
+
+@given(st.integers(0, 999), st.integers(1, 12), st.floats(0, 1))
+def test_n_step_returns_run_from_one_step_to_the_discounted_return(seed, steps, gamma):
+    rewards, values, *rest = trajectory(seed, steps)
+    one_step = returns.gae(rewards, values, *rest, gamma, 0.0) + values
+    np.testing.assert_allclose(returns.n_step_returns(rewards, *rest, gamma, 1), one_step, atol=1e-12)
+    whole = returns.discounted_returns(rewards, *rest, gamma)
+    np.testing.assert_allclose(returns.n_step_returns(rewards, *rest, gamma, 99), whole, atol=1e-12)
+
+
 def test_running_returns_carry_on_and_restart_after_an_ending():
     assert returns.running_returns(REWARDS, AT_SECOND, 0.5, np.array(4.0)).tolist() == [3, 3.5, 3]

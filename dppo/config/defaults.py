@@ -1,0 +1,18 @@
+"""The preset files: for each algorithm, its own defaults and tuned settings by env."""
+
+import functools
+import re
+import tomllib
+from importlib import resources
+from typing import Any
+
+
+@functools.cache
+def preset_tables(algo: str) -> dict[str, dict[str, Any]]:
+    file = resources.files("dppo.config") / "presets" / f"{algo}.toml"
+    return tomllib.loads(file.read_text("utf-8")) if re.fullmatch(r"[\w-]+", algo) and file.is_file() else {}
+
+
+def algorithm_defaults(algo: str) -> dict[str, Any]:
+    """They are part of what the algorithm is, so they hold without presets too."""
+    return preset_tables(algo).get("default", {})
