@@ -1,5 +1,6 @@
 """dppo train"""
 
+import atexit
 import signal
 
 from dppo.cli.options import parse_train_arguments, train_parser
@@ -18,6 +19,7 @@ def main(argv: list[str]) -> int:
         # Launchers repeat signals, and a late one must not change the exit code.
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
+            atexit.register(signal.signal, number, signal.SIG_IGN)  # Python drops handlers as it exits
 
 
 def _describe(argv: list[str]) -> int:
