@@ -92,7 +92,7 @@ def latency(seconds: float, ranks: int) -> Finding:
     if seconds < _SLOW_ALLREDUCE_SECONDS:
         return Finding("all-reduce", "ok", text)
     cure = (
-        "Each gradient step waits for this. Give each rank a core of its own, use the site's MPI for its fast "
+        "Each gradient step waits for this. Give each rank a core, use the site's MPI for its fast "
         "network (MPI4PY_LIBMPI), or take fewer, larger steps (--minibatches, --epochs)."
     )
     return Finding("all-reduce", "warning", text, cure)

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -78,14 +79,18 @@ def connect() -> World:
     from mpi4py import MPI
 
     if not MPI.Is_initialized():
-        MPI.Init_thread(MPI.THREAD_FUNNELED)
+        build = MPI.Get_library_version()
+        if "PMIX_RANK" in os.environ and build.startswith("MPICH") and "pmix" not in build.lower():
+            raise _mismatch(launch, library, "can't speak its protocol, PMIx")  # MPI_Init would abort
+        if "PMI_JOBID" in os.environ and "ch4:ucx ofi" in build:
+            # Over UCX, MPICH 5.0 publishes 4 kB of whatever follows its address in memory. That overflows
+            # the line buffer of srun's PMI server, and so MPI_Init fails or hangs at random.
+            os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "suspicious MPI execution environment")  # explained below
+            MPI.Init_thread(MPI.THREAD_FUNNELED)
     if launch and launch.size > 1 and MPI.COMM_WORLD.Get_size() == 1:
-        raise _refusal(
-            launch,
-            f"{launch.launcher} started {launch.size} processes, but {library} sees {launch.size} worlds "
-            "of one rank: the launcher doesn't match the MPI library. Use "
-            f"`srun --mpi={srun_plugin(library)}`, or the mpiexec that came with the library.",
-        )
+        raise _mismatch(launch, library, f"sees {launch.size} worlds of one rank")
     return World(MPI.COMM_WORLD.Dup())
 
 
@@ -101,6 +106,15 @@ def rank_variables_hidden() -> Iterator[None]:
         yield
     finally:
         os.environ.update(hidden)
+
+
+def _mismatch(launch: Launch | None, library: str, symptom: str) -> InputError:
+    started = f"{launch.launcher} started {launch.size} processes" if launch else "a launcher started this"
+    return _refusal(
+        launch,
+        f"{started}, but {library} {symptom}: the launcher doesn't match the MPI library. "
+        f"Use `srun --mpi={srun_plugin(library)}`, or the mpiexec that came with the library.",
+    )
 
 
 def _refusal(launch: Launch | None, message: str) -> InputError:

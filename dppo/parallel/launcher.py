@@ -37,7 +37,7 @@ def local_job(ranks: int, program: Sequence[str]) -> tuple[list[str], dict[str, 
         raise InputError(f"{ranks} ranks need {missing}, and none was found. {INSTALL_MPI}")
     command = [mpiexec, "-n", str(ranks)]
     if library.startswith("Open MPI"):
-        command += ["--oversubscribe", "--bind-to", "none", "--allow-run-as-root", "--quiet"]
+        command += ["--oversubscribe", "--bind-to", "none", "--allow-run-as-root"]
     environment = without_rank_variables(dict(os.environ))
     environment["HYDRA_LAUNCHER"] = "fork"
     # Inside an allocation, mpiexec would spread the ranks over its nodes.

@@ -30,7 +30,7 @@ class Ring:
         self.waiting_in_a_row = 0
         self.silent_seconds = self.idle_seconds = 0.0
         self.last_look = time.monotonic()
-        self.closing = self.predecessor_left = False
+        self.closing = self.predecessor_left = self.lost_predecessor = False
 
     def exchange(self, working: bool, patience: float) -> None:
         """Pings, and raises if the predecessor has been silent for `patience` seconds."""
@@ -45,6 +45,7 @@ class Ring:
         if not patience or self.predecessor_left:
             return
         if self.silent_seconds > patience:
+            self.lost_predecessor = True
             raise TrainingError(
                 f"rank {self.predecessor} on {self.predecessor_host} has been silent for {patience:.3g} s: "
                 "it is stuck or dead, or its host can't be reached."

@@ -7,6 +7,7 @@ settings. It imports nothing of dppo, so that it starts fast and stays small.
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import sys
@@ -20,6 +21,8 @@ STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
 _TICK_SECONDS = 0.1
 _TICKS_BETWEEN_LOOKS = 10
 _SHARE_FOR_LOOKING = 0.002  # finding children reads the whole process table, which can be long
+_LAUNCHERS = {"mpiexec", "mpiexec.hydra", "mpirun", "orted", "orterun", "prted", "prterun"}
+_OWN_THREAD = re.compile(r'dppo/\S+", line \d+ in (_renew|_arm_at_exit)$', re.MULTILINE)
 
 
 def claim_failure(file: str | None, report: str) -> bool:
@@ -45,6 +48,9 @@ class Sentinel:
         self.children: set[psutil.Process] = set()
         self.unread = b""
         self.next_look = 0.0
+        self.launcher: psutil.Process | None = None
+        with contextlib.suppress(psutil.Error):
+            self.launcher = next((p for p in psutil.Process(pid).parents() if p.name() in _LAUNCHERS), None)
 
     def watch(self) -> None:
         ticks, silence = 0, 0.0
@@ -119,6 +125,7 @@ class Sentinel:
 
     def _report(self, what: str) -> None:
         stack = os.pread(self.stack_descriptor, 1 << 16, 0).decode(errors="replace")
+        stack = "\n\n".join(thread for thread in stack.split("\n\n") if not _OWN_THREAD.search(thread))
         report = f"dppo: error: {self.settings['who']} {what}\n{stack}".rstrip()
         if claim_failure(self.settings["failure_file"], report):
             with contextlib.suppress(OSError):
@@ -132,6 +139,20 @@ class Sentinel:
                 child.kill()
         if rank_too and os.getppid() == self.pid:
             os.kill(self.pid, signal.SIGKILL)
+        if self.launcher and "launcher_patience" in self.settings:
+            self._end_launcher(self.launcher)
+
+    def _end_launcher(self, launcher: psutil.Process) -> None:
+        """An mpiexec that has lost a host waits for ever to hear that the ranks there have ended."""
+        os.close(2)  # it also waits for the end of this stream
+        deadline = time.monotonic() + self.settings["launcher_patience"]
+        with contextlib.suppress(psutil.Error):
+            while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    for process in (*launcher.children(), launcher):
+                        with contextlib.suppress(psutil.Error):
+                            process.kill()
+                time.sleep(_TICK_SECONDS)
 
 
 if __name__ == "__main__":

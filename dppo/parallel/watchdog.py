@@ -41,7 +41,7 @@ class Watchdog:
         self.ring: Ring | None = None
         self.failure_file: str | None = None
         self.next_beat = 0.0
-        self.worked = False
+        self.worked = self.owns_process = False
         launch = detect_launch()
         self.who = _name(launch.rank if launch else 0)
 
@@ -72,10 +72,11 @@ class Watchdog:
         _active = self
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         global _active
         _active = None
-        self._tell(leaving="in order")
+        # After a failure the sentinel ends the envs' workers. A rank among several gets there by `abort`.
+        self._tell(leaving="failed" if error and self.owns_process and self.world.size == 1 else "in order")
         self.process.communicate()
         faulthandler.unregister(sentinel.STACK_SIGNAL)
         if self.reports_crashes:
@@ -101,18 +102,15 @@ class Watchdog:
     def set_timeout(self, timeout: float, starting: bool = False) -> None:
         """The sentinel acts first, since it can give a stack; then the ring; and the job ends in time."""
         self.timeout = max(timeout, _START_UP_SECONDS) if starting and timeout else timeout
-        self.margin = min(self.timeout / 4, 4.0)
+        self.margin = min(self.timeout / 4, 12.0)
         self._tell(patience=self.timeout - self.margin)
+        if self.world.size > 1:
+            self._tell(launcher_patience=max(self.margin / 3, 2.0))
 
     def watch_exit(self) -> None:
         """Python waits at its exit for every thread that an env left running, and the job with it."""
-
-        def arm() -> None:
-            threading.main_thread().join()
-            if self.timeout:
-                faulthandler.dump_traceback_later(max(self.timeout, _EXIT_SECONDS), exit=True, file=2)
-
-        threading.Thread(target=arm, name="dppo-exit", daemon=True).start()
+        self.owns_process = True
+        threading.Thread(target=self._arm_at_exit, name="dppo-exit", daemon=True).start()
 
     def record_failures_in(self, file: Path) -> None:
         self.failure_file = str(file.absolute())
@@ -130,7 +128,7 @@ class Watchdog:
         self.next_beat = now + (min(self.timeout / 50, 0.25) or 0.25)
         self._write(b"\n")
         if self.ring:
-            self.ring.exchange(self.worked, self.timeout - self.margin / 3)
+            self.ring.exchange(self.worked, self.timeout - self.margin / 2)
         self.worked = False
 
     def record_failure(self, report: str) -> bool:
@@ -140,13 +138,19 @@ class Watchdog:
     def abort(self, report: str, code: int) -> NoReturn:
         """Ends every rank. Of several ranks that fail together, only the first speaks."""
         self._tell(leaving="failed")
-        if self.record_failure(report):
+        # Across a broken link, the first to fail may be a rank that nobody can hear.
+        if self.record_failure(report) or (self.ring and self.ring.lost_predecessor):
             print(report, file=sys.stderr, flush=True)
             time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
         else:
             time.sleep(1.0)
         self.world.comm.Abort(code)
         os._exit(code)
+
+    def _arm_at_exit(self) -> None:
+        threading.main_thread().join()
+        if self.timeout:
+            faulthandler.dump_traceback_later(max(self.timeout, _EXIT_SECONDS), exit=True, file=2)
 
     def _tell(self, **settings: Any) -> None:
         self._write(json.dumps(settings).encode() + b"\n")
