@@ -1,0 +1,95 @@
+"""Starts real jobs and watches them from outside."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+DPPO = [sys.executable, "-P", "-m", "dppo"]
+
+
+def wait_until(condition, what, timeout=120, pause=0.05):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
+        time.sleep(pause)
+    return value
+
+
+@dataclass(frozen=True)
+class Mpi:
+    name: str
+    mpiexec: Path
+    options: tuple = ()
+    variables: dict = field(default_factory=dict)
+
+    def launcher(self, ranks):
+        """The prefix of a command that runs on that many ranks."""
+        return [*self.selected(), self.mpiexec, *self.options, "-n", ranks]
+
+    def selected(self):
+        """The prefix of a command that loads this library."""
+        return ["env", *(f"{name}={value}" for name, value in self.variables.items())]
+
+
+class Job:
+    """A command whose processes all carry a mark in their environment, so that orphans can be found."""
+
+    def __init__(self, command, folder, variables):
+        self.mark = secrets.token_hex(8)
+        self.log = folder / f"job-{self.mark}.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=folder,
+                env={**os.environ, **variables, "DPPO_TEST_JOB": self.mark},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def wait(self, timeout=120):
+        try:
+            return self.process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"the job still runs after {timeout} s:\n{self.output}") from None
+
+    def ends_with(self, code):
+        """Returns the output."""
+        assert self.wait() == code, self.output
+        self.leaves_no_process()
+        return self.output
+
+    def wait_for(self, condition, what):
+        wait_until(lambda: condition() or self.process.poll() is not None, what)
+        assert self.process.poll() is None, f"the job ended before {what}:\n{self.output}"
+
+    def leaves_no_process(self):
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not self.processes(), "its processes to end", timeout=10)
+        assert [process.cmdline() for process in self.processes()] == []
+
+    def processes(self):
+        return [
+            process
+            for process in psutil.process_iter(["environ"])
+            if (process.info["environ"] or {}).get("DPPO_TEST_JOB") == self.mark
+        ]
+
+    def kill(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
