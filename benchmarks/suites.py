@@ -18,6 +18,7 @@ class Case:
 
 
 NO_VELOCITIES = "benchmarks/tasks.py:cartpole_without_velocities"
+PIXELS = "benchmarks/tasks.py:minigrid_pixels"
 LIMIT = {"cost_limit": 25}
 
 SUITES: dict[str, list[Case]] = {
@@ -27,7 +28,12 @@ SUITES: dict[str, list[Case]] = {
         Case("CartPole without velocities, no memory", NO_VELOCITIES, {}, "below 475"),
         Case("FrozenLake", "FrozenLake-v1", {}, "0.70", episodes=1000),
         Case("Taxi", "Taxi-v4", {}, "optimum 7.9", episodes=1000),
-        Case("MiniGrid DoorKey 5x5 from pixels", "benchmarks/tasks.py:minigrid_pixels", {}, "0.9"),
+        Case(
+            "MiniGrid Empty-Random-6x6 from pixels",
+            PIXELS,
+            {"env_kwargs": "id=MiniGrid-Empty-Random-6x6-v0"},
+            "0.9",
+        ),
     ],
     "constraints": [
         Case("HalfCheetah, PID", "HalfCheetah-v5", LIMIT, "2,800", episodes=30),

@@ -25,14 +25,14 @@ def minigrid_pixels(id: str = "MiniGrid-DoorKey-5x5-v0") -> gym.Env:
 
 
 class Maze(gym.Env):
-    """A fixed 41x41 maze with no reward, seen as the agent's coordinates.
+    """A fixed 41x41 maze with no reward, seen as the number of the agent's cell.
 
     `info["cells_seen"]` counts the cells that any copy in this process has entered.
     """
 
     SIDE = 41
     MOVES = ((0, 1), (1, 0), (0, -1), (-1, 0))
-    observation_space = gym.spaces.Box(0, SIDE, (2,))
+    observation_space = gym.spaces.Discrete(SIDE**2)
     action_space = gym.spaces.Discrete(4)
     seen: ClassVar[set[tuple[int, int]]] = set()
 
@@ -50,25 +50,31 @@ class Maze(gym.Env):
             else:
                 path.pop()
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
         super().reset(seed=seed)
         self.cell, self.steps = (21, 21), 0
-        return np.array(self.cell, np.float32), {}
+        return self.cell[0] * self.SIDE + self.cell[1], {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         down, right = self.MOVES[action]
         if (cell := (self.cell[0] + down, self.cell[1] + right)) in self.open:
             self.cell = cell
         self.seen.add(self.cell)
         self.steps += 1
-        return np.array(self.cell, np.float32), 0.0, False, self.steps >= 200, {"cells_seen": len(self.seen)}
+        return (
+            self.cell[0] * self.SIDE + self.cell[1],
+            0.0,
+            False,
+            self.steps >= 200,
+            {"cells_seen": len(self.seen)},
+        )
 
 
 def large_frozen_lake() -> gym.Env:
-    """Gymnasium's FrozenLake on its own generator's 16x16 map of seed 0, not slippery. Only the goal pays."""
+    """Gymnasium's FrozenLake on its own generator's 10x10 map of seed 0, not slippery. Only the goal pays."""
     from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
-    return gym.make("FrozenLake-v1", desc=generate_random_map(16, seed=0), is_slippery=False)
+    return gym.make("FrozenLake-v1", desc=generate_random_map(10, seed=0), is_slippery=False)
 
 
 class FourRooms(gym.Env):

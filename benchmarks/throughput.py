@@ -1,6 +1,6 @@
 """Steady-state training speed of dppo and its peers at the same settings.
 
-    python -m benchmarks.throughput mujoco recurrent cnn constraint
+    python -m benchmarks.throughput mujoco recurrent cnn a2c streams
 
 Contenders take turns, each sample in a fresh process, so that a drift in the machine's speed reaches all
 of them. A sample is about 2.5 s of whole iterations, after start-up and two iterations of warm-up. Samples
@@ -27,6 +27,7 @@ from benchmarks.peers.workload import WARMUP_ITERATIONS, Workload, rate, timed_w
 PEERS_VENV = common.ROOT / ".venv-peers"
 REQUIREMENTS = common.ROOT / "benchmarks" / "peers" / "requirements.txt"
 SCRATCH = common.WORK / "throughput"
+STEPS_BETWEEN_ROWS = 1024  # the peers log nothing, but dppo is timed by its rows
 PHASES = ("env", "act", "learn", "wait")
 
 # What the peers do by themselves and Workload leaves unsaid, and no validation or video.
@@ -58,10 +59,10 @@ class Dppo:
     def measure(self, workload: Workload, peers_python: Path) -> Sample:
         options: dict[str, Any] = DPPO_OPTIONS | dataclasses.asdict(workload) | dict(self.options)
         options["steps"] = (WARMUP_ITERATIONS + self.iterations) * workload.batch_size
-        options["log_every"] = workload.batch_size
+        options["log_every"] = interval = max(workload.batch_size, STEPS_BETWEEN_ROWS)
         out = SCRATCH / "dppo"
         shutil.rmtree(out, ignore_errors=True)  # dppo would resume it
-        return steady_state(common.train(options.pop("env"), out, options), workload.batch_size)
+        return steady_state(common.train(options.pop("env"), out, options), interval)
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ MUJOCO_PEERS = (
 LSTM = {"memory": "lstm", "chunk_steps": Workload.rollout_steps}
 NATURE_CNN = {"cnn_channels": (32, 64, 64), "shared_network": True}
 
+CURIOSITY = ("rnd", "icm", "micm", "disagreement", "ndigo")
+
 SUITES = {
     "mujoco": (
         Case("HalfCheetah-v5", Workload("HalfCheetah-v5"), (Dppo("dppo", 34), *MUJOCO_PEERS)),
@@ -114,11 +117,25 @@ SUITES = {
             (Dppo("dppo", 7, NATURE_CNN), Peer("Stable-Baselines3", "sb3", ("--torch-threads", "2"))),
         ),
     ),
-    "constraint": (
+    "a2c": (
+        Case(
+            "A2C on HalfCheetah-v5",
+            Workload("HalfCheetah-v5", rollout_steps=8, minibatches=1, epochs=1, lr=7e-4),
+            (
+                Dppo("dppo", 240, {"algo": "a2c", "optimizer": "rmsprop"}),
+                Peer("Stable-Baselines3", "sb3", ("--a2c",)),
+            ),
+        ),
+    ),
+    "streams": (
         Case(
             "Hopper-v5",
             Workload("Hopper-v5"),
-            (Dppo("dppo --cost-limit 25", 18, {"cost_limit": 25}), Dppo("dppo", 18)),
+            (
+                Dppo("dppo", 18),
+                Dppo("--cost-limit 25", 18, {"cost_limit": 25}),
+                *(Dppo(f"--curiosity {name}", 16, {"curiosity": name}) for name in CURIOSITY),
+            ),
         ),
     ),
 }

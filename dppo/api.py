@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dppo import plugins
 from dppo.config import Config
 from dppo.config.resolve import given_values
 from dppo.config.schema import OPTIONS
@@ -24,13 +25,19 @@ def train(
     is a whole Config, which no preset changes. `config` is a TOML file, and `options` are fields of
     Config; they override both, and take classes where flags take import paths. Under mpiexec, call this on every rank.
     """
+    for file in plugins.files_being_imported:
+        raise InputError(
+            f'{file} trains when it is imported. Put that call under `if __name__ == "__main__":`.'
+        )
     if isinstance(env, Config):
         options = {name: getattr(env, name) for name in OPTIONS} | {"preset": False} | options
     elif env is not None:
         options["env"] = env
     for name, value in options.items():
-        if name in OPTIONS and OPTIONS[name].rules.code and callable(value):
-            options[name] = _import_path(value)
+        if name in OPTIONS and OPTIONS[name].rules.code:
+            options[name] = (
+                list(map(_import_path, value)) if isinstance(value, list | tuple) else _import_path(value)
+            )
     code = start_job(lambda: given_values(options, config))
     if code not in (0, EXIT_RESUMABLE):
         failure = InputError if code == EXIT_BAD_INPUT else TrainingError
@@ -39,7 +46,9 @@ def train(
     return world.broadcast(folder_of(given_values(options, config)).info() if world.is_root else None)
 
 
-def _import_path(make: Callable[..., Any]) -> str:
+def _import_path(make: Any) -> Any:
+    if not callable(make):
+        return make
     module, name = inspect.getmodule(make), getattr(make, "__qualname__", "<unnamed>")
     if module is None or "<" in name:
         raise InputError(

@@ -15,6 +15,7 @@ from typing import Any
 from dppo.errors import InputError, suggest
 
 _REFERENCE = re.compile(r"(?:(?P<source>.+?\.py|[\w.]+):)?(?P<name>[^():]+)(?P<call>\(.*\))?", re.DOTALL)
+files_being_imported: list[Path] = []
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ def _import_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
     if not path.is_file():
         raise InputError(f"there is no file {path}")
+    if Path(getattr(sys.modules["__main__"], "__file__", None) or "").resolve() == path:
+        return sys.modules["__main__"]
     # The file's own name lets worker processes import it; a taken name must not be shadowed.
     add_import_folder(path.parent)
     name = path.stem
@@ -114,11 +117,14 @@ def _import_file(path: Path) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        files_being_imported.append(path)
         try:
             spec.loader.exec_module(module)
         except BaseException:
             del sys.modules[name]
             raise
+        finally:
+            files_being_imported.pop()
     return sys.modules[name]
 
 

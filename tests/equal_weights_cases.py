@@ -50,6 +50,7 @@ CASES = {
     "resets-between-rollouts": (ANYTHING, {"reset_mode": "rollout", "memory": "gru"}),
     "users-encoder-and-optimizer": (ANYTHING, {"encoder": toy("Encoder"), "optimizer": "torch.optim:AdamW"}),
     "wrappers": ("CartPole-v1", {"wrappers": ["FrameStackObservation(stack_size=2)"]}),
+    "env-with-state": (toy("SavedCurriculum"), {"env_kwargs": {"length": 99}, "max_episode_steps": 5}),
     "batched-env-replayed": (toy("Cue"), {"rollout_steps": 7}),
     "batched-env-with-state": (toy("Budget"), {}),
     "native-vector-env": (toy("native_cartpole"), {}),

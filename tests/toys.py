@@ -115,6 +115,30 @@ class Unseeded(Counter):
         return (np.random.default_rng().random(1, np.float32), *super().step(action)[1:])
 
 
+class Blind(Counter):
+    def __init__(self, render_mode=None):
+        super().__init__()
+
+    def render(self):
+        raise OSError("no graphics here")
+
+
+class Curriculum(Counter):
+    """Pays more with each episode, which its observations don't show."""
+
+    def reset(self, **kwargs):
+        self.reward += 1
+        return super().reset(**kwargs)
+
+
+class SavedCurriculum(Curriculum):
+    def state_dict(self):
+        return {"reward": self.reward, "steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.reward, self.steps = state["reward"], state["steps"]
+
+
 class Cue(BatchedEnv):
     """Shows a cue at the first step and pays for repeating it at the fourth. Chance earns 0.5."""
 

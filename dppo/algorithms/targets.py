@@ -17,7 +17,7 @@ from dppo.parallel.reductions import Reducer
 from dppo.rollout.batch import Batch
 from dppo.rollout.collector import Rollout
 from dppo.streams.objective import Term
-from dppo.streams.stream import StreamSettings
+from dppo.streams.settings import StreamSettings
 
 _ADVANTAGE, _TARGET, _VALUE, _RESIDUAL = range(4)
 _RETURN_OF_ADVANTAGE = {"gae": "lambda", "returns": "discounted", "nstep": "nstep"}

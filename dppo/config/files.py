@@ -46,18 +46,23 @@ def checked_values(values: Mapping[str, Any], where: Callable[[str], str], folde
     return result
 
 
+def storable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Values that JSON and TOML give back unchanged: in env_kwargs, None and tuples become their text."""
+    return {name: _as_stored(value) if isinstance(value, dict) else value for name, value in values.items()}
+
+
 def to_toml(values: Mapping[str, Any]) -> str:
     return tomli_w.dumps(
-        {name: "none" if value is None else _no_nulls(value) for name, value in values.items()}
+        {name: "none" if value is None else value for name, value in storable(values).items()}
     )
 
 
-def _no_nulls(value: Any) -> Any:
+def _as_stored(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _no_nulls(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_no_nulls(item) for item in value]
-    return "None" if value is None else value
+        return {key: _as_stored(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_stored(item) for item in value]
+    return repr(value) if value is None or isinstance(value, tuple) else value
 
 
 def _anchor(name: str, value: Any, folder: Path) -> Any:
@@ -121,4 +126,4 @@ def _mend(line: str) -> str:
         value = text  # 0,5 or 1,000: the option's type decides what it may mean
     if isinstance(value, dict):
         return line
-    return f"{key} = {json.dumps(_no_nulls(value), ensure_ascii=False, default=str)}"
+    return f"{key} = {json.dumps(_as_stored(value), ensure_ascii=False, default=str)}"

@@ -35,10 +35,10 @@ def new_config(given: Mapping[str, Any]) -> Config:
 
 def default_folder(given: Mapping[str, Any]) -> Path:
     """The same command gets the same folder, so that it resumes."""
-    env, algo = (
-        Reference.parse(given.get(name) or OPTIONS[name].default or "env").name for name in ("env", "algo")
-    )
-    return Path("runs") / re.sub(r"[^\w.-]+", "_", f"{env}-{algo}-seed{given.get('seed', 0)}")
+    named = [given.get("env") or "env", given.get("algo", "ppo"), given.get("memory"), given.get("curiosity")]
+    parts = [Reference.parse(text).name for text in named if text]
+    parts += [f"limit{limit:g}" for limit in given.get("cost_limit", ())]
+    return Path("runs") / re.sub(r"[^\w.-]+", "_", "-".join([*parts, f"seed{given.get('seed', 0)}"]))
 
 
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -69,6 +69,8 @@ def _means_none(option: Option, value: Any) -> bool:
 
 
 def _items(option: Option, value: Any) -> list[Any]:
+    if isinstance(value, str) and value.startswith("(") and isinstance(literal(value), tuple):
+        value = literal(value)
     items = list(value) if isinstance(value, list | tuple) else [value]
     if option.kind is str and not option.choices:
         return items
@@ -198,10 +200,14 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
     if value is None or value == "None":  # TOML has no null
         return None
+    if (
+        isinstance(value, str) and value.startswith("(") and isinstance(literal(value), tuple)
+    ):  # and no tuples
+        value = literal(value)
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
     if isinstance(value, str | int | float):
         return value
     raise InputError(

@@ -1,10 +1,12 @@
 """Plain Gymnasium envs behind the batched interface."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import wrappers
 
 from dppo.envs.batched import BatchedEnv, Info, Step
 from dppo.errors import InputError
@@ -19,9 +21,13 @@ class GymnasiumAdapter(BatchedEnv):
         self.envs = list(envs)
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
-        self.max_episode_steps = _time_limit(envs[0])
+        self.max_episode_steps = min(
+            (limit._max_episode_steps for limit in _time_limits(envs[0])), default=None
+        )
         self.mask_key = mask_key
         self.latest: list[Any] = [None] * self.num_envs
+        if _saves_itself(envs[0]):
+            self.state_dict, self.load_state_dict = self._state, self._load_state
 
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[Any, Info]:
         infos = {}
@@ -40,7 +46,9 @@ class GymnasiumAdapter(BatchedEnv):
         infos = {}
         for i in range(count) if active is None else np.flatnonzero(active).tolist():
             latest[i], earned, terminated[i], truncated[i], info = self.envs[i].step(actions[i])
-            reward[i] = earned.item() if isinstance(earned, np.ndarray) else earned
+            if not isinstance(earned, _NUMBERS) and not isinstance(earned := _number(earned), _NUMBERS):
+                raise InputError(f"the env's reward must be one number, and is {earned!r}")
+            reward[i] = earned
             if info:
                 infos[i] = info
             beat()
@@ -49,6 +57,23 @@ class GymnasiumAdapter(BatchedEnv):
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+    def _state(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "own": env.get_wrapper_attr("state_dict")(),
+                "rng": env.np_random.bit_generator.state,
+                "elapsed": [limit._elapsed_steps for limit in _time_limits(env)],
+            }
+            for env in self.envs
+        ]
+
+    def _load_state(self, states: list[dict[str, Any]]) -> None:
+        for env, state in zip(self.envs, states, strict=True):
+            env.np_random.bit_generator.state = state["rng"]
+            env.get_wrapper_attr("load_state_dict")(state["own"])
+            for limit, elapsed in zip(_time_limits(env), state["elapsed"], strict=True):
+                limit._elapsed_steps = elapsed
 
     def _observations(self) -> Any:
         try:
@@ -78,8 +103,8 @@ class GymnasiumAdapter(BatchedEnv):
                 yield name, value
             elif isinstance(value, dict):
                 yield from self._entries(value, name + "/")
-            elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
-                yield name, value.item()
+            elif isinstance(number := _number(value), _NUMBERS):
+                yield name, number
 
 
 class StandardStep(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -98,10 +123,24 @@ class StandardStep(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def _time_limit(env: Any) -> int | None:
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=None)
+def _layers(env: Any) -> Iterator[Any]:
+    """From the outermost wrapper to the env itself."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from _layers(env.env)
+
+
+def _time_limits(env: Any) -> list[Any]:
+    return [layer for layer in _layers(env) if isinstance(layer, wrappers.TimeLimit)]
+
+
+def _saves_itself(env: Any) -> bool:
+    """Wrappers above the layer that saves itself may hold state that it doesn't know of."""
+    known = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, StandardStep)
+    top = next(layer for layer in _layers(env) if not isinstance(layer, known))
+    return hasattr(top, "state_dict") and hasattr(top, "load_state_dict")
+
+
+def _number(value: Any) -> Any:
+    """An array or tensor of one element as that element; anything else as it is."""
+    return value.item() if hasattr(value, "item") and math.prod(getattr(value, "shape", (0,))) == 1 else value

@@ -83,7 +83,7 @@ class EncodedEnv:
 
     def _signals(self, reward: np.ndarray, info: Info, valid: np.ndarray) -> np.ndarray:
         signals = np.zeros((self.num_envs, 1 + len(self.cost_keys)))
-        signals[:, 0] = reward
+        signals[:, 0] = np.asarray(reward).ravel()
         for column, key in enumerate(self.cost_keys, 1):
             if key in info and ("_" + key not in info or info["_" + key][valid].all()):
                 signals[:, column] = np.ravel(info[key])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -36,6 +36,14 @@ class EnvFactory:
         if isinstance(self.source, EnvSpec):
             return self.source.entry_point is None
         return "num_envs" in _parameters(self.source)
+
+    @property
+    def can_render(self) -> bool:
+        """False where it is plain that the env has no picture."""
+        if self.is_batched or isinstance(self.source, EnvSpec):
+            return not self.is_batched
+        parameters = _parameters(self.source)
+        return "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
     def batched(self, count: int, seed: int = 0) -> BatchedEnv:
         """`seed` is for simulators that can be seeded only as they are made."""
@@ -96,12 +104,18 @@ class EnvFactory:
             env = gymnasium.make_vec(self.source, count, "vector_entry_point", **self.kwargs)
         else:
             seeding = {"seed": seed} if "seed" in _parameters(self.source) else {}
+            if seeding.keys() & self.kwargs.keys():
+                raise InputError("dppo gives each shard its own seed: set the run's with --seed")
             env = self.source(**self.kwargs | seeding, num_envs=count)
         env = self._with_wrappers(env, "gymnasium.wrappers.vector")
         made = getattr(env, "num_envs", None)
         if made != count:
             raise InputError(f"{self.config.env} was asked for num_envs={count} and made a batch of {made}")
-        return env if isinstance(env, BatchedEnv) else VectorAdapter(env, count, self.mask_key)
+        return (
+            env
+            if isinstance(env, BatchedEnv)
+            else VectorAdapter(env, count, self.mask_key, self.config.reset_mode == "rollout")
+        )
 
     def _explained(self, make: Callable[[], Any]) -> Any:
         try:
@@ -139,11 +153,11 @@ def _find(reference: plugins.Reference, threads: int) -> EnvSpec | Callable[...,
     return found
 
 
-def _parameters(function: Callable[..., Any]) -> list[str]:
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
-        return list(inspect.signature(function).parameters)
+        return inspect.signature(function).parameters
     except (TypeError, ValueError):
-        return []
+        return {}
 
 
 def _with_standard_step(spec: EnvSpec) -> EnvSpec:

@@ -18,6 +18,8 @@ class ResumableEnv:
         self.num_envs = encoded.num_envs
         saves_itself = hasattr(self.simulator, "state_dict") and hasattr(self.simulator, "load_state_dict")
         self.journal = None if saves_itself else self._new_journal()
+        self.earned = np.zeros((self.num_envs, 1 + len(encoded.cost_keys)))
+        """The running episodes' signals, by which a replay is checked."""
 
     @property
     def obs(self) -> Obs:
@@ -28,18 +30,18 @@ class ResumableEnv:
         seeds[mask] = draw_seeds(self.rng, int(mask.sum()))
         if self.journal:
             self.journal.note_reset(mask, seeds)
-        self.encoded.reset(mask, seeds)
+        self._reset(mask, seeds)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         if self.journal:
             self.journal.note_step(actions, active)
-        return self.encoded.step(actions, active)
+        return self._step(actions, active)
 
     def state_dict(self) -> dict[str, Any]:
         inner = (
             {"journal": self.journal.state_dict()} if self.journal else {"own": self.simulator.state_dict()}
         )
-        return {"rng": self.rng.bit_generator.state, "obs": self.obs, **inner}
+        return {"rng": self.rng.bit_generator.state, "obs": self.obs, "earned": self.earned, **inner}
 
     def restore(self, state: dict[str, Any]) -> str | None:
         """Returns why the envs could not be restored, in which case they start new episodes."""
@@ -48,7 +50,7 @@ class ResumableEnv:
             problem: str | None = "the env saves its state in another way than it did"
         elif self.journal:
             self.journal.load_state_dict(state["journal"])
-            problem = self._replay(self.journal, state["obs"])
+            problem = self._replay(self.journal, state["obs"], state["earned"])
         else:
             self._start_somehow()
             self.simulator.load_state_dict(state["own"])
@@ -58,7 +60,7 @@ class ResumableEnv:
             self.reset(self.encoded.everyone)
         return problem
 
-    def _replay(self, journal: Journal, saved: Obs) -> str | None:
+    def _replay(self, journal: Journal, saved: Obs, earned: np.ndarray) -> str | None:
         if not journal.is_complete:
             return (
                 "that takes more actions than --restore-limit keeps; raise it, or give the env a state_dict"
@@ -68,14 +70,28 @@ class ResumableEnv:
                 self._start_somehow()
             for is_reset, mask, values in journal.replay():
                 if is_reset:
-                    self.encoded.reset(mask, values)
+                    self._reset(mask, values)
                 else:
-                    self.encoded.step(values, mask)
+                    self._step(values, mask)
         except Exception as error:
             return f"replaying its actions raised {explain(error)}"
         if saved.keys() != self.obs.keys() or not all(np.array_equal(saved[k], self.obs[k]) for k in saved):
             return "the same seeds and actions gave other observations (`dppo check` tests an env's seeding)"
+        if not np.array_equal(earned, self.earned):
+            return (
+                "the same seeds and actions gave other rewards or costs; does it keep state between episodes?"
+            )
         return None
+
+    def _reset(self, mask: np.ndarray, seeds: np.ndarray) -> None:
+        self.earned[mask] = 0
+        self.encoded.reset(mask, seeds)
+
+    def _step(self, actions: np.ndarray, active: np.ndarray | None) -> Outcome:
+        outcome = self.encoded.step(actions, active)
+        if self.journal:
+            self.earned += outcome.signals
+        return outcome
 
     def _start_somehow(self) -> None:
         """Envs may expect a reset before anything else."""

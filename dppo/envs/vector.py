@@ -1,6 +1,7 @@
 """A Gymnasium VectorEnv, in any autoreset mode, or an EnvPool behind the batched interface."""
 
 import copy
+import warnings
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ class VectorAdapter(BatchedEnv):
 
     reseeds = False
 
-    def __init__(self, env: Any, num_envs: int, mask_key: str | None) -> None:
+    def __init__(self, env: Any, num_envs: int, mask_key: str | None, resets_are_whole: bool) -> None:
+        """`resets_are_whole`: dppo resets only all envs together, so no reset stands for an autoreset."""
+        self.resets_are_whole = resets_are_whole
         self.env, self.num_envs, self.mask_key = env, num_envs, mask_key
         self.observation_space = getattr(env, "single_observation_space", env.observation_space)
         self.action_space = getattr(env, "single_action_space", env.action_space)
@@ -27,8 +30,10 @@ class VectorAdapter(BatchedEnv):
             self.load_state_dict = self._load_state
 
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[Any, Info]:
-        if self.after_reset[0] is None or (mask & ~self.ended).any():
-            obs, info = self.env.reset(seed=int(seeds[0]))
+        if self.resets_are_whole or self.after_reset[0] is None or (mask & ~self.ended).any():
+            with warnings.catch_warnings():  # EnvPool got its seed when it was made
+                warnings.filterwarnings("ignore", ".*seed.*ignored")
+                obs, info = self.env.reset(seed=int(seeds[0]))
             self.ended = np.zeros(self.num_envs, bool)
             return obs, self._flat(info)
         return self.after_reset

@@ -68,6 +68,7 @@ def train(plan: Plan, crew: Crew) -> str | None:
         saved = trainer.start()
         if trainer.steps >= config.steps:
             if world.is_root:
+                _mention_kept(plan)
                 log.info(
                     "%s is finished at %s steps. A larger --steps extends it.",
                     folder.path,
@@ -160,16 +161,20 @@ def _announce(plan: Plan, steps: int, ranks: int, launches: Sequence[dict[str, o
         *(config.algo, config.env, plan.folder.path, config.num_envs),
         *(_count(plan.shards, "shard"), _count(ranks, "rank"), now["device"]),
     )
-    if plan.kept:
-        log.info(
-            "Kept from the saved run: %s",
-            "  ".join(f"{flag(k)} {show(getattr(config, k))}" for k in plan.kept),
-        )
+    _mention_kept(plan)
     for key in ("versions", "processor", "device") if steps and plan.launches else ():
         if plan.launches[-1][key] != now[key]:
             log.warning(
                 "%s changed from %s to %s, so rounding may differ", key, plan.launches[-1][key], now[key]
             )
+
+
+def _mention_kept(plan: Plan) -> None:
+    if plan.kept:
+        log.info(
+            "Kept from the saved run: %s",
+            "  ".join(f"{flag(k)} {show(getattr(plan.config, k))}" for k in plan.kept),
+        )
 
 
 def _conclude(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:

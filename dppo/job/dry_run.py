@@ -11,7 +11,10 @@ from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.job.footprint import bytes_per_rank, check_fit, size
 from dppo.job.plan import make_plan, ranks_to_start
+from dppo.job.transfer import take_weights
 from dppo.parallel.connect import detect_launch
+from dppo.parallel.reductions import Reducer
+from dppo.parallel.world import World
 
 
 def dry_run(given: Mapping[str, Any]) -> str:
@@ -21,15 +24,18 @@ def dry_run(given: Mapping[str, Any]) -> str:
     config = plan.config
     for folder in plan.import_folders:
         plugins.add_import_folder(folder)
-    algorithm_named(config.algo)
     interface = probe(EnvFactory(config))
     check_fit(config, interface, ranks, 1 if launch else ranks)
+    algorithm = algorithm_named(config.algo)(config, interface, Reducer(World(), plan.shards), "cpu")
+    if config.init_from and not plan.launches:
+        take_weights(algorithm, config.init_from)
     iterations = math.ceil(config.steps / config.batch_size)
     memory = bytes_per_rank(config, interface, ranks)
     notes = [
         f"run folder: {plan.folder.path} ({'resumed' if plan.launches else 'new'})",
         f"observations: {interface.observations.space}",
         f"actions: {interface.actions.space}",
+        f"parameters: {sum(parameter.numel() for parameter in algorithm.model.parameters()):,}",
         f"ranks: {ranks}, shards: {plan.shards}",
         f"global batch: {config.batch_size:,} steps ({config.num_envs:,} envs x {config.rollout_steps:,}), "
         f"minibatch: {config.batch_size // config.minibatches:,}",

@@ -9,6 +9,7 @@ from dppo.parallel.placement import host_memory
 from dppo.spaces.interface import Interface
 
 _PROCESS_BYTES = 330e6  # Python, torch and the simulator's libraries
+_EMBEDDING_SIZE = 64
 _ENV_BYTES = 4e3
 _STEP_BYTES = 300  # signals, flags and targets of a stream
 _OPTIMIZER_COPIES = 12  # weights, moments, the reduction's buffers and a checkpoint's
@@ -36,6 +37,11 @@ def bytes_per_rank(config: Config, interface: Interface, ranks: int) -> dict[str
         + sum(a * b for a, b in pairwise((features, *widths, 4 * memory or outputs)))
         for widths in towers
     )
+    embedding = _EMBEDDING_SIZE * sum(sum(field.categories) for field in fields) * config.frames
+    weights += embedding * len(towers)
+    if config.curiosity:
+        layers = pairwise((features, *config.curiosity_hidden, config.curiosity_size))
+        weights += 2 * (embedding + convolution) + (config.ensemble_size + 2) * sum(a * b for a, b in layers)
     activations = sum(pixels * _CONVOLUTION_FLOATS_PER_PIXEL + features + sum(w) + 8 * memory for w in towers)
     observation = interface.observations.bytes_per_observation * config.frames
     per_sample = (

@@ -1,6 +1,7 @@
 """Starts a new run from another's weights (`--init-from`)."""
 
 from pathlib import Path
+from typing import Any
 
 from dppo.algorithms import PolicyGradient
 from dppo.errors import InputError
@@ -9,19 +10,33 @@ from dppo.runs import treefile
 from dppo.runs.checkpoints import STATE
 from dppo.runs.folder import RunFolder
 from dppo.runs.policy import load_policy
+from dppo.streams import Stream, streams_for
 
 
 def take_weights(algorithm: PolicyGradient, source: str) -> None:
-    """Copies the actor, the normalizers, and the critics and scalers of the streams that both runs have."""
+    """Copies the actor, the normalizers, and the critics and scalers of the streams that both runs scale alike."""
     donor, model = load_policy(source), algorithm.model
-    theirs = donor.model
+    theirs, donor_streams = donor.model, {s.name: s for s in streams_for(donor.config, algorithm.reducer)}
     pairs = {
         "observation normalizer": (model.normalizers, theirs.normalizers),
         "actor": (model.towers[ACTOR], theirs.towers[ACTOR]),
         "policy head": (model.policy_head, theirs.policy_head),
         "distribution": (model.distribution, theirs.distribution),
     }
-    for name in model.critics.keys() & theirs.critics.keys():
+    saved = _saved_streams(source, donor.steps)
+    # A critic's outputs mean something only beside the same scaler and its statistics, on the same kind of trunk.
+    alike = [
+        stream
+        for stream in algorithm.streams
+        if stream.name in saved
+        and _scaling(stream) == _scaling(donor_streams[stream.name])
+        and algorithm.config.shared_network == donor.config.shared_network
+    ]
+    for stream in alike:
+        stream.load_state_dict(
+            stream.state_dict() | {key: saved[stream.name][key] for key in ("scaler", "popart")}
+        )
+    for name in model.critics.keys() & theirs.critics.keys() & {stream.name for stream in alike}:
         ours, other = model.critics[name], theirs.critics[name]
         pairs[f"critic of {name}"] = model.towers[ours.tower_name], theirs.towers[other.tower_name]
         pairs[f"value head of {name}"] = ours, other
@@ -35,12 +50,13 @@ def take_weights(algorithm: PolicyGradient, source: str) -> None:
             )
         target.load_state_dict(origin.state_dict())
 
-    # A critic's outputs mean something only beside the statistics that scaled its rewards.
-    candidates = (RunFolder(source).checkpoint(donor.steps), Path(source), Path(source).parent)
-    if checkpoint := next((folder for folder in candidates if (folder / STATE).is_file()), None):
-        saved = treefile.read(checkpoint / STATE)["algorithm"]["streams"]
-        for stream in algorithm.streams:
-            if stream.name in saved and bool(stream.popart) == bool(saved[stream.name]["popart"]):
-                stream.load_state_dict(
-                    stream.state_dict() | {k: saved[stream.name][k] for k in ("scaler", "popart")}
-                )
+
+def _saved_streams(source: str, steps: int) -> dict[str, Any]:
+    """A policy file on its own has none."""
+    candidates = (RunFolder(source).checkpoint(steps), Path(source), Path(source).parent)
+    checkpoint = next((folder for folder in candidates if (folder / STATE).is_file()), None)
+    return dict(treefile.read(checkpoint / STATE)["algorithm"]["streams"]) if checkpoint else {}
+
+
+def _scaling(stream: Stream) -> tuple[object, ...]:
+    return stream.settings.scaler, stream.settings.scale, stream.popart is None

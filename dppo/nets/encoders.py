@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dppo import plugins
 from dppo.config import Config
 from dppo.errors import InputError
-from dppo.nets.layers import initialized
+from dppo.nets.layers import Head, initialized
 from dppo.nets.memory import Memory
 from dppo.spaces.observations import Field
 
@@ -123,7 +123,7 @@ def _cnn(shape: tuple[int, ...], config: Config) -> nn.Module:
         layers += [initialized(nn.Conv2d(channels, outputs, kernel, stride, padding)), nn.ReLU(inplace=True)]
         channels = outputs
         height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
-    last = initialized(nn.Linear(channels * height * width, config.cnn_features))
+    last = Head(channels * height * width, config.cnn_features, gain=2**0.5)
     return nn.Sequential(*layers, _FlattenChannelsLast(), last, nn.ReLU())
 
 

@@ -56,6 +56,8 @@ class Mlp(nn.Module):
 
 
 class Head(nn.Linear):
+    """A linear layer with no activation."""
+
     def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__(inputs, outputs)
         initialized(self, gain)

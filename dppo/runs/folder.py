@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dppo.config import Config
-from dppo.config.files import to_toml
+from dppo.config.files import storable, to_toml
 from dppo.errors import InputError
 from dppo.runs.disk import replace_file
 from dppo.runs.lock import RunLock
@@ -93,7 +93,7 @@ class RunFolder:
         return manifest
 
     def write_manifest(self, config: Config, launches: list[dict[str, Any]]) -> None:
-        manifest = {"format": FORMAT, "config": config.saved_values(), "launches": launches}
+        manifest = {"format": FORMAT, "config": storable(config.saved_values()), "launches": launches}
         replace_file(self.manifest_file, json.dumps(manifest, indent=1).encode())
         replace_file(self.config_file, to_toml(config.saved_values()).encode())
 

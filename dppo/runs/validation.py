@@ -37,7 +37,7 @@ class Validator:
         self.latest: Row | None = None
         self.best: Row | None = None
         self.best_policy: dict[str, Any] | None = None
-        self.can_film = self.config.video
+        self.can_film = self.config.video and factory.can_render
         self.began, self.seconds = time.monotonic(), 0.0
         self.video_seconds = _FIRST_GUESS_AT_VIDEO_SECONDS
 

@@ -195,7 +195,10 @@ def _image(space: spaces.Box, path: tree.Path) -> Field | None:
     if len(shape) not in (3, 4):
         return None
     shape = (1, *shape)[-4:]
-    order = (2, 3, 0, 1) if shape[1] < shape[3] else (1, 2, 0, 3)
+    _, first, middle, last = shape
+    # A square is the picture, even beside more channels than it has rows; otherwise channels are the fewer.
+    channels_first = middle == last != first if (first == middle) != (middle == last) else first < last
+    order = (2, 3, 0, 1) if channels_first else (1, 2, 0, 3)
     height, width, frames, channels = (shape[axis] for axis in order)
     if min(height, width) < _SMALLEST_IMAGE_SIDE or (channels > _MOST_CHANNELS and height != width):
         return None

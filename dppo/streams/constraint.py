@@ -10,7 +10,8 @@ from dppo.config import Config
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.collector import Rollout
 from dppo.streams.pid import Gains, Pid
-from dppo.streams.stream import Stream, StreamSettings
+from dppo.streams.settings import StreamSettings
+from dppo.streams.stream import Stream
 
 
 class Constraint(Stream):

@@ -9,6 +9,7 @@ from dppo.maths.moments import Moments
 from dppo.maths.returns import running_returns
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.collector import Rollout
+from dppo.streams.settings import StreamSettings
 
 _LEAST_SPREAD = 1e-2  # of the root mean square: a nearly constant signal must not be blown up
 
@@ -21,9 +22,14 @@ class SignalScaler:
     """Divides by the signal's running root mean square (reward), by the running spread of its discounted
     sum (return), or by its spread in this iteration (batch)."""
 
-    def __init__(self, kind: str, name: str, gamma: float, episodic: bool, reducer: Reducer) -> None:
-        self.kind, self.name, self.gamma, self.reducer = kind, name, gamma, reducer
-        self.episodic = episodic
+    def __init__(self, settings: StreamSettings, reducer: Reducer) -> None:
+        self.kind, self.name, self.gamma, self.reducer = (
+            settings.scaler,
+            settings.name,
+            settings.gamma,
+            reducer,
+        )
+        self.episodic, self.forgetting = settings.episodic, settings.forgetting
         self.seen = Moments()
 
     @property
@@ -35,9 +41,11 @@ class SignalScaler:
         if self.kind == "none":
             return signals
         measured = [self._measure(*pair) for pair in zip(signals, rollouts, strict=True)]
-        self.seen = (Moments() if self.kind == "batch" else self.seen).merge(
-            self.reducer.moments_of(measured)
-        )
+        new = self.reducer.moments_of(measured)
+        if new.count and self.seen.count and (self.forgetting or self.kind == "batch"):
+            self.seen = self.seen.blend(new, 1.0 if self.kind == "batch" else self.forgetting)
+        else:
+            self.seen = self.seen.merge(new)
         return [signal / self.divisor for signal in signals]
 
     def _measure(self, signal: np.ndarray, rollout: Rollout) -> np.ndarray:

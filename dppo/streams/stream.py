@@ -1,7 +1,6 @@
 """A per-step signal with its own discount, scaler, critic and weight."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,28 +13,9 @@ from dppo.rollout.collector import Rollout
 from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface
 from dppo.streams.scalers import PopArt, SignalScaler
+from dppo.streams.settings import StreamSettings
 
 TASK = "reward"
-
-
-@dataclass(frozen=True)
-class StreamSettings:
-    name: str
-    gamma: float
-    lam: float
-    scale: float
-    scaler: str
-    """none, batch, reward or return."""
-    has_critic: bool
-    popart_rate: float | None
-    normalization: str
-    weight: float = 1.0
-    column: int = 0
-    """Of `Rollout.signals`, for a signal that comes from the env."""
-    episodic: bool = True
-    """If not, returns run on through the ends of episodes."""
-    sparse: bool = False
-    """The signal may be zero for long, and a critic's first guesses must not pose as advantages meanwhile."""
 
 
 def task_settings(config: Config, takes_other_signals: bool) -> StreamSettings:
@@ -64,7 +44,7 @@ class Stream:
 
     def __init__(self, settings: StreamSettings, reducer: Reducer) -> None:
         self.settings, self.name, self.reducer = settings, settings.name, reducer
-        self.scaler = SignalScaler(settings.scaler, settings.name, settings.gamma, settings.episodic, reducer)
+        self.scaler = SignalScaler(settings, reducer)
         self.popart = PopArt(settings.popart_rate) if settings.popart_rate else None
 
     @property

@@ -34,6 +34,8 @@ from tests.support import ROOT, cli, python, toy, train_tiny
             [toy("Anything"), "--env-kwargs", "action=unbounded", "--distribution", "beta"],
             "needs bounded actions",
         ),
+        (["CartPole-v1", "--curiosity", "nope", "--dry-run"], "unknown curiosity"),
+        (["CartPole-v1", "--curiosity", "rnd", "--curiosity-hidden", "1M", "1M"], "largest part is networks"),
         ([], "name an environment"),
     ],
 )
@@ -172,3 +174,14 @@ def test_check_tells_what_is_wrong_with_an_env(capsys, arguments, code, verdicts
 def test_check_names_a_non_finite_reward(capsys):
     assert main(["check", toy("Counter"), "--env-kwargs", "reward=nan"]) == 1
     assert "step's reward is nan" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_script_without_a_main_guard_trains_once_and_eval_asks_for_the_guard(tmp_path):
+    source = (ROOT / "examples" / "reach.py").read_text().partition("if __name__")[0]
+    (tmp_path / "mine.py").write_text(
+        f"{source}\nimport dppo\ndppo.train(Reach, steps=9, num_envs=1, out='run')\n"
+    )
+    job = python("mine.py", cwd=tmp_path)
+    assert (job.returncode, job.stderr, job.stdout.count("Finished")) == (0, "", 1)
+    assert 'under `if __name__ == "__main__":`' in cli("eval", "run", cwd=tmp_path).stderr

@@ -74,3 +74,31 @@ def test_users_files_are_never_overwritten(tmp_path):
     with pytest.raises(dppo.InputError, match="would overwrite"):
         train_tiny("CartPole-v1", tmp_path)
     assert (tmp_path / "config.toml").read_text() == "mine"
+
+
+def test_hidden_state_that_shows_only_in_the_reward_is_noticed_on_a_resume(tmp_path, capsys):
+    for options in ({"stop_after_steps": 1}, {}):
+        train_tiny(toy("Curriculum"), tmp_path, **options)
+    assert "gave other rewards" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("change", [{"shared_network": True}, {"popart": True}, {"reward_scaler": "none"}])
+def test_init_from_keeps_the_actor_and_leaves_a_critic_that_would_not_fit(tmp_path, change):
+    train_tiny("Pendulum-v1", tmp_path / "a", lr=0.01)
+    train_tiny("Pendulum-v1", tmp_path / "b", init_from=tmp_path / "a", lr=0, steps=40, **change)
+    source, tuned = (dppo.load_policy(tmp_path / name).model for name in "ab")
+    assert tuned.towers["actor"].mlp.layers[0].weight.equal(source.towers["actor"].mlp.layers[0].weight)
+    assert not tuned.critics["reward"].head.weight.equal(source.critics["reward"].head.weight)
+
+
+def test_runs_with_other_features_get_other_folders_and_kept_options_are_shown(capsys):
+    options = TINY | {"steps": 40, "log_level": "info"}
+    runs = [dppo.train(toy("Counter"), **options | more).run for more in ({"lr": 0.5}, {"cost_limit": 9}, {})]
+    assert runs == ["runs/Counter-ppo-seed0", "runs/Counter-ppo-limit9-seed0", "runs/Counter-ppo-seed0"]
+    assert "Kept from the saved run: --lr 0.5" in capsys.readouterr().out
+
+
+def test_tuples_among_the_envs_arguments_stay_tuples(tmp_path):
+    for _ in range(2):
+        train_tiny(toy("Counter"), tmp_path, env_kwargs={"ending": (1, [2, (3,)])}, stop_after_steps=1)
+    assert dppo.load_policy(tmp_path).config.env_kwargs == {"ending": (1, [2, (3,)])}

@@ -77,3 +77,8 @@ def test_numbers_in_info_are_logged_over_steps_and_at_endings(tmp_path):
     (row,) = rows(tmp_path)
     assert (row["info/count_mean"], row["info/count_max"], row["final_info/count_min"]) == (2, 3, 3)
     assert (row["info/success_mean"], row["episode/length_mean"], row["episode/return_std"]) == (1, 3, 0)
+
+
+def test_a_next_step_vector_env_loses_no_step_to_resets_between_rollouts():
+    rig = Rig(toy("vector"), env_kwargs={"mode": "NEXT_STEP", "length": 8}, reset_mode="rollout", num_envs=2)
+    assert [rig.collect()[0].episodes.tolist() for _ in range(2)] == [[[8, 8], [8, 8]]] * 2

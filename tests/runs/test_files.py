@@ -95,7 +95,7 @@ def test_an_endless_episode_doesnt_hang_validation(tmp_path, capsys):
 
 
 def test_an_env_that_cant_render_warns_once_and_training_goes_on(tmp_path, capsys):
-    assert train_tiny(toy("Counter"), tmp_path, video=True, validate_every=40).status == "finished"
+    assert train_tiny(toy("Blind"), tmp_path, video=True, validate_every=40).status == "finished"
     assert capsys.readouterr().err.count("no video") == 1
 
 

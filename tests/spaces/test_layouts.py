@@ -52,6 +52,15 @@ def test_both_channel_orders_give_the_same_bytes():
         assert encoded.dtype == np.uint8 and (encoded[0] == image).all()
 
 
+@pytest.mark.parametrize(
+    ("shape", "read_as"),
+    [((8, 8, 12), (8, 8, 12)), ((17, 9, 9), (9, 9, 17)), ((4, 9, 10, 3), (9, 10, 12)), ((7, 7, 3), (147,))],
+)
+def test_the_channel_axis_is_found_on_boards_and_stacks(shape, read_as):
+    (field,) = ObservationLayout(spaces.Box(0, 1, shape)).fields.values()
+    assert field.shape == read_as
+
+
 def test_masks_may_be_nested_like_their_space():
     layout = ActionLayout(
         spaces.Dict(a=spaces.MultiDiscrete([2, 3]), b=spaces.Discrete(2), c=spaces.Box(0, 1))

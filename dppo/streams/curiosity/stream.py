@@ -27,9 +27,11 @@ from dppo.streams.curiosity.module import CuriosityModule, Setup, Transitions
 from dppo.streams.curiosity.ndigo import Ndigo
 from dppo.streams.curiosity.preparation import Preparation
 from dppo.streams.curiosity.rnd import Rnd
-from dppo.streams.stream import Stream, StreamSettings
+from dppo.streams.settings import StreamSettings
+from dppo.streams.stream import Stream
 
 NAME = "curiosity"
+_FORGETTING = 0.2  # the reward falls by orders of magnitude as the module learns, and its scale must follow
 MODULES: dict[str, Any] = {"icm": Icm, "micm": Micm, "disagreement": Disagreement, "rnd": Rnd, "ndigo": Ndigo}
 
 
@@ -203,6 +205,7 @@ def _settings(config: Config) -> StreamSettings:
         popart_rate=config.popart_rate if popart else None,
         normalization=config.normalize_advantages,
         episodic=config.curiosity_episodic or not has_critic,
+        forgetting=_FORGETTING,
     )
 
 

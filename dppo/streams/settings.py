@@ -1,0 +1,25 @@
+"""What tells one stream from another."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StreamSettings:
+    name: str
+    gamma: float
+    lam: float
+    scale: float
+    scaler: str
+    """none, batch, reward or return."""
+    has_critic: bool
+    popart_rate: float | None
+    normalization: str
+    weight: float = 1.0
+    column: int = 0
+    """Of `Rollout.signals`, for a signal that comes from the env."""
+    episodic: bool = True
+    """If not, returns run on through the ends of episodes."""
+    sparse: bool = False
+    """The signal may be zero for long, and a critic's first guesses must not pose as advantages meanwhile."""
+    forgetting: float = 0.0
+    """Each iteration's share in the scaler's statistics; at 0 all samples count alike."""
