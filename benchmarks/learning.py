@@ -8,19 +8,31 @@ result is saved as it comes; a finished one is not run again unless `--fresh` is
 
 import argparse
 import fcntl
+import functools
 import json
+import multiprocessing
 import re
 import shutil
-import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+import dppo
 from benchmarks import common
 from benchmarks.suites import SUITES, Case
-from dppo import Config
+from dppo.job.scoring import score
 
+COLUMNS = {
+    "return": "Return",
+    "cost": "Cost",
+    "excess_cost": "Excess cost",
+    "second_option": "Use of second option",
+    "duration": "Option duration",
+    "cells": "Cells",
+}
 CURVE_POINTS = 50
 CURVES = ("episode/return_mean", "episode/cost_mean", "cost/multiplier")
 
@@ -36,22 +48,44 @@ def read_results(suite: str) -> dict[str, dict[str, Any]]:
 
 
 def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
-    quiet = {"video": False, "tensorboard": False, "validate_every": 0, "sim_threads": 1, "log_every": 1}
-    rows = common.train(case.env, folder, quiet | case.options | {"seed": seed})
-    # The MuJoCo tasks are scored in plain gymnasium.make, not on the physics that they trained on.
-    scoring = ["eval", folder, "--episodes", case.episodes, "--no-batched-physics", "--json"]
-    score = json.loads(common.run([sys.executable, "-m", "dppo", *scoring]))
-    config = json.loads((folder / "run.json").read_text())["config"]
-    defaults = json.loads(json.dumps(Config(env="none").saved_values()))
+    quiet = {
+        "video": False,
+        "tensorboard": False,
+        "validate_every": 0,
+        "sim_threads": 1,
+        "log_level": "warning",
+    }
+    quiet |= {"log_every": 1000}
+    dppo.train(case.env, out=folder, seed=seed, **quiet | case.options)
+    rows, policy = common.read_metrics(folder), dppo.load_policy(folder)
+    config, defaults = policy.config.saved_values(), dppo.Config(env="none").saved_values()
     result = {
         "options": {
             name: value for name, value in config.items() if value != defaults[name] and name not in quiet
         },
         "steps": rows[-1]["steps"],
-        "return": score["return_mean"],
-        "cost": score["cost_mean"],
         "curves": {name: curve(rows, name) for name in CURVES if any(name in row for row in rows)},
     }
+    if case.episodes:
+        torch.set_num_threads(1)
+        # The MuJoCo tasks are scored in plain gymnasium.make, not on the physics that they trained on.
+        scored = score(policy, {"batched_physics": False}, case.episodes, 0, None, None)
+        result |= {
+            "return": scored["return_mean"],
+            "length": scored["length_mean"],
+            "cost": scored["cost_mean"],
+        }
+    last_fifth = rows[-len(rows) // 5 :]
+    if config["algo"] == "option-critic":
+        uses = [
+            np.mean([row[f"option/use_{k}_mean"] for row in last_fifth]) for k in range(config["options"])
+        ]
+        result["second_option"] = sorted(uses)[-2]
+        result["duration"] = np.mean(
+            [row["option/duration_mean"] for row in last_fifth if "option/duration_mean" in row]
+        )
+    if "info/cells_seen_max" in rows[-1]:
+        result["cells"] = rows[-1]["info/cells_seen_max"]
     result["options"]["env"] = case.env
     if config["cost_limit"]:
         result["excess_cost"] = excess_cost(rows, config["cost_limit"][0])
@@ -76,22 +110,31 @@ def excess_cost(rows: list[dict[str, Any]], limit: float) -> float:
     return round(total)
 
 
+@functools.cache
+def conditions() -> dict[str, Any]:
+    return {"hardware": common.hardware(), "versions": common.versions()}
+
+
 def record(suite: str, case: Case, seed: int, result: dict[str, Any]) -> None:
-    about = {"hardware": common.hardware(), "versions": common.versions()}
     with open(common.WORK / "results.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         results = read_results(suite)
         results.setdefault(case.name, {})[str(seed)] = result
-        common.save_json(results_file(suite), about | {"cases": results})
+        common.save_json(results_file(suite), conditions() | {"cases": results})
 
 
 def table(suite: str) -> str:
     results, lines = read_results(suite), []
     for case in SUITES[suite]:
         if runs := [run for _, run in sorted(results.get(case.name, {}).items())]:
-            columns = [summary([run.get(name) for run in runs]) for name in ("return", "cost", "excess_cost")]
-            lines.append([case.name, f"{runs[0]['steps']:,}", *columns, case.goal])
-    header = ["Case", "Steps", "Return (seeds)", "Cost (seeds)", "Excess cost (seeds)", "Goal"]
+            columns = [summary([run.get(name) for run in runs]) for name in COLUMNS]
+            solved = (
+                ""
+                if case.solved is None
+                else f"{sum(run['return'] >= case.solved for run in runs)} of {len(runs)}"
+            )
+            lines.append([case.name, f"{runs[0]['steps']:,}", *columns, solved, case.goal])
+    header = ["Case", "Steps", *COLUMNS.values(), "Solved", "Goal"]
     used = [index for index in range(len(header)) if any(line[index] for line in lines)]
     return common.markdown_table([header[i] for i in used], ([line[i] for i in used] for line in lines))
 
@@ -120,7 +163,9 @@ def main() -> None:
             if arguments.fresh:
                 shutil.rmtree(folder, ignore_errors=True)
             if arguments.fresh or str(seed) not in read_results(suite).get(case.name, {}):
-                record(suite, case, seed, measure(case, seed, folder))
+                # A fork starts each run with fresh module state, and without importing torch again.
+                with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+                    record(suite, case, seed, pool.submit(measure, case, seed, folder).result())
         print(f"\n{table(suite)}")
 
 

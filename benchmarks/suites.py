@@ -15,10 +15,22 @@ class Case:
     goal: str = ""
     seeds: tuple[int, ...] = (1, 2, 3)
     episodes: int = 100
+    solved: float | None = None
+    """The return at which a seed counts as solved."""
 
 
 NO_VELOCITIES = "benchmarks/tasks.py:cartpole_without_velocities"
 PIXELS = "benchmarks/tasks.py:minigrid_pixels"
+FOUR_ROOMS = "benchmarks/tasks.py:FourRooms"
+MAZE = "benchmarks/tasks.py:Maze"
+MODULES = ("icm", "micm", "disagreement", "rnd", "ndigo")
+SPARSE_TASKS = {
+    "FrozenLake 10x10": ("benchmarks/tasks.py:large_frozen_lake", 0.9),
+    "MountainCar": ("MountainCar-v0", -190),
+}
+DELIBERATION_COSTS = (0, 0.01, 0.03, 0.1)
+OPTION_CRITIC = {"algo": "option-critic"}
+FIVE_SEEDS = (1, 2, 3, 4, 5)
 LIMIT = {"cost_limit": 25}
 
 SUITES: dict[str, list[Case]] = {
@@ -26,7 +38,7 @@ SUITES: dict[str, list[Case]] = {
     "spaces": [
         Case("CartPole without velocities, GRU", NO_VELOCITIES, {"memory": "gru"}, "475"),
         Case("CartPole without velocities, no memory", NO_VELOCITIES, {}, "below 475"),
-        Case("FrozenLake", "FrozenLake-v1", {}, "0.70", episodes=1000),
+        Case("FrozenLake", "FrozenLake-v1", {}, "0.70", seeds=(11, 12, 13), episodes=1000),
         Case("Taxi", "Taxi-v4", {}, "optimum 7.9", episodes=1000),
         Case(
             "MiniGrid Empty-Random-6x6 from pixels",
@@ -36,9 +48,40 @@ SUITES: dict[str, list[Case]] = {
         ),
     ],
     "constraints": [
-        Case("HalfCheetah, PID", "HalfCheetah-v5", LIMIT, "2,800", episodes=30),
-        Case("HalfCheetah, Lagrangian", "HalfCheetah-v5", LIMIT | {"multiplier": "lagrangian"}, episodes=30),
-        Case("Walker2d, PID", "Walker2d-v5", LIMIT, "2,200", episodes=30),
-        Case("Hopper, PID", "Hopper-v5", LIMIT, "1,600", episodes=30),
+        Case("HalfCheetah, PID", "HalfCheetah-v5", LIMIT, "2,800", seeds=(21, 22, 23), episodes=30),
+        Case("HalfCheetah, Lagrangian", "HalfCheetah-v5", LIMIT | {"multiplier": "lagrangian"}, seeds=(21, 22, 23), episodes=30),
+        Case("Walker2d, PID", "Walker2d-v5", LIMIT, "2,200", seeds=(21, 22, 23), episodes=30),
+        Case("Hopper, PID", "Hopper-v5", LIMIT, "1,600", seeds=(21, 22, 23), episodes=30),
+    ],
+    "curiosity": [
+        Case(f"{task}, {module or 'PPO alone'}", env, {"curiosity": module}, "", FIVE_SEEDS, 20, solved)
+        for task, (env, solved) in SPARSE_TASKS.items()
+        for module in (None, *MODULES)
+    ],
+    "coverage": [
+        Case("Random policy", MAZE, {"lr": 0, "epochs": 1}, "", FIVE_SEEDS, episodes=0),
+        Case(
+            "RND alone", MAZE, {"curiosity": "rnd", "task_weight": 0}, "twice random", FIVE_SEEDS, episodes=0
+        ),
+    ],
+    "algorithms": [
+        Case("CartPole, REINFORCE", "CartPole-v1", {"algo": "reinforce", "critic": False}, "475"),
+        Case("CartPole, REINFORCE with baseline", "CartPole-v1", {"algo": "reinforce"}, "475"),
+        Case("CartPole, A2C", "CartPole-v1", {"algo": "a2c"}, "475"),
+        Case("CartPole, A3C", "CartPole-v1", {"algo": "a3c"}, "475"),
+        Case("HalfCheetah, A2C", "HalfCheetah-v5", {"algo": "a2c"}, "1,830", episodes=20),
+        Case("Hopper, A2C", "Hopper-v5", {"algo": "a2c"}, "1,253", episodes=20),
+    ],
+    "options": [
+        *(
+            Case(
+                f"Four rooms, cost {cost}",
+                FOUR_ROOMS,
+                OPTION_CRITIC | {"deliberation_cost": cost},
+                episodes=500,
+            )
+            for cost in DELIBERATION_COSTS
+        ),
+        Case("Hopper", "Hopper-v5", OPTION_CRITIC, "1,500", episodes=20),
     ],
 }

@@ -32,7 +32,6 @@ class Maze(gym.Env):
 
     SIDE = 41
     MOVES = ((0, 1), (1, 0), (0, -1), (-1, 0))
-    observation_space = gym.spaces.Discrete(SIDE**2)
     action_space = gym.spaces.Discrete(4)
     seen: ClassVar[set[tuple[int, int]]] = set()
 
@@ -42,18 +41,20 @@ class Maze(gym.Env):
             row, column = path[-1]
             ahead = [(row + 2 * down, column + 2 * right) for down, right in self.MOVES]
             ahead = [
-                cell for cell in ahead if cell not in self.open and 0 < min(cell) and max(cell) < self.SIDE
+                cell for cell in ahead if cell not in self.open and min(cell) > 0 and max(cell) < self.SIDE
             ]
             if ahead:
                 path.append(cell := ahead[rng.integers(len(ahead))])
                 self.open |= {cell, ((row + cell[0]) // 2, (column + cell[1]) // 2)}
             else:
                 path.pop()
+        self.numbers = {cell: number for number, cell in enumerate(sorted(self.open))}
+        self.observation_space = gym.spaces.Discrete(len(self.numbers))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
         super().reset(seed=seed)
         self.cell, self.steps = (21, 21), 0
-        return self.cell[0] * self.SIDE + self.cell[1], {}
+        return self.numbers[self.cell], {}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         down, right = self.MOVES[action]
@@ -62,7 +63,7 @@ class Maze(gym.Env):
         self.seen.add(self.cell)
         self.steps += 1
         return (
-            self.cell[0] * self.SIDE + self.cell[1],
+            self.numbers[self.cell],
             0.0,
             False,
             self.steps >= 200,

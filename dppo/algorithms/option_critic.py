@@ -48,10 +48,10 @@ class OptionEstimator(Estimator):
                             own / (moments.root_mean_square or 1.0) if column else standardized(own, moments)
                         )
                     own *= mask * term.weight
-        for own, batch, gaps in zip(targets, batches, self.gaps, strict=True):
-            own.extras = {
-                "option": batch.tensor(gaps[..., 0]),
-                "termination": batch.tensor(gaps[..., 1].sum(1)),
+        for target, batch, table in zip(targets, batches, self.gaps, strict=True):
+            target.extras = {
+                "option": batch.tensor(table[..., 0]),
+                "termination": batch.tensor(table[..., 1].sum(1)),
             }
         return targets
 

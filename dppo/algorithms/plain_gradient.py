@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from torch import Tensor
 
-from dppo.optim.learner import Report
 from dppo.algorithms.targets import Lesson
 from dppo.config import Config
 from dppo.nets.actor_critic import ACTOR
 from dppo.nets.plain import PlainNet
+from dppo.optim.learner import Report
 
 PolicySlope = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 Gradients = Mapping[Tensor, np.ndarray]

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dppo.optim.learner import Learner, Loss, Report, tally_reports
 from dppo.algorithms.plain_gradient import PlainGradient, PolicySlope
 from dppo.algorithms.schedule import LearningRate
 from dppo.algorithms.targets import Estimator, Lesson
@@ -18,9 +17,10 @@ from dppo.config import Config
 from dppo.maths import losses
 from dppo.nets.actor_critic import ACTOR
 from dppo.nets.distributions import Distribution
-from dppo.nets.options import model_for
 from dppo.nets.layers import seeded
+from dppo.nets.options import model_for
 from dppo.nets.plain import PlainNet
+from dppo.optim.learner import Learner, Loss, Report, tally_reports
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.backlog import rewind_critics
 from dppo.rollout.batch import Batch, Minibatch

@@ -68,8 +68,7 @@ class PlainNet:
         }
         self.policy_head = _head(model.policy_head)
         self.value_heads = {name: (c.tower_name, _head(c.head)) for name, c in model.critics.items()}
-        gaussian = model.distribution if isinstance(model.distribution, Gaussian) else None
-        self.log_std = gaussian and gaussian.log_std
+        self.log_std = model.distribution.log_std if isinstance(model.distribution, Gaussian) else None
         self.standardization = [
             (n.shift.numpy(), n.factor.numpy())
             for n in model.normalizers.values()

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dppo.optim.optimizers import flatten, optimizer_for, views
 from dppo.config import Config
 from dppo.errors import NonFiniteError
+from dppo.optim.optimizers import flatten, optimizer_for, views
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.statistics import Tally
 from dppo.parallel.watchdog import beat

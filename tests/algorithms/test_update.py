@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import dppo
-from dppo.optim.optimizers import Adam, RmsProp
 from dppo.algorithms.schedule import LearningRate
+from dppo.optim.optimizers import Adam, RmsProp
 from dppo.rollout.batch import Batch
 from dppo.streams.objective import objective_terms
 from tests.support import Rig, rows, toy, train_tiny

@@ -50,7 +50,7 @@ class Preparation(nn.Module):
         return Transitions(
             self._inputs(experience, OBS),
             self._inputs(experience, NEXT),
-            *(tensor(experience[name]) for name in ("actions", "previous_actions", "starts", "valid")),
+            **{name: tensor(experience[name]) for name in ("actions", "previous_actions", "starts", "valid")},
             state=tensor(experience["state"][0]),
             chance=tensor(chance),
         )

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# For a machine with a GPU and many cores: the CUDA path, equal weights with several ranks on one GPU,
+# and scaling up to 16 ranks. It uses the Python on PATH, which needs dppo's dependencies, pytest and a CUDA torch.
+#   benchmarks/gpu.sh [OUTPUT_FOLDER]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export PYTHONPATH=$PWD
+out=$(realpath -m "${1:-benchmarks/work/gpu}")
+runs=$(mktemp -d)
+trap 'rm -rf "$runs"' EXIT
+mkdir -p "$out"
+
+measure() {
+    local name=$1
+    shift
+    python -m dppo train "$@" --no-video --validate-every 0 --log-level warning --out "$runs/$name"
+    python -m dppo info "$runs/$name" --json | tee "$out/$name.json"
+}
+
+python -m dppo doctor | tee "$out/doctor.txt" || true
+measure cuda HalfCheetah-v5 --steps 50k --device cuda
+DPPO_TEST_DEVICE=cuda python -m pytest -q tests/test_equal_weights.py | tee "$out/equal-weights.txt"
+for ranks in 1 2 4 8 16; do # weak scaling: 32 envs and 100k steps for each rank
+    measure "ranks-$ranks" HalfCheetah-v5 --device cpu --ranks "$ranks" --sim-threads 1 \
+        --num-envs $((32 * ranks)) --steps $((100000 * ranks))
+done
