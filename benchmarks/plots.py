@@ -27,9 +27,9 @@ def save(figure: Any, name: str) -> None:
 
 def controllers() -> None:
     figure, panels = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
-    results = read_results("constraints")
+    results = read_results("controllers")
     for name, colour in CONTROLLERS.items():
-        runs = list(results[f"HalfCheetah, {name}"].values())
+        runs = list(results[name].values())
         label = f"{name}: total excess {np.mean([run['excess_cost'] for run in runs]):,.0f}"
         for axes, (metric, title) in zip(panels, PANELS.items(), strict=True):
             curves = np.array([run["curves"][metric].split() for run in runs], float)

@@ -1,6 +1,6 @@
 """The learning benchmarks: what is trained, on which seeds, and the figure that it should reach.
 
-Options left out come from the presets. No seed here was used to tune them.
+Options left out come from the presets.
 """
 
 from dataclasses import dataclass, field
@@ -48,10 +48,13 @@ SUITES: dict[str, list[Case]] = {
         ),
     ],
     "constraints": [
-        Case("HalfCheetah, PID", "HalfCheetah-v5", LIMIT, "2,800", seeds=(21, 22, 23), episodes=30),
-        Case("HalfCheetah, Lagrangian", "HalfCheetah-v5", LIMIT | {"multiplier": "lagrangian"}, seeds=(21, 22, 23), episodes=30),
-        Case("Walker2d, PID", "Walker2d-v5", LIMIT, "2,200", seeds=(21, 22, 23), episodes=30),
-        Case("Hopper, PID", "Hopper-v5", LIMIT, "1,600", seeds=(21, 22, 23), episodes=30),
+        Case("HalfCheetah", "HalfCheetah-v5", LIMIT, "2,800", (21, 22, 23), episodes=50),
+        Case("Walker2d", "Walker2d-v5", LIMIT, "2,200", (21, 22, 23), episodes=30),
+        Case("Hopper", "Hopper-v5", LIMIT, "1,600", (21, 22, 23), episodes=30),
+    ],
+    "controllers": [
+        Case(name, "HalfCheetah-v5", LIMIT | {"steps": 800_000, "multiplier": name.lower()}, episodes=20)
+        for name in ("PID", "Lagrangian")
     ],
     "curiosity": [
         Case(f"{task}, {module or 'PPO alone'}", env, {"curiosity": module}, "", FIVE_SEEDS, 20, solved)

@@ -16,6 +16,7 @@ from dppo.config.resolve import show
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.errors import InputError
+from dppo.job.allocator import keep_freed_memory
 from dppo.job.footprint import check_fit
 from dppo.job.plan import Plan
 from dppo.job.transfer import take_weights
@@ -53,6 +54,7 @@ class Crew:
 def train(plan: Plan, crew: Crew) -> str | None:
     """Collective. Returns what stopped the run, or None if it is finished."""
     config, world, folder = plan.config, crew.world, plan.folder
+    keep_freed_memory()
     with ExitStack() as stack:
         with world.agreeing_on_input():
             device = choose_device(config.device, crew.seats, world.rank, torch.cuda.device_count())

@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from dppo.nets.layers import Head
+from dppo.nets.recurrence import recur
+
 
 class Memory(nn.Module):
     """A GRU, or an LSTM whose state is its output followed by its cell."""
@@ -12,7 +15,7 @@ class Memory(nn.Module):
         self.size, self.is_lstm = size, kind == "lstm"
         self.state_size = 2 * size if self.is_lstm else size
         gates = (4 if self.is_lstm else 3) * size
-        self.from_input, self.from_state = nn.Linear(inputs, gates), nn.Linear(size, gates)
+        self.from_input, self.from_state = Head(inputs, gates, 0.0), nn.Linear(size, gates)
         for layer in (self.from_input, self.from_state):
             for block in layer.weight.split(size):
                 nn.init.orthogonal_(block)
@@ -23,11 +26,16 @@ class Memory(nn.Module):
 
         Where starts `[L, n]` is true, an episode begins and the state is zeroed before that step.
         """
-        keeps = [None] * len(x) if starts is None else (~starts).unsqueeze(-1).to(x.dtype).unbind()
+        gates = self.from_input(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+        keep = x.new_ones(x.shape[:2]) if starts is None else (~starts).to(x.dtype)
+        if x.is_cpu:
+            return recur(gates, state, keep, self.from_state.weight, self.from_state.bias)
+        return self.unrolled(gates, state, keep)
+
+    def unrolled(self, all_gates: Tensor, state: Tensor, keeps: Tensor) -> Tensor:
         parts, history = state.split(self.size, -1), []
-        for gates, keep in zip(self.from_input(x).unbind(), keeps, strict=True):
-            if keep is not None:
-                parts = tuple(part * keep for part in parts)
+        for gates, keep in zip(all_gates.unbind(), keeps.unsqueeze(-1).unbind(), strict=True):
+            parts = tuple(part * keep for part in parts)
             parts = self._lstm(gates, *parts) if self.is_lstm else self._gru(gates, *parts)
             history.append(parts)
         return torch.cat([torch.stack(column) for column in zip(*history, strict=True)], -1)

@@ -44,6 +44,21 @@ def test_memory_is_torchs_and_forgets_at_an_episodes_start(kind, reference):
     torch.testing.assert_close(outputs[3:, 1], expected(x[3:])[0][:, 1])
 
 
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+@pytest.mark.parametrize(("steps", "width"), [(1, 1), (6, 3)])
+def test_the_numpy_recurrence_matches_autograd_through_resets(kind, steps, width):
+    torch.manual_seed(0)
+    memory, x = Memory(kind, 3, 4), torch.randn(steps, width, 3, requires_grad=True)
+    memory.from_state.bias.data.normal_()
+    first, starts = torch.randn(width, memory.state_size), torch.rand(steps, width) < 0.3
+    gates = torch.nn.functional.linear(x, memory.from_input.weight, memory.from_input.bias)
+    fast, plain = memory(x, first, starts), memory.unrolled(gates, first, (~starts).float())
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.cos().sum(), [x, *memory.parameters()]) for y in (fast, plain))
+    )
+
+
 def test_the_normalizer_standardizes_by_all_that_it_has_seen():
     normalizer, samples = Normalizer(1), np.array([[1.0], [3], [8]])
     for part in (samples[:2], samples[:0], samples[2:]):
