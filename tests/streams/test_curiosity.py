@@ -37,6 +37,7 @@ def trained(module, iterations, noise=0.0, **options):
     return np.array(rewards), rig
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", MODULES)
 def test_unseen_transitions_earn_more_than_well_trained_ones(module):
     rewards, rig = trained(module, 120)
@@ -48,6 +49,7 @@ def test_unseen_transitions_earn_more_than_well_trained_ones(module):
     assert unseen > 3 * abs(rewards[-10:].mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["raw", "random"])
 def test_noise_keeps_icm_surprised_while_disagreement_and_ndigo_lose_interest(features):
     rewards = {
@@ -192,6 +194,7 @@ def test_the_cache_replaces_all_fields_at_the_same_places():
     assert (kept["obs"] >= 54).sum() == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["mixed", "pass"])
 def test_the_cache_guards_against_forgetting(mode):
     errors = []
