@@ -9,8 +9,11 @@ from dppo.version import VERSION
 
 COMMANDS = {
     "train": "start, resume or extend a run",
-    "info": "show how a run stands",
+    "info": "show how runs stand",
     "eval": "play episodes with a run's policy",
+    "export": "write a run's policy as one file, or as ONNX",
+    "sweep": "train many seeds and settings, or search for the best",
+    "report": "compare runs in a page, figures and tables",
     "check": "test an env before training on it",
     "doctor": "test MPI, cores, GPUs and rendering",
     "submit": "train in a SLURM job that requeues itself",
