@@ -24,9 +24,11 @@ import dppo
 from benchmarks import common
 from benchmarks.suites import SUITES, Case
 from dppo.job.scoring import score
+from dppo.runs.folder import RunFolder
 
 COLUMNS = {
     "return": "Return",
+    "second_return": "Second body's return",
     "cost": "Cost",
     "excess_cost": "Excess cost",
     "second_option": "Use of second option",
@@ -57,8 +59,9 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
     }
     quiet |= {"log_every": 1000}
     dppo.train(case.env, out=folder, seed=seed, **quiet | case.options)
-    rows, policy = common.read_metrics(folder), dppo.load_policy(folder)
-    config, defaults = policy.config.saved_values(), dppo.Config(env="none").saved_values()
+    rows, whole = common.read_metrics(folder), dppo.Config(**RunFolder(folder).require_manifest()["config"])
+    policy, *other_bodies = (dppo.load_policy(folder, **{"body": n} if n else {}) for n in whole.by_body())
+    config, defaults = whole.saved_values(), dppo.Config(env="none").saved_values()
     result = {
         "options": {
             name: value for name, value in config.items() if value != defaults[name] and name not in quiet
@@ -75,6 +78,8 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
             "length": scored["length_mean"],
             "cost": scored["cost_mean"],
         }
+    for other in other_bodies:
+        result["second_return"] = score(other, {}, case.episodes, 0, None, None)["return_mean"]
     last_fifth = rows[-len(rows) // 5 :]
     if config["algo"] == "option-critic":
         uses = [
@@ -86,7 +91,9 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
         )
     if "info/cells_seen_max" in rows[-1]:
         result["cells"] = rows[-1]["info/cells_seen_max"]
+    result["options"].pop("envs", None)
     result["options"]["env"] = case.env
+    result["processor"] = common.hardware()["processor"]
     if config["cost_limit"]:
         result["excess_cost"] = excess_cost(rows, config["cost_limit"][0])
     return result
@@ -112,7 +119,7 @@ def excess_cost(rows: list[dict[str, Any]], limit: float) -> float:
 
 @functools.cache
 def conditions() -> dict[str, Any]:
-    return {"hardware": common.hardware(), "versions": common.versions()}
+    return {"versions": common.versions()}
 
 
 def record(suite: str, case: Case, seed: int, result: dict[str, Any]) -> None:

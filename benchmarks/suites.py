@@ -10,7 +10,7 @@ from typing import Any
 @dataclass(frozen=True)
 class Case:
     name: str
-    env: str
+    env: str | tuple[str, ...]
     options: dict[str, Any] = field(default_factory=dict)
     goal: str = ""
     seeds: tuple[int, ...] = (1, 2, 3)
@@ -32,6 +32,9 @@ DELIBERATION_COSTS = (0, 0.01, 0.03, 0.1)
 OPTION_CRITIC = {"algo": "option-critic"}
 FIVE_SEEDS = (1, 2, 3, 4, 5)
 LIMIT = {"cost_limit": 25}
+CLASSICS = {"CartPole-v1": "475", "Acrobot-v1": "-90", "MountainCar-v0": "-115"}
+PAIR = ("CartPole-v1", "Acrobot-v1")
+UNEQUAL_PAIR = ("CartPole-v1", "benchmarks/tasks.py:acrobot_times_1000")
 
 SUITES: dict[str, list[Case]] = {
     "ppo": [Case("HalfCheetah", "HalfCheetah-v5", {"steps": 1_000_000}, "4,000", episodes=20)],
@@ -74,6 +77,28 @@ SUITES: dict[str, list[Case]] = {
         Case("CartPole, A3C", "CartPole-v1", {"algo": "a3c"}, "475"),
         Case("HalfCheetah, A2C", "HalfCheetah-v5", {"algo": "a2c"}, "1,830", episodes=20),
         Case("Hopper, A2C", "Hopper-v5", {"algo": "a2c"}, "1,253", episodes=20),
+    ],
+    "values": [
+        *(
+            Case(f"{env}, {algo}", env, {"algo": algo}, goal)
+            for env, goal in CLASSICS.items()
+            for algo in ("dqn", "double-dqn")
+        ),
+        Case("CartPole-v1, sarsa", "CartPole-v1", {"algo": "sarsa"}, "430"),
+        Case("CliffWalking-v1, dqn", "CliffWalking-v1", {"algo": "dqn"}, "the edge, -13", episodes=1),
+        Case(
+            "CliffWalking-v1, sarsa",
+            "CliffWalking-v1",
+            {"algo": "sarsa"},
+            "a safe path, -15 or -17",
+            episodes=1,
+        ),
+    ],
+    "bodies": [
+        Case("DQN, heads", PAIR, {"algo": "dqn"}, "475 and -100"),
+        Case("DQN, concat", PAIR, {"algo": "dqn", "multi_task": "concat"}, "475 and -100"),
+        Case("PPO, rewards 1 : 1,000, PopArt", UNEQUAL_PAIR, {"popart": True}, "475 and -100,000"),
+        Case("PPO, rewards 1 : 1,000, no scaler", UNEQUAL_PAIR, {"reward_scaler": "none"}),
     ],
     "options": [
         *(

@@ -109,3 +109,7 @@ class FourRooms(gym.Env):
         self.steps += 1
         arrived = self.cell == self.GOAL
         return self.numbers[self.cell], float(arrived), arrived, self.steps >= 200, {}
+
+
+def acrobot_times_1000() -> gym.Env:
+    return gym.wrappers.TransformReward(gym.make("Acrobot-v1"), lambda reward: 1000 * reward)

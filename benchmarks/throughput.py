@@ -1,6 +1,6 @@
 """Steady-state training speed of dppo and its peers at the same settings.
 
-    python -m benchmarks.throughput mujoco recurrent cnn a2c streams
+    python -m benchmarks.throughput mujoco recurrent cnn a2c dqn streams
 
 Contenders take turns, each sample in a fresh process, so that a drift in the machine's speed reaches all
 of them. A sample is about 2.5 s of whole iterations, after start-up and two iterations of warm-up. Samples
@@ -22,7 +22,7 @@ from typing import Any
 
 from benchmarks import common
 from benchmarks.common import BenchmarkError
-from benchmarks.peers.workload import WARMUP_ITERATIONS, Workload, rate, timed_window
+from benchmarks.peers.workload import WARMUP_ITERATIONS, DqnWorkload, Workload, rate, timed_window
 
 PEERS_VENV = common.ROOT / ".venv-peers"
 REQUIREMENTS = common.ROOT / "benchmarks" / "peers" / "requirements.txt"
@@ -56,7 +56,7 @@ class Dppo:
     iterations: int  # enough to fill the timed window
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def measure(self, workload: Workload, peers_python: Path) -> Sample:
+    def measure(self, workload: Workload | DqnWorkload, peers_python: Path) -> Sample:
         options: dict[str, Any] = DPPO_OPTIONS | dataclasses.asdict(workload) | dict(self.options)
         options["steps"] = (WARMUP_ITERATIONS + self.iterations) * workload.batch_size
         options["log_every"] = interval = max(workload.batch_size, STEPS_BETWEEN_ROWS)
@@ -71,7 +71,7 @@ class Peer:
     script: str
     setup: tuple[str, ...] = ()
 
-    def measure(self, workload: Workload, peers_python: Path) -> Sample:
+    def measure(self, workload: Workload | DqnWorkload, peers_python: Path) -> Sample:
         module, settings = f"benchmarks.peers.{self.script}", json.dumps(dataclasses.asdict(workload))
         output = common.run([peers_python, "-m", module, settings, *self.setup], cwd=SCRATCH)
         return json.loads(output.splitlines()[-1])
@@ -82,7 +82,7 @@ class Case:
     """A workload and who runs it. Ratios compare the first contender with each of the others."""
 
     name: str
-    workload: Workload
+    workload: Workload | DqnWorkload
     contenders: tuple[Dppo | Peer, ...]
 
 
@@ -97,6 +97,21 @@ LSTM = {"memory": "lstm", "chunk_steps": Workload.rollout_steps}
 NATURE_CNN = {"cnn_channels": (32, 64, 64), "shared_network": True}
 
 CURIOSITY = ("rnd", "icm", "micm", "disagreement", "ndigo")
+
+DQN = {"algo": "dqn", "activation": "relu", "shared_network": True}
+DQN_WORKLOADS = {  # and enough iterations to time dppo
+    "8 envs, 64x64, a batch of 128 for 8 steps": (DqnWorkload("CartPole-v1"), 302),
+    "2 envs, 256x256, a batch of 64 for 2 steps": (
+        DqnWorkload(
+            "CartPole-v1", num_envs=2, rollout_steps=128, minibatches=128, replay_batch=64, hidden=(256, 256)
+        ),
+        42,
+    ),
+    "2 envs, 64x64, a batch of 32 after each 4 steps": (
+        DqnWorkload("CartPole-v1", num_envs=2, rollout_steps=2, minibatches=1, replay_batch=32),
+        3070,
+    ),
+}
 
 SUITES = {
     "mujoco": (
@@ -126,6 +141,19 @@ SUITES = {
                 Peer("Stable-Baselines3", "sb3", ("--a2c",)),
             ),
         ),
+    ),
+    "dqn": tuple(
+        Case(
+            f"DQN on CartPole-v1: {name}",
+            workload,
+            (
+                Dppo("dppo, one rank", iterations, DQN | {"ranks": 1}),
+                Dppo("dppo, two ranks", iterations, DQN),
+                Peer("Stable-Baselines3", "sb3_dqn"),
+                Peer("Stable-Baselines3, two threads", "sb3_dqn", ("--torch-threads", "2")),
+            ),
+        )
+        for name, (workload, iterations) in DQN_WORKLOADS.items()
     ),
     "streams": (
         Case(

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from dppo.config import Config
     from dppo.envs.batched import BatchedEnv, Step
     from dppo.errors import InputError, TrainingError
+    from dppo.runs.callbacks import Callback
     from dppo.runs.folder import RunInfo
     from dppo.runs.policy import Policy, load_policy
     from dppo.streams.curiosity.module import CuriosityModule
 
 _HOMES = {
     "BatchedEnv": "dppo.envs.batched",
+    "Callback": "dppo.runs.callbacks",
     "Config": "dppo.config",
     "CuriosityModule": "dppo.streams.curiosity.module",
     "InputError": "dppo.errors",
@@ -34,6 +36,7 @@ _HOMES = {
 
 __all__ = [
     "BatchedEnv",
+    "Callback",
     "Config",
     "CuriosityModule",
     "InputError",

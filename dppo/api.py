@@ -1,7 +1,7 @@
 """Training from Python."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +10,31 @@ from dppo.config import Config
 from dppo.config.resolve import given_values
 from dppo.config.schema import OPTIONS
 from dppo.errors import EXIT_BAD_INPUT, EXIT_RESUMABLE, InputError, TrainingError
-from dppo.job.plan import folder_of
+from dppo.job.plan import folder_of, ranks_to_start
 from dppo.job.start import start_job
-from dppo.parallel.connect import connect
+from dppo.parallel.connect import connect, expects_peers
+from dppo.runs.callbacks import Callback, live_callbacks
 from dppo.runs.folder import RunInfo
+
+Env = str | Callable[..., Any]
 
 
 def train(
-    env: str | Config | Callable[..., Any] | None = None, config: str | Path | None = None, **options: Any
+    env: Env | Sequence[Env] | Config | None = None,
+    config: str | Path | None = None,
+    *,
+    callbacks: Sequence[Callback | type[Callback] | Callable[[Mapping[str, float]], object] | str]
+    | None = None,
+    **options: Any,
 ) -> RunInfo:
     """Starts, resumes or extends a run, as `dppo train` does, and returns how it stands.
 
-    `env` is named as on the command line, or is a class or factory at the top level of a module, or
-    is a whole Config, which no preset changes. `config` is a TOML file, and `options` are fields of
-    Config; they override both, and take classes where flags take import paths. Under mpiexec, call this on every rank.
+    `env` is named as on the command line, or is a class or factory at the top level of a module, or a list
+    of such for a multi-task run, or a whole Config, which no preset changes. `config` is a TOML file, and
+    `options` are fields of Config; they override both, and take classes where flags take import paths.
+
+    `callbacks` given as import paths are saved with the run. Objects and functions serve this call alone.
+    Under mpiexec, call this on every rank.
     """
     for file in plugins.files_being_imported:
         raise InputError(
@@ -33,17 +44,45 @@ def train(
         options = {name: getattr(env, name) for name in OPTIONS} | {"preset": False} | options
     elif env is not None:
         options["env"] = env
-    for name, value in options.items():
-        if name in OPTIONS and OPTIONS[name].rules.code:
-            options[name] = (
-                list(map(_import_path, value)) if isinstance(value, list | tuple) else _import_path(value)
-            )
-    code = start_job(lambda: given_values(options, config))
+    if isinstance(callbacks, str) or not isinstance(callbacks, Sequence | None):
+        callbacks = [callbacks]
+    live = [callback for callback in callbacks or () if not isinstance(callback, str)]
+    if live and not expects_peers() and ranks_to_start(given_values(_named(options), config)) > 1:
+        paths, live = [c if isinstance(c, str) else _callback_path(c) for c in callbacks or ()], []
+    else:
+        paths = [callback for callback in callbacks or () if isinstance(callback, str)]
+    options = _named(options | ({"callbacks": paths} if paths or callbacks == [] else {}))
+    with live_callbacks(live):
+        code = start_job(lambda: given_values(options, config))
     if code not in (0, EXIT_RESUMABLE):
         failure = InputError if code == EXIT_BAD_INPUT else TrainingError
         raise failure(f"the ranks ended with exit code {code}; their message is on standard error")
     world = connect()
     return world.broadcast(folder_of(given_values(options, config)).info() if world.is_root else None)
+
+
+def _named(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With import paths in place of classes and functions."""
+    named = dict(options)
+    for name, value in options.items():
+        if name in OPTIONS and OPTIONS[name].rules.code:
+            several = isinstance(value, list | tuple)
+            named[name] = list(map(_import_path, value)) if several else _import_path(value)
+    return named
+
+
+def _callback_path(callback: Any) -> str:
+    is_importable = inspect.isclass(callback) or inspect.isfunction(callback)
+    if not (
+        is_importable
+        and "<" not in callback.__qualname__
+        and hasattr(inspect.getmodule(callback), "__file__")
+    ):
+        raise InputError(
+            f"the ranks are other processes, which can't reach the callback {callback!r}. Pass a class or function "
+            "from the top level of a file, or train on one rank, or start the script with mpiexec."
+        )
+    return str(_import_path(callback))
 
 
 def _import_path(make: Any) -> Any:

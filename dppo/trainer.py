@@ -2,16 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dppo.algorithms import PolicyGradient
+from dppo.algorithms.team import Team
 from dppo.errors import NonFiniteError
-from dppo.rollout.collector import collect
-from dppo.rollout.shard import Shard
 from dppo.runs import treefile
+from dppo.runs.callbacks import Callbacks
 from dppo.runs.checkpoints import Checkpoints
 from dppo.runs.reporter import Reporter
 from dppo.runs.stopping import Stopping
@@ -23,26 +21,21 @@ class Trainer:
     """Every method is collective."""
 
     def __init__(
-        self,
-        algorithm: PolicyGradient,
-        shards: Sequence[Shard],
-        reporter: Reporter,
-        checkpoints: Checkpoints,
-        policy_state: Callable[[int], dict[str, Any]],
+        self, team: Team, reporter: Reporter, checkpoints: Checkpoints, callbacks: Callbacks
     ) -> None:
-        self.algorithm, self.shards, self.reporter = algorithm, shards, reporter
-        self.checkpoints, self.policy_state = checkpoints, policy_state
-        self.config, self.world = algorithm.config, algorithm.reducer.world
+        self.team, self.reporter, self.checkpoints, self.callbacks = team, reporter, checkpoints, callbacks
+        self.config, self.world = team.config, team.reducer.world
         self.steps = self.iteration = 0
 
     def run(self, stopping: Stopping, launch: int) -> str | None:
         """Trains until the run is finished, or returns what stopped it."""
-        first_step, tallies = self.steps, [shard.tally for shard in self.shards]
+        first_step = self.steps
         while self.steps < self.config.steps:
             before = self.steps
             self.iterate()
-            self.reporter.report(before, self.steps, self.iteration, tallies, self.algorithm.metrics)
-            verdict = stopping.decide(self.steps - first_step)
+            if row := self.reporter.report(before, self.steps, self.iteration):
+                self.callbacks.after_row(row)
+            verdict = stopping.decide(self.steps - first_step, self.callbacks.wants_stop)
             finished = self.steps >= self.config.steps
             if finished or verdict.stop or verdict.checkpoint:
                 self.save({"launch": launch, "stopped_by": None if finished else verdict.stop})
@@ -53,9 +46,10 @@ class Trainer:
 
     def iterate(self) -> None:
         began, waited = time.perf_counter(), self.world.wait_seconds
-        rollouts = [collect(shard, self.algorithm.model, self.config) for shard in self.shards]
+        by_agent = self.team.collect()
         collected = time.perf_counter()
-        self.algorithm.learn(rollouts, self.steps / self.config.steps)
+        self.team.learn(by_agent, self.steps / self.config.steps)
+        rollouts = [rollout for by_body in by_agent for by_shard in by_body for rollout in by_shard]
         transitions = np.array([sum(rollout.valid.sum() for rollout in rollouts)], np.int64)
         self.steps += int(self.world.allreduce(transitions, "sum")[0])
         self.iteration += 1
@@ -77,25 +71,28 @@ class Trainer:
         loaded = self.checkpoints.load()
         if loaded is None:
             self.copy_from_root()
-            for shard in self.shards:
-                shard.start()
+            self.callbacks.start(None)
+            for body in self.team.bodies:
+                for shard in body.shards:
+                    shard.start()
             return None
         state, problems = loaded
-        self.algorithm.load_state_dict(state["algorithm"])
+        self.team.load_state_dict(state["agents"])
+        self.callbacks.start(state["callbacks"])
         self.steps, self.iteration = state["steps"], state["iteration"]
-        for problem in problems if self.world.is_root and self.steps < self.config.steps else ():
+        for env, problem in problems if self.world.is_root and self.steps < self.config.steps else ():
             log.warning(
                 "%s can't be restored in mid-episode: %s. Its episodes start again, so this run will differ "
                 "from one that never stopped.",
-                *(self.config.env, problem),
+                *(env, problem),
             )
         return dict(state["reporter"])
 
     def save(self, about_launch: dict[str, Any]) -> None:
-        began, model = time.perf_counter(), self.algorithm.model
-        if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
+        began = time.perf_counter()
+        if not self.team.is_finite():
             raise NonFiniteError("weights or normalizers are not finite, and were not saved")
-        weights_sha256 = self.world.broadcast(own := model.sha256())
+        weights_sha256 = self.world.broadcast(own := self.team.sha256())
         if self.world.any(own != weights_sha256):
             if self.world.is_root:
                 log.warning(
@@ -105,11 +102,12 @@ class Trainer:
         if self.world.is_root:
             counters = {"steps": self.steps, "iteration": self.iteration}
             state = counters | {
-                "algorithm": self.algorithm.state_dict(),
+                "agents": self.team.state_dict(),
+                "callbacks": self.callbacks.state_dict(),
                 "reporter": self.reporter.state_dict(),
             }
             summary = counters | {"weights_sha256": weights_sha256} | about_launch | self.reporter.summary()
-            self.checkpoints.save(state, self.policy_state(self.steps), summary)
+            self.checkpoints.save(state, self.reporter.validator.policy_state(self.steps), summary)
             log.debug("checkpoint at %d steps in %.3f s", self.steps, time.perf_counter() - began)
         else:
             self.checkpoints.send_shards()
@@ -117,7 +115,5 @@ class Trainer:
         self.reporter.seconds["checkpoint"] += time.perf_counter() - began
 
     def copy_from_root(self) -> None:
-        data = self.world.broadcast(
-            treefile.encode(self.algorithm.state_dict()) if self.world.is_root else None
-        )
-        self.algorithm.load_state_dict(treefile.decode(data))
+        data = self.world.broadcast(treefile.encode(self.team.state_dict()) if self.world.is_root else None)
+        self.team.load_state_dict(treefile.decode(data))

@@ -11,6 +11,12 @@ from tests.support import ROOT, toy, train_tiny
 ANYTHING = toy("Anything")
 CACHE = {"curiosity_cache": 54, "curiosity_cache_refresh": 36, "curiosity_cache_batch": 18}
 EVERYTHING = {"memory": "gru", "memory_size": 8, "cost_limit": 1, "curiosity": "rnd", "popart": True}
+DQN = {"algo": "dqn", "warmup_steps": 50, "replay_size": 60, "replay_batch": 7, "target_every": 3}
+SARSA = {"algo": "sarsa", "epochs": 1}
+BODIES, TRUNK = (
+    [toy("Anything(obs='robot')"), toy("Anything(masks=True)"), toy("Counter")],
+    {"hidden": [8, 8]},
+)
 CASES = {
     "batched-mujoco": ("Hopper-v5", {"validate_every": 80, "validation_episodes": 2}),
     "lagged-mujoco-fields": ("Ant-v5", {"max_episode_steps": 20}),
@@ -87,6 +93,30 @@ CASES = {
         {"algo": "option-critic", "deliberation_cost": 0.1, "env_kwargs": {"masks": True}} | EVERYTHING,
     ),
     "option-critic-a2c": ("Pendulum-v1", {"algo": "option-critic", "option_loss": "a2c", "epochs": 1}),
+    "dqn": ("CartPole-v1", DQN | {"target_rate": 0.5, "popart": True}),
+    "double-dqn-with-everything": (
+        toy("Anything(obs='robot', masks=True)"),
+        DQN | EVERYTHING | {"algo": "double-dqn", "memory": None, "frames": 3, "frame_encoder": "gru"},
+    ),
+    "dqn-shared-curiosity": (ANYTHING, DQN | {"curiosity": "icm", "curiosity_encoder": "shared"}),
+    "dqn-steps-that-only-reset": (toy("vector(mode='NEXT_STEP', make='Anything')"), DQN),
+    "sarsa": (ANYTHING, SARSA | {"n_steps": 2, "exploration_unit": "episodes", "exploration_length": 20}),
+    "sarsa-boltzmann": (
+        ANYTHING,
+        SARSA | {"exploration": "boltzmann", "cost_limit": 1, "feature_norm": True},
+    ),
+    "bodies-ppo": (
+        BODIES,
+        TRUNK | EVERYTHING | {"steps": 480, "validate_every": 240, "cost_limit": 20, "multiplier_init": 1},
+    ),
+    "bodies-a2c": (["CartPole-v1", "Pendulum-v1"], TRUNK | {"algo": "a2c", "epochs": 1, "steps": 320}),
+    "bodies-dqn-heads": (["CartPole-v1", "Acrobot-v1"], TRUNK | DQN | {"popart": True, "steps": 320}),
+    "bodies-dqn-concat": (BODIES, TRUNK | DQN | {"multi_task": "concat", "steps": 480}),
+    "several-agents": (
+        BODIES,
+        TRUNK | SARSA | {"agents": list("aba"), "exploration_clock": "body", "steps": 480},
+    ),
+    "curriculum": (toy("Levels"), {"callbacks": [toy("Promotion")]}),
     "users-algorithm": ("CartPole-v1", {"algo": f"{ROOT}/examples/awr.py:Awr(temperature=2)"}),
     **{
         f"curiosity-{name}": (ANYTHING, {"curiosity": name, "curiosity_hidden": [8]} | CACHE | options)

@@ -1,5 +1,6 @@
 """Short ways to train, and to build the parts of a trainer without a job around them."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -7,12 +8,12 @@ from pathlib import Path
 
 import dppo
 from dppo.algorithms import algorithm_named
+from dppo.algorithms.base import Task
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.parallel.launcher import find_mpiexec
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
-from dppo.rollout.collector import collect
 from dppo.rollout.shard import Shard
 
 ROOT = Path(__file__).parent.parent
@@ -56,26 +57,34 @@ def cli(*arguments, **how):
 
 
 class Rig:
-    """An algorithm and its shards in this process."""
+    """An algorithm and its shards in this process. Attributes in the singular are the first body's."""
 
     def __init__(self, env, **options):
-        self.config = config = dppo.Config(env=env, **TINY | {"shards": 1} | options)
-        factory = EnvFactory(config)
-        self.interface = probe(factory)
-        self.algorithm = algorithm_named(config.algo)(
-            config, self.interface, Reducer(World(), config.shards), "cpu"
+        named = {"envs": env} if isinstance(env, list) else {"env": env}
+        self.config = config = dppo.Config(**named, **TINY | {"shards": 1} | options)
+        factories = {name: EnvFactory(own) for name, own in config.by_body().items()}
+        tasks = [Task(name, factory.config, probe(factory)) for name, factory in factories.items()]
+        self.algorithm = algorithm_named(config.algo)(config, tasks, Reducer(World(), config.shards), "cpu")
+        self.bodies = self.algorithm.bodies
+        for body, index in itertools.product(self.bodies, range(config.shards)):
+            body.shards.append(Shard(index, body.config, factories[body.name], body.interface, body.model))
+            body.shards[-1].start()
+        body = self.bodies[0]
+        self.interface, self.model, self.streams, self.shards = (
+            body.interface,
+            body.model,
+            body.streams,
+            body.shards,
         )
-        self.model = self.algorithm.model
-        self.shards = [
-            Shard(index, config, factory, self.interface, self.model) for index in range(config.shards)
-        ]
-        for shard in self.shards:
-            shard.start()
+
+    @property
+    def estimator(self):
+        return self.algorithm.estimators[self.bodies[0]]
 
     def collect(self):
-        return [collect(shard, self.model, self.config) for shard in self.shards]
+        return self.algorithm.collect()[0]
 
     def iterate(self, times=1):
         for _ in range(times):
-            self.algorithm.learn(rollouts := self.collect(), 0.0)
-        return rollouts
+            self.algorithm.learn(rollouts := self.algorithm.collect(), 0.0)
+        return rollouts[0]

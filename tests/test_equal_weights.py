@@ -76,7 +76,7 @@ def test_drifted_ranks_warn_and_take_rank_zeros_weights(tmp_path):
         "iterate = t.Trainer.iterate\n"
         "def drifting(self):\n"
         "    iterate(self)\n"
-        "    if self.iteration == 1 and self.world.rank == 1: self.algorithm.learner.weights.add_(1e-3)\n"
+        "    if self.iteration == 1 and self.world.rank == 1: self.team.agents[0].learner.weights.add_(1e-3)\n"
         "t.Trainer.iterate = drifting\n"
         "dppo.train('CartPole-v1', steps=600, num_envs=4, rollout_steps=32, checkpoint_every=0, video=False)\n"
     )

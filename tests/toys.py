@@ -273,3 +273,80 @@ class TinyMdp(BatchedEnv):
         reward, over = self.REWARDS[self.state, actions], self.state > 0
         self.state = 1 + actions
         return Step(self.state, reward, over, over & False)
+
+
+class Ring(BatchedEnv):
+    """Three states that actions lead between, until the last one's second action or a time limit of 4."""
+
+    REWARDS = np.array([[0.5, -0.2], [1.0, 0.0], [-1.0, 2.0]])
+    NEXT = np.array([[0, 1], [0, 2], [1, -1]])
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs, forbidden=None):
+        """`forbidden` is a state and an action that the mask rules out."""
+        self.num_envs, self.state, self.steps = num_envs, np.zeros(num_envs, int), np.zeros(num_envs, int)
+        self.allowed = None if forbidden is None else np.ones((3, 2), bool)
+        if forbidden:
+            self.allowed[tuple(forbidden)] = False
+
+    def reset(self, mask, seeds):
+        self.state[mask], self.steps[mask] = seeds[mask] % 3, 0
+        return self.state, self.info()
+
+    def step(self, actions, active=None):
+        reward, following = self.REWARDS[self.state, actions], self.NEXT[self.state, actions]
+        self.state, self.steps = following % 3, self.steps + 1
+        return Step(self.state, reward, following < 0, self.steps >= 4, self.info())
+
+    def info(self):
+        return {} if self.allowed is None else {"action_mask": self.allowed[self.state]}
+
+
+class Levers(BatchedEnv):
+    """Five steps. The lever that the observation shows pays `reward`; the last one pays twice that, at a cost."""
+
+    def __init__(self, num_envs, levers=2, reward=1.0, temptation=False):
+        self.num_envs, self.reward, self.levers = num_envs, reward, levers
+        self.observation_space, self.action_space = (
+            spaces.Discrete(levers),
+            spaces.Discrete(levers + temptation),
+        )
+        self.shown, self.steps = np.zeros(num_envs, int), np.zeros(num_envs, int)
+
+    def reset(self, mask, seeds):
+        self.shown[mask], self.steps[mask] = seeds[mask] % self.levers, 0
+        return self.shown, {}
+
+    def step(self, actions, active=None):
+        tempted = actions == self.levers
+        reward = self.reward * ((actions == self.shown) + 2.0 * tempted)
+        self.shown, self.steps = (self.shown + 1) % self.levers, self.steps + 1
+        return Step(self.shown, reward, self.steps >= 5, self.steps < 0, {"cost": 1.0 * tempted})
+
+
+class Levels(Counter):
+    """Pays and shows the `level` that its reset was given."""
+
+    def reset(self, *, seed=None, options=None):
+        self.reward = (options or {"level": -1})["level"]
+        return super().reset(seed=seed)
+
+
+class Promotion(dppo.Callback):
+    """Raises the level with each row."""
+
+    def __init__(self, stride=1):
+        self.level, self.stride = 0, stride
+
+    def on_metrics(self, row):
+        self.level += self.stride
+
+    def reset_options(self, body):
+        return {"level": self.level}
+
+    def state_dict(self):
+        return {"level": self.level}
+
+    def load_state_dict(self, state):
+        self.level = state["level"]

@@ -44,6 +44,34 @@ class Workload:
         return self.batch_size // self.minibatches
 
 
+@dataclass(frozen=True)
+class DqnWorkload:
+    """A DQN job, likewise."""
+
+    env: str
+    seed: int = 0
+    num_envs: int = 8
+    rollout_steps: int = 32
+    minibatches: int = 32
+    epochs: int = 1
+    replay_size: int = 100_000
+    replay_batch: int = 128
+    warmup_steps: int = 0
+    n_steps: int = 1
+    target_every: int = 128
+    hidden: Sequence[int] = (64, 64)
+    normalize_obs: bool = True
+    lr: float = 1e-3
+    gamma: float = 0.99
+    max_grad_norm: float = 10.0
+    epsilon_start: float = 0.05
+    epsilon_end: float = 0.05
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+
 def timed_window(ends: Sequence[float]) -> slice | None:
     """Which iterations count, given the time at which each ended; None if there are too few yet."""
     for last in range(WARMUP_ITERATIONS + LEAST_ITERATIONS - 1, len(ends)):
@@ -61,7 +89,7 @@ def rate(ends: Sequence[float], window: slice, batch_size: int) -> dict[str, Any
 class Stopwatch:
     """Times a peer's whole iterations, collecting and learning together."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload | DqnWorkload) -> None:
         self._batch_size = workload.batch_size
         self._ends: list[float] = []
 
@@ -80,12 +108,12 @@ class Stopwatch:
         print(json.dumps(rate(self._ends, window, self._batch_size)))
 
 
-def peer_parser(description: str | None) -> argparse.ArgumentParser:
+def peer_parser(description: str | None, kind: type = Workload) -> argparse.ArgumentParser:
     """A parser that takes the workload. Each peer adds the switches of its own set-up."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "workload",
-        type=lambda text: Workload(**json.loads(text)),
+        type=lambda text: kind(**json.loads(text)),
         help="""fields of Workload as JSON, such as '{"env": "Hopper-v5"}'""",
     )
     return parser

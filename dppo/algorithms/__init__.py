@@ -4,21 +4,27 @@ import inspect
 
 from dppo import plugins
 from dppo.algorithms.a2c import A2c
+from dppo.algorithms.base import Algorithm
+from dppo.algorithms.dqn import DoubleDqn, Dqn
 from dppo.algorithms.option_critic import OptionCritic
 from dppo.algorithms.policy_gradient import PolicyGradient
 from dppo.algorithms.ppo import Ppo
+from dppo.algorithms.sarsa import Sarsa
 from dppo.errors import InputError, suggest
 
-ALGORITHMS: dict[str, type[PolicyGradient]] = {
+ALGORITHMS: dict[str, type[Algorithm]] = {
     "ppo": Ppo,
     "a2c": A2c,
     "a3c": A2c,
     "reinforce": A2c,
     "option-critic": OptionCritic,
+    "dqn": Dqn,
+    "double-dqn": DoubleDqn,
+    "sarsa": Sarsa,
 }
 
 
-def algorithm_named(name: str) -> type[PolicyGradient]:
+def algorithm_named(name: str) -> type[Algorithm]:
     if name in ALGORITHMS:
         return ALGORITHMS[name]
     if ":" not in name:

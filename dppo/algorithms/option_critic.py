@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dppo.algorithms.base import Rollouts
 from dppo.algorithms.policy_gradient import PolicyGradient
 from dppo.algorithms.targets import Estimate, Estimator, Lesson, Targets, standardized
 from dppo.maths.losses import clipped_surrogate, weighted_surprise
-from dppo.nets.actor_critic import ACTOR
-from dppo.nets.options import OptionModel
+from dppo.nets.actor_critic import ACTOR, ActorCritic
+from dppo.nets.options import OptionModel, Options
 from dppo.optim.learner import Loss
 from dppo.rollout.batch import Batch, Minibatch
 from dppo.rollout.collector import Rollout
@@ -88,7 +89,6 @@ class OptionEstimator(Estimator):
 
 class OptionCritic(PolicyGradient):
     estimator_class = OptionEstimator
-    model: OptionModel
 
     def policy_loss(self, log_probs: Tensor, log_ratio: Tensor, advantages: Tensor) -> Tensor:
         if self.config.option_loss == "ppo":
@@ -96,7 +96,7 @@ class OptionCritic(PolicyGradient):
         return weighted_surprise(log_probs, advantages)
 
     def add_actor_terms(self, loss: Loss, lesson: Lesson, minibatch: Minibatch, outputs: Tensor) -> None:
-        config, options, extras = self.config, self.model.distribution, lesson.targets.extras
+        config, options, extras = self.config, _options(lesson.batch.model), lesson.targets.extras
         actions = minibatch.of(lesson.batch.actions)
         option, previous, _ = options.choices(actions)
         self.add_action_terms(loss, lesson, minibatch, options.inner, *options.of_active(outputs, actions))
@@ -113,16 +113,17 @@ class OptionCritic(PolicyGradient):
         loss.terms["option/termination_loss"] = config.termination_coef, ending.sum()
 
     def value_of_step(self, outputs: Tensor, lesson: Lesson, minibatch: Minibatch) -> Tensor:
-        return _pick(outputs, self.model.distribution.choices(minibatch.of(lesson.batch.actions)).option)
+        return _pick(outputs, _options(lesson.batch.model).choices(minibatch.of(lesson.batch.actions)).option)
 
-    def learn(self, rollouts: Sequence[Rollout], progress: float) -> None:
-        for rollout in rollouts:
-            self._log_options(rollout)
+    def learn(self, rollouts: Rollouts, progress: float) -> None:
+        for body, own in zip(self.bodies, rollouts, strict=True):
+            for rollout in own:
+                self._log_options(rollout, _options(body.model))
         super().learn(rollouts, progress)
 
-    def _log_options(self, rollout: Rollout) -> None:
+    def _log_options(self, rollout: Rollout, options: Options) -> None:
         shard, valid = rollout.shard, rollout.valid
-        option, _, chose = (part.numpy() for part in self.model.distribution.choices(rollout.actions.cpu()))
+        option, _, chose = (part.numpy() for part in options.choices(rollout.actions.cpu()))
         for index in range(self.config.options):
             shard.tally.add(f"option/use_{index}", option[valid] == index)
         ages, durations = shard.carry.get("option/age", np.zeros(shard.num_envs)), []
@@ -131,6 +132,11 @@ class OptionCritic(PolicyGradient):
             ages = ages * ~is_new + is_step
         shard.carry["option/age"] = ages
         shard.tally.add("option/duration", np.concatenate(durations))
+
+
+def _options(model: ActorCritic) -> Options:
+    assert isinstance(model.distribution, Options)
+    return model.distribution
 
 
 def _pick(table: Tensor, columns: Tensor) -> Tensor:

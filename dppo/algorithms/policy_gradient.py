@@ -1,6 +1,6 @@
 """What on-policy methods share: epochs of minibatches over advantages from a list of streams."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,30 +10,65 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dppo.algorithms.base import Algorithm, Body, Rollouts, Task
 from dppo.algorithms.plain_gradient import PlainGradient, PolicySlope
-from dppo.algorithms.schedule import LearningRate
 from dppo.algorithms.targets import Estimator, Lesson
 from dppo.config import Config
 from dppo.maths import losses
 from dppo.nets.actor_critic import ACTOR
 from dppo.nets.distributions import Distribution
-from dppo.nets.layers import seeded
-from dppo.nets.options import model_for
 from dppo.nets.plain import PlainNet
-from dppo.optim.learner import Learner, Loss, Report, tally_reports
+from dppo.optim.learner import Loss, Report, tally_reports
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.backlog import rewind_critics
 from dppo.rollout.batch import Batch, Minibatch
 from dppo.rollout.collector import Rollout
 from dppo.rollout.normalization import update_normalizers
-from dppo.spaces.interface import Interface
-from dppo.streams import streams_for
 from dppo.streams.objective import objective_terms, whole_episode_terms
 
 KL = "policy/kl"
 
 
-class PolicyGradient(ABC):
+class _Course:
+    """One body's rollouts of an iteration, from which each epoch's lessons are made."""
+
+    def __init__(
+        self, body: Body, estimator: Estimator, rollouts: Sequence[Rollout], progress: float
+    ) -> None:
+        self.body, self.estimator = body, estimator
+        if body.config.whole_episodes:
+            rollouts, self.terms = whole_episode_terms(body.streams, rollouts, progress)
+        else:
+            self.terms = objective_terms(body.streams, rollouts, progress)
+        self.batches = [Batch(rollout, body.model) for rollout in rollouts]
+        with torch.no_grad():
+            log_prob = body.model.distribution.log_prob
+            self.old = [
+                log_prob(batch.rollout.outputs.flatten(0, 1), batch.actions) for batch in self.batches
+            ]
+        self.targets = estimator.estimate(self.batches, self.terms, first=True)
+
+    def lessons(self, epoch: int) -> list[tuple[Lesson, list[np.ndarray]]]:
+        """Collective. Each shard's lesson, and its minibatches."""
+        config, batches, targets = self.body.config, self.batches, self.targets
+        if epoch and config.recompute_advantages:
+            fresh = self.estimator.estimate(batches, self.terms, first=False)
+            targets = [replace(new, values=first.values) for new, first in zip(fresh, targets, strict=True)]
+        deals = [batch.deal(config.minibatches, config.chunk_steps) for batch in batches]
+        advantages = self.estimator.weighted_advantages(batches, targets, self.terms, deals)
+        lessons = map(partial(Lesson, streams=self.body.streams), batches, self.old, targets, advantages)
+        return list(zip(lessons, deals, strict=True))
+
+    def finish(self, reducer: Reducer) -> None:
+        """Collective."""
+        for stream in self.body.streams:
+            stream.learn([batch.shard for batch in self.batches])
+        update_normalizers(self.body.model, self.batches, reducer)
+        for batch in self.batches if self.body.config.whole_episodes else ():
+            rewind_critics(batch)
+
+
+class PolicyGradient(Algorithm):
     policy_slope: PolicySlope | None = None
     """Optional, for the NumPy path. From policy_loss's arguments, with advantages as `[terms, N]`, it
     gives the summed loss and its derivative by each log-probability."""
@@ -47,20 +82,17 @@ class PolicyGradient(ABC):
         if changes and "policy_slope" not in vars(cls):
             cls.policy_slope = None
 
-    def __init__(self, config: Config, interface: Interface, reducer: Reducer, device: str) -> None:
-        self.config, self.reducer = config, reducer
-        self.streams = streams_for(config, reducer)
-        critics = {s.name: s.starts_at_zero for s in self.streams if s.settings.has_critic}
-        with seeded(config.seed, "weights"):
-            self.model = model_for(interface, config, critics)
-        self.model.place_on(device)
-        apart = self.model.critic_parameters() if config.critic_lr is not None else []
-        self.learner = Learner([p for p in self.model.parameters() if p not in set(apart)], config, reducer)
-        self.critic_learner = Learner(apart, config, reducer) if apart else None
-        for stream in self.streams:
-            stream.attach(self.model, interface)
-        self.rate = LearningRate(config)
-        self.estimator = self.estimator_class(self.model, config, reducer)
+    def __init__(self, config: Config, tasks: Sequence[Task], reducer: Reducer, device: str) -> None:
+        super().__init__(config, tasks, reducer, device)
+        models = [body.model for body in self.bodies]
+        apart = [p for model in models for p in model.critic_parameters() if config.critic_lr is not None]
+        self.learner = self.learner_of(
+            p for model in models for p in model.parameters() if p not in set(apart)
+        )
+        self.critic_learner = self.learner_of(apart) if apart else None
+        self.estimators = {
+            body: self.estimator_class(body.model, body.config, reducer) for body in self.bodies
+        }
         self.epochs_run = 0
 
     @abstractmethod
@@ -69,30 +101,19 @@ class PolicyGradient(ABC):
         standardized and carry their streams' signed weights."""
 
     @np.errstate(all="ignore")  # what overflows is reported by name
-    def learn(self, rollouts: Sequence[Rollout], progress: float) -> None:
-        """Collective. `progress` runs from 0 to 1 over the run."""
-        config, model = self.config, self.model
+    def learn(self, rollouts: Rollouts, progress: float) -> None:
+        config = self.config
         self.rate.begin_iteration(progress)
-        if config.whole_episodes:
-            rollouts, terms = whole_episode_terms(self.streams, rollouts, progress)
-        else:
-            terms = objective_terms(self.streams, rollouts, progress)
-        batches = [Batch(rollout, model) for rollout in rollouts]
-        with torch.no_grad():
-            old = [model.distribution.log_prob(b.rollout.outputs.flatten(0, 1), b.actions) for b in batches]
-        targets = first_targets = self.estimator.estimate(batches, terms, first=True)
-        history: list[list[Report]] = [[] for _ in batches]
+        courses = [
+            _Course(body, self.estimators[body], own, progress)
+            for body, own in zip(self.bodies, rollouts, strict=True)
+        ]
+        shards = [batch.shard for course in courses for batch in course.batches]
+        history: list[list[Report]] = [[] for _ in shards]
         norms: list[float] = []
 
         for epoch in range(config.epochs):
-            if epoch and config.recompute_advantages:
-                fresh = self.estimator.estimate(batches, terms, first=False)
-                targets = [
-                    replace(new, values=first.values) for new, first in zip(fresh, first_targets, strict=True)
-                ]
-            deals = [batch.deal(config.minibatches, config.chunk_steps) for batch in batches]
-            advantages = self.estimator.weighted_advantages(batches, targets, terms, deals)
-            lessons = list(map(Lesson, batches, old, targets, advantages))
+            lessons, deals = zip(*(pair for course in courses for pair in course.lessons(epoch)), strict=True)
             self._epoch(lessons, deals, history, norms)
             self.epochs_run = epoch + 1
             if config.target_kl is not None and self._last_epochs_kl(history) > config.target_kl:
@@ -101,19 +122,16 @@ class PolicyGradient(ABC):
         if config.lr_schedule == "adaptive":
             self.rate.end_iteration(self._last_epochs_kl(history))
         self.learner.check_weights()
-        for stream in self.streams:
-            stream.learn([rollout.shard for rollout in rollouts])
-        update_normalizers(model, batches, self.reducer)
-        for batch, past in zip(batches, history, strict=True):
-            if config.whole_episodes:
-                rewind_critics(batch)
-            tally_reports(batch.shard.tally, past)
-            batch.shard.tally.add("update/grad_norm", norms)
+        for course in courses:
+            course.finish(self.reducer)
+        for shard, past in zip(shards, history, strict=True):
+            tally_reports(shard.tally, past)
+            shard.tally.add("update/grad_norm", norms)
 
     def loss(self, lesson: Lesson, part: np.ndarray) -> Loss:
         if not part.size:
             return Loss(0)
-        minibatch, model = lesson.batch.minibatch(part), self.model
+        minibatch, model = lesson.batch.minibatch(part), lesson.batch.model
         loss, features = Loss(len(minibatch)), model.towers[ACTOR](minibatch.sequences)[0]
         outputs = model.policy_outputs(features, minibatch.sequences.inputs)
         self.add_actor_terms(loss, lesson, minibatch, minibatch.kept(outputs))
@@ -121,7 +139,7 @@ class PolicyGradient(ABC):
             self.add_critic_terms(
                 loss, lesson, minibatch, model.critic_outputs(minibatch.sequences, features)
             )
-        for stream in self.streams:
+        for stream in lesson.streams:
             if stream.trains_the_policy:
                 loss.terms |= stream.policy_terms(lesson.batch.shard, len(minibatch))
         return loss
@@ -132,13 +150,12 @@ class PolicyGradient(ABC):
             return Loss(0)
         minibatch = lesson.batch.minibatch(part)
         loss = Loss(len(minibatch))
-        self.add_critic_terms(loss, lesson, minibatch, self.model.critic_outputs(minibatch.sequences))
+        self.add_critic_terms(loss, lesson, minibatch, lesson.batch.model.critic_outputs(minibatch.sequences))
         return loss
 
     def add_actor_terms(self, loss: Loss, lesson: Lesson, minibatch: Minibatch, outputs: Tensor) -> None:
-        self.add_action_terms(
-            loss, lesson, minibatch, self.model.distribution, outputs, minibatch.of(lesson.batch.actions)
-        )
+        policy, actions = lesson.batch.model.distribution, minibatch.of(lesson.batch.actions)
+        self.add_action_terms(loss, lesson, minibatch, policy, outputs, actions)
 
     def add_action_terms(
         self,
@@ -165,7 +182,7 @@ class PolicyGradient(ABC):
     ) -> None:
         config, targets = self.config, lesson.targets
         for name, own, target, old in zip(
-            self.model.critics, outputs, targets.returns, targets.values, strict=True
+            lesson.batch.model.critics, outputs, targets.returns, targets.values, strict=True
         ):
             value = self.value_of_step(minibatch.kept(own), lesson, minibatch)
             error = losses.value_error(value, minibatch.of(target), minibatch.of(old), config.value_clip)
@@ -174,31 +191,19 @@ class PolicyGradient(ABC):
     def value_of_step(self, outputs: Tensor, lesson: Lesson, minibatch: Minibatch) -> Tensor:
         return outputs
 
-    def metrics(self) -> dict[str, float]:
-        """Of the latest iteration, and the same on every rank."""
-        metrics = {"update/lr": self.rate.value, "update/epochs": float(self.epochs_run)}
-        metrics |= {f"{name}/explained_variance": v for name, v in self.estimator.explained_variance.items()}
-        for stream in self.streams:
-            metrics |= stream.metrics()
-        return metrics
+    def metrics(self, body: Body) -> dict[str, float]:
+        explained = self.estimators[body].explained_variance
+        own = {f"{name}/explained_variance": share for name, share in explained.items()}
+        return super().metrics(body) | {"update/epochs": float(self.epochs_run)} | own
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "model": dict(self.model.state_dict()),
-            "optimizer": self.learner.optimizer.state_dict(),
-            "critic_optimizer": self.critic_learner.optimizer.state_dict() if self.critic_learner else None,
-            "rate": self.rate.state_dict(),
-            "streams": {stream.name: stream.state_dict() for stream in self.streams},
-        }
+        critics = self.critic_learner.optimizer.state_dict() if self.critic_learner else None
+        return super().state_dict() | {"critic_optimizer": critics}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
-        self.learner.optimizer.load_state_dict(state["optimizer"])
+        super().load_state_dict(state)
         if self.critic_learner:
             self.critic_learner.optimizer.load_state_dict(state["critic_optimizer"])
-        self.rate.load_state_dict(state["rate"])
-        for stream in self.streams:
-            stream.load_state_dict(state["streams"][stream.name])
 
     def _epoch(
         self,
@@ -207,10 +212,14 @@ class PolicyGradient(ABC):
         history: Sequence[list[Report]],
         norms: list[float],
     ) -> None:
-        by_hand, has_other_terms = [], self.critic_learner or any(s.trains_the_policy for s in self.streams)
-        if self.model.is_plain and self.policy_slope and not has_other_terms:
-            net = PlainNet(self.model)
-            by_hand = [PlainGradient(net, lesson, self.config, self.policy_slope) for lesson in lessons]
+        by_hand = []
+        has_other_terms = self.critic_learner or any(s.trains_the_policy for s in self.bodies[0].streams)
+        if all(body.model.is_plain for body in self.bodies) and self.policy_slope and not has_other_terms:
+            nets = {body.model: PlainNet(body.model) for body in self.bodies}
+            by_hand = [
+                PlainGradient(nets[lesson.batch.model], lesson, self.config, self.policy_slope)
+                for lesson in lessons
+            ]
         for parts in zip(*deals, strict=True):
             computations = [partial(self.loss, *pair) for pair in zip(lessons, parts, strict=True)]
             shortcuts = [partial(gradient, part) for gradient, part in zip(by_hand, parts, strict=False)]
@@ -231,5 +240,5 @@ class PolicyGradient(ABC):
             [report for report in past[-self.config.minibatches :] if report.samples] for past in history
         ]
         rows = [[sum(float(r.sums[KL]) for r in own), sum(r.samples for r in own)] for own in epoch]
-        total, count = self.reducer.sum(rows).tolist()
+        total, count = self.learner.reducer.sum(rows).tolist()
         return total / max(count, 1)

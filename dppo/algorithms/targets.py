@@ -18,6 +18,7 @@ from dppo.rollout.batch import Batch
 from dppo.rollout.collector import Rollout
 from dppo.streams.objective import Term
 from dppo.streams.settings import StreamSettings
+from dppo.streams.stream import Stream
 
 _ADVANTAGE, _TARGET, _VALUE, _RESIDUAL = range(4)
 _RETURN_OF_ADVANTAGE = {"gae": "lambda", "returns": "discounted", "nstep": "nstep"}
@@ -54,6 +55,7 @@ class Lesson:
     old_log_probs: Tensor
     targets: Targets
     advantages: Tensor
+    streams: Sequence[Stream] = ()
 
 
 class Estimator:

@@ -25,6 +25,8 @@ def main(argv: list[str]) -> int:
     given = values_of(arguments)
     if given.keys() & {"cost_keys", "velocity_limit"}:
         given.setdefault("cost_limit", (0.0,))
+    if given.get("envs"):
+        parser.error("check one env at a time")
     config = new_config(given)
     if not is_first_process():
         return 0

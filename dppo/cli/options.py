@@ -11,6 +11,8 @@ from dppo.config.schema import OPTIONS
 from dppo.config.values import convert
 from dppo.errors import InputError, suggest
 
+_ENV_NAME = re.compile(r"-v\d|:")
+
 
 class Parser(argparse.ArgumentParser):
     """Takes underscores for dashes, never guesses at an abbreviation, and raises InputError."""
@@ -25,6 +27,10 @@ class Parser(argparse.ArgumentParser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args]
         parsed, rest = self.parse_known_args(words, namespace)
+        if isinstance(getattr(parsed, "env", None), list) and not any(word.startswith("-") for word in rest):
+            # argparse fills a list of positionals only once, and flags may come before or between them.
+            parsed.env = [*parsed.env, *(word for word in rest if _ENV_NAME.search(word) or not parsed.env)]
+            rest = [word for word in rest if word not in parsed.env]
         for word in rest:
             if word.startswith("-"):
                 name = word.partition("=")[0]
@@ -82,7 +88,7 @@ def option_help(option: Option) -> str:
 
 def config_parser(prog: str, description: str) -> Parser:
     parser = Parser(prog=prog, description=description, usage=f"{prog} ENV [options]")
-    parser.add_argument("env", nargs="?", metavar="ENV", help=OPTIONS["env"].rules.help)
+    parser.add_argument("env", nargs="*", metavar="ENV", help=OPTIONS["env"].rules.help)
     parser.add_argument(
         "--config", metavar="FILE.toml", help="Options as top-level keys; flags override them."
     )
@@ -92,13 +98,13 @@ def config_parser(prog: str, description: str) -> Parser:
 def train_parser() -> Parser:
     parser = config_parser(
         "dppo train",
-        "Start, resume or extend a run. Presets replace the defaults below; --dry-run shows the result. "
-        "Every switch has a --no- form.",
+        "Start, resume or extend a run, on one ENV or several. Presets replace the defaults below; "
+        "--dry-run shows the result. Every switch has a --no- form.",
     )
     parser.add_argument(
         "--dry-run", action="store_true", help="Print the config, batch, updates and memory, and stop."
     )
-    add_config_flags(parser, [name for name in OPTIONS if name != "env"])
+    add_config_flags(parser, [name for name in OPTIONS if name not in ("env", "envs")])
     return parser
 
 
@@ -107,10 +113,13 @@ def values_of(arguments: argparse.Namespace) -> dict[str, Any]:
     flags = {
         name: convert(OPTIONS[name], value, OPTIONS[name].flag)
         for name, value in vars(arguments).items()
-        if name in OPTIONS and value is not None
+        if name in OPTIONS and value is not None and name != "env"
     }
-    if hasattr(arguments, "env_after_switch"):
-        flags["env"] = arguments.env_after_switch
+    named = getattr(arguments, "env", None) or []
+    flags["env"] = [
+        *getattr(arguments, "envs_after_switches", []),
+        *([named] if isinstance(named, str) else named),
+    ]
     return given_values(flags, getattr(arguments, "config", None))
 
 
@@ -123,9 +132,7 @@ _NEGATION: dict[str, Any] = {"action": "store_false", "default": argparse.SUPPRE
 
 class _Truth(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
-        is_env = (
-            isinstance(values, str) and re.search(r"-v\d|:", values) and not getattr(namespace, "env", None)
-        )
+        is_env = isinstance(values, str) and _ENV_NAME.search(values) and not getattr(namespace, "env", None)
         if is_env:  # dppo train --popart Hopper-v5
-            namespace.env_after_switch = values
+            namespace.envs_after_switches = [*getattr(namespace, "envs_after_switches", []), values]
         setattr(namespace, self.dest, True if is_env or not values else values)

@@ -1,14 +1,19 @@
 """Checks of options against each other."""
 
+import re
 from typing import Any
 
 from dppo.config.options import flag, options_of
 from dppo.errors import InputError
 
+VALUE_BASED = ("dqn", "double-dqn", "sarsa")
+
 
 def check_consistency(config: Any) -> None:
     for problem in (
         _sizes(config),
+        _bodies(config),
+        _value_methods(config),
         _networks(config),
         _algorithm(config),
         _constraints(config),
@@ -19,7 +24,7 @@ def check_consistency(config: Any) -> None:
 
 
 def _sizes(config: Any) -> str | None:
-    if not config.env:
+    if not config.env and not config.envs:
         return "name an environment, as in: dppo train HalfCheetah-v5"
     if config.shards and config.shards > config.num_envs:
         return (
@@ -28,6 +33,71 @@ def _sizes(config: Any) -> str | None:
         )
     if 0 < config.hang_timeout < 1:
         return "--hang-timeout must be at least 1 second, or 0 for none"
+    return None
+
+
+def _bodies(config: Any) -> str | None:
+    count = len(config.envs) or 1
+    if config.envs and (config.env or count == 1):
+        return "name one environment as env, or several as envs"
+    if count == 1 and (config.bodies or config.agents or config.multi_task != "heads"):
+        return (
+            "--bodies, --agents and --multi-task need several envs, as in: dppo train CartPole-v1 Acrobot-v1"
+        )
+    for name in ("bodies", "agents"):
+        if (values := getattr(config, name)) is not None and len(values) != count:
+            return f"{flag(name)} needs a name for each of the {count} envs, and has {len(values)}"
+    for name in config.bodies or ():
+        if not re.fullmatch(r"\w[\w.-]*", name) or [b.lower() for b in config.bodies].count(name.lower()) > 1:
+            return f"--bodies {name!r}: each name must be its own, and made of letters, digits, - . and _"
+    if misfit := _misfit_list(config, "Exploration", count):
+        return (
+            f"{flag(misfit)} has {len(getattr(config, misfit))} values. "
+            f"Give one{f', or one for each of the {count} bodies' if count > 1 else ''}."
+        )
+    if len(set(config.agents or [""])) == count:
+        return None
+    if config.multi_task == "concat":
+        if config.algo not in VALUE_BASED:
+            return f"--multi-task concat is for dqn, double-dqn and sarsa; {config.algo} takes heads"
+        return None if config.hidden else "--multi-task concat joins the bodies in a layer: set --hidden"
+    if min(len(config.hidden), len(config.critic_hidden or config.hidden)) < 2 or config.critic_hidden == ():
+        return "each body has a first hidden layer of its own and shares the rest, so it takes two or more"
+    return None
+
+
+def _value_methods(config: Any) -> str | None:
+    algo = config.algo
+    if algo not in VALUE_BASED:
+        return None
+    if config.memory:
+        return (
+            f"{algo} learns from single transitions, which can't train --memory. Give it a window, as in "
+            "--frames 4 --frame-encoder gru, or use --algo ppo."
+        )
+    if config.critic_keys or not (config.critic and config.shared_network):
+        return (
+            f"{algo} acts on its Q network, so it takes no --critic-keys, --no-critic or --no-shared-network"
+        )
+    if config.whole_episodes or config.lr_schedule == "adaptive" or config.target_kl:
+        return (
+            f"--whole-episodes, --target-kl and --lr-schedule adaptive are for policy gradients, not {algo}"
+        )
+    if config.curiosity and config.curiosity_critic and not config.curiosity_episodic:
+        return f"{algo}'s returns stop where an episode ends, so it takes no --no-curiosity-episodic"
+    if config.exploration_unit == "episodes" and not config.exploration_length:
+        return "--exploration-unit episodes needs their number: set --exploration-length"
+    if algo == "double-dqn" and config.target_every is None:
+        return "double-dqn needs a target network: set --target-every, or use --algo dqn"
+    return None
+
+
+def _misfit_list(config: Any, group: str, count: int) -> str | None:
+    """An option of the group that has neither one value nor `count`."""
+    for name, declared in options_of(config.__class__).items():
+        values = getattr(config, name) if declared.is_list and declared.group.startswith(group) else None
+        if values is not None and len(values) not in (1, count):
+            return name
     return None
 
 
@@ -77,14 +147,11 @@ def _constraints(config: Any) -> str | None:
         return None
     if not keys or len(set(keys)) < len(keys):
         return "--cost-keys needs one key for each constraint, each key once"
-    for name, declared in options_of(config.__class__).items():
-        values = getattr(config, name)
-        per_constraint = declared.is_list and declared.group.startswith("Constraints")
-        if per_constraint and values is not None and len(values) not in (1, len(keys)):
-            return (
-                f"{flag(name)} has {len(values)} values, but --cost-keys names {len(keys)}: {', '.join(keys)}. "
-                "Give one value, or one for each key."
-            )
+    if name := _misfit_list(config, "Constraints", len(keys)):
+        return (
+            f"{flag(name)} has {len(getattr(config, name))} values, but --cost-keys names {len(keys)}: "
+            f"{', '.join(keys)}. Give one value, or one for each key."
+        )
     return None
 
 

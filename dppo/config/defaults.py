@@ -9,6 +9,7 @@ from typing import Any
 
 @functools.cache
 def preset_tables(algo: str) -> dict[str, dict[str, Any]]:
+    algo = "dqn" if algo == "double-dqn" else algo
     file = resources.files("dppo.config") / "presets" / f"{algo}.toml"
     return tomllib.loads(file.read_text("utf-8")) if re.fullmatch(r"[\w-]+", algo) and file.is_file() else {}
 

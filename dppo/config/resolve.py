@@ -12,6 +12,8 @@ from dppo.config.schema import OPTIONS, Config
 from dppo.errors import InputError
 from dppo.plugins import Reference
 
+_MOST_NAMED = 4
+
 
 def given_values(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
     """What the user set, in a file and in options that override it."""
@@ -21,6 +23,9 @@ def given_values(options: Mapping[str, Any], file: str | Path | None = None) -> 
 
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**base, **top}
+    for ours, other, blank in (("env", "envs", ()), ("envs", "env", "")):
+        if top.get(ours) and base.get(other) and not top.get(other):
+            merged[other] = blank
     if "env_kwargs" in merged:
         merged["env_kwargs"] = {**base.get("env_kwargs", {}), **top.get("env_kwargs", {})}
     return merged
@@ -35,8 +40,12 @@ def new_config(given: Mapping[str, Any]) -> Config:
 
 def default_folder(given: Mapping[str, Any]) -> Path:
     """The same command gets the same folder, so that it resumes."""
-    named = [given.get("env") or "env", given.get("algo", "ppo"), given.get("memory"), given.get("curiosity")]
+    envs = given.get("envs") or [given.get("env") or "env"]
+    named = [*envs[:_MOST_NAMED], given.get("algo", "ppo"), given.get("memory"), given.get("curiosity")]
     parts = [Reference.parse(text).name for text in named if text]
+    parts += [f"of{len(envs)}"] * (len(envs) > _MOST_NAMED) + ["concat"] * (
+        given.get("multi_task") == "concat"
+    )
     parts += [f"limit{limit:g}" for limit in given.get("cost_limit", ())]
     return Path("runs") / re.sub(r"[^\w.-]+", "_", "-".join([*parts, f"seed{given.get('seed', 0)}"]))
 
@@ -44,7 +53,7 @@ def default_folder(given: Mapping[str, Any]) -> Path:
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """The env's preset, under its variants for the features in use."""
     algo = given.get("algo", "ppo")
-    env = given.get("env", "").rpartition(":")[2]
+    env = "+".join(sorted(text.rpartition(":")[2] for text in given.get("envs") or [given.get("env", "")]))
     variants = [name for name in ("memory", "cost_limit", "curiosity") if given.get(name)]
     variants += [given["curiosity"]] if given.get("curiosity") else []
     table = preset_tables(algo).get(env, {})
@@ -83,11 +92,12 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
             f"{folder} holds a run with other settings:\n" + "\n".join(changes) + "\n"
             "Repeat the saved values to resume it, or choose another --out (with --init-from to keep its weights)."
         )
-    fresh = Config(env=merged["env"], algo=merged["algo"]).saved_values() | preset_values(merged)
+    fresh = Config(**{name: merged[name] for name in ("env", "envs", "algo")}).saved_values()
+    fresh |= preset_values(merged)
     kept = [
         name
         for name in fixed
-        if name not in given and name not in ("env", "shards") and saved[name] != fresh[name]
+        if name not in given and name not in ("env", "envs", "shards") and saved[name] != fresh[name]
     ]
     return Resumed(Config(**merged), kept)
 

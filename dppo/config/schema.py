@@ -1,10 +1,12 @@
 """Every option of a run. Each field is also a flag and a top-level TOML key."""
 
 import dataclasses
+import zlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dppo.config.consistency import check_consistency
+from dppo.config.bodies import body_names
+from dppo.config.consistency import VALUE_BASED, check_consistency
 from dppo.config.defaults import algorithm_defaults
 from dppo.config.options import UNSET, Option, option, options_of
 from dppo.config.values import convert
@@ -18,7 +20,9 @@ class RunOptions:
     """Run."""
 
     algo: str = option(
-        "ppo", "ppo, a2c, a3c, reinforce, option-critic, or your own by import path.", code=True
+        "ppo",
+        "ppo, a2c, a3c, reinforce, option-critic, dqn, double-dqn, sarsa, or your own by import path.",
+        code=True,
     )
     steps: int = option(
         1_000_000,
@@ -28,7 +32,7 @@ class RunOptions:
     )
     seed: int = option(0, "Seed of every random stream.", least=0)
     out: str | None = option(None, "Run folder.", per_launch=True, none="runs/ENV-ALGO-seedS")
-    num_envs: int = option(32, "Envs in all, over every rank.", least=1)
+    num_envs: int = option(32, "Envs in all, over every rank; of each body, if there are several.", least=1)
     rollout_steps: int = option(64, "Steps of each env between updates.", least=1)
     shards: int | None = option(
         None,
@@ -107,8 +111,8 @@ class NetworkOptions:
 class UpdateOptions:
     """Update."""
 
-    epochs: int = option(10, "Passes over each rollout.", least=1)
-    minibatches: int = option(4, "Gradient steps in each pass.", least=1)
+    epochs: int = option(10, "Passes over each rollout; for DQN, gradient steps on each batch.", least=1)
+    minibatches: int = option(4, "Gradient steps in each pass; for DQN, batches after each rollout.", least=1)
     optimizer: str = option("adam", "adam, rmsprop, or a torch optimizer by import path.", code=True)
     optimizer_eps: float = option(1e-5, "Epsilon of adam and rmsprop.", above=0)
     lr: float = option(1e-3, "Learning rate.", least=0)
@@ -172,6 +176,58 @@ class OptionCriticOptions:
     option_coef: float = option(1.0, "Weight of the loss of the policy over options.", least=0)
     option_entropy_coef: float = option(0.05, "Weight of its entropy bonus.", least=0)
     termination_coef: float = option(0.1, "Weight of the termination loss.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueOptions:
+    """DQN and SARSA."""
+
+    replay_size: int = option(100_000, "Transitions that DQN keeps of each body, over all shards.", least=1)
+    replay_batch: int = option(128, "Transitions of each body in one of DQN's batches.", least=1)
+    warmup_steps: int = option(1000, "Steps of random actions before learning begins.", least=0)
+    target_every: int | None = option(
+        250, "Gradient steps between updates of the target network.", least=1, none="no target network"
+    )
+    target_rate: float = option(
+        1.0, "The network's share in such an update: 1 copies, less is a Polyak average.", above=0, most=1
+    )
+    q_loss: Literal["huber", "squared"] = option("huber", "Loss of the temporal-difference error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplorationOptions:
+    """Exploration of DQN and SARSA (a list takes one value for all bodies, or one each)."""
+
+    exploration: Literal["epsilon", "boltzmann"] = option(
+        "epsilon", "Act at random with chance epsilon, or by the softmax of Q over a temperature."
+    )
+    epsilon_start: tuple[float, ...] = option((1.0,), "Epsilon's first value.", least=0, most=1)
+    epsilon_end: tuple[float, ...] = option((0.05,), "Its last.", least=0, most=1)
+    temperature_start: tuple[float, ...] = option(
+        (1.0,), "The temperature's first value, in the env's reward units.", least=0
+    )
+    temperature_end: tuple[float, ...] = option((0.05,), "Its last.", least=0)
+    exploration_length: tuple[int, ...] | None = option(
+        None, "Steps or episodes from the first value to the last.", least=1, none="a fifth of the steps"
+    )
+    exploration_unit: Literal["steps", "episodes"] = option("steps", "What that length counts.")
+    exploration_clock: Literal["global", "body"] = option(
+        "global", "Count them over all of the agent's bodies, or for each body apart."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiTaskOptions:
+    """Many tasks."""
+
+    envs: tuple[str, ...] = option((), "Several envs in place of one; each is a body.", code=True)
+    bodies: tuple[str, ...] | None = option(None, "A name for each body.", none="the envs' names")
+    agents: tuple[str, ...] | None = option(
+        None, "Each body's agent; bodies with the same label share a network.", none="one for all"
+    )
+    multi_task: Literal["heads", "concat"] = option(
+        "heads", "An encoder and a head for each body on a shared trunk, or one net over all observations."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -280,6 +336,10 @@ class ReportOptions:
     )
     log_every: int | None = option(None, "Steps between metric rows.", least=1, free=True, none="steps / 500")
     tensorboard: bool = option(True, "Write TensorBoard events.", free=True)
+    wandb_project: str | None = option(None, "Send the rows to this Weights & Biases project.", free=True)
+    callbacks: tuple[str, ...] = option(
+        (), "Subclasses of dppo.Callback, by import path, with (key=value, ...).", code=True, free=True
+    )
     validate_every: int | None = option(
         None,
         "Steps between validations; 0 for none at all.",
@@ -341,6 +401,9 @@ class Config(
     UpdateOptions,
     TargetOptions,
     OptionCriticOptions,
+    ValueOptions,
+    ExplorationOptions,
+    MultiTaskOptions,
     ConstraintOptions,
     CuriosityOptions,
     ReportOptions,
@@ -361,7 +424,34 @@ class Config(
 
     @property
     def batch_size(self) -> int:
-        return self.num_envs * self.rollout_steps
+        return self.num_envs * self.rollout_steps * (len(self.envs) or 1)
+
+    @property
+    def task_label(self) -> str:
+        return self.env or " + ".join(self.envs)
+
+    @property
+    def is_value_based(self) -> bool:
+        return self.algo in VALUE_BASED
+
+    def by_body(self) -> dict[str, "Config"]:
+        """Each body as a run of one env, with its own seed and its share of the steps. A lone env has no name."""
+        if not self.envs:
+            return {"": self}
+        lists = [name for name, o in OPTIONS.items() if o.is_list and o.group.startswith("Exploration")]
+        return {
+            body: self.replace(
+                env=self.envs[index],
+                envs=(),
+                bodies=None,
+                agents=None,
+                multi_task="heads",
+                seed=zlib.crc32(f"{self.seed} {index}".encode()),
+                steps=max(1, self.steps // len(self.envs)),
+                **{name: self.item_of(name, index) for name in lists},
+            )
+            for index, body in enumerate(self.bodies or body_names(self.envs))
+        }
 
     @property
     def constraint_keys(self) -> tuple[str, ...]:
@@ -372,10 +462,12 @@ class Config(
         """What the constraints are called in metrics."""
         return tuple(key if key == "cost" else f"cost/{key}" for key in self.constraint_keys)
 
-    def of_constraint(self, name: str, index: int, default: Any = None) -> Any:
-        """One constraint's value of an option that takes one value for all, or one each."""
+    def item_of(self, name: str, index: int, default: Any = None) -> Any:
+        """One constraint's or body's value of an option that takes one value for all, or one each."""
         values = getattr(self, name)
         return default if values is None else values[index % len(values)]
+
+    of_constraint = item_of
 
     @property
     def acts_greedily(self) -> bool:

@@ -1,5 +1,6 @@
 """Plain Gymnasium envs behind the batched interface."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ _NUMBERS = (int, float, np.number, np.bool_)
 
 
 class GymnasiumAdapter(BatchedEnv):
+    takes_reset_options = True
+
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], mask_key: str | None) -> None:
         self.envs = list(envs)
         self.num_envs = len(envs)
@@ -32,7 +35,8 @@ class GymnasiumAdapter(BatchedEnv):
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[Any, Info]:
         infos = {}
         for index in np.flatnonzero(mask).tolist():
-            result = self.envs[index].reset(seed=int(seeds[index]))
+            options = {} if self.reset_options is None else {"options": copy.deepcopy(self.reset_options)}
+            result = self.envs[index].reset(seed=int(seeds[index]), **options)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
                 raise InputError("the env's reset must return (observation, info), as in Gymnasium")
             self.latest[index], infos[index] = result

@@ -45,6 +45,12 @@ class BatchedEnv(ABC):
     reseeds: bool = True
     """Whether an episode follows from its seed alone. If not, restoring replays the whole history."""
 
+    reset_options: dict[str, Any] | None = None
+    """What a curriculum wants of the episodes that `reset` is about to start. dppo sets it."""
+
+    takes_reset_options: bool = False
+    """Whether `reset` reads that."""
+
     @abstractmethod
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[Any, Info]:
         """Starts an episode from `seeds[i]` in each env where `mask[i]`; other rows of the result are ignored."""

@@ -16,6 +16,8 @@ class Journal:
         self.reseeds = reseeds
         self.most_steps = limit // num_envs
         self.events: deque[tuple[int, np.ndarray, np.ndarray]] = deque()
+        self.options: deque[Any] = deque()
+        """Of each reset among them."""
         self.steps = 0
         self.dropped = 0
         self.needed_from = np.zeros(num_envs, np.int64)
@@ -25,10 +27,11 @@ class Journal:
     def is_complete(self) -> bool:
         return bool(self.needed_from.min() >= self.dropped)
 
-    def note_reset(self, mask: np.ndarray, seeds: np.ndarray) -> None:
+    def note_reset(self, mask: np.ndarray, seeds: np.ndarray, options: Any) -> None:
         if self.reseeds:
             self.needed_from[mask] = self.dropped + len(self.events)
         self.events.append((_RESET, mask.copy(), seeds[mask]))
+        self.options.append(options)
         for _ in range(int(self.needed_from.min()) - self.dropped):
             self._drop_oldest()
 
@@ -38,14 +41,15 @@ class Journal:
         while self.steps > (self.most_steps if self.reseeds or not self.dropped else 0):
             self._drop_oldest()
 
-    def replay(self) -> Iterator[tuple[bool, np.ndarray, np.ndarray]]:
-        """(is a reset, the envs concerned, their seeds or actions `[B, ...]`) for each event."""
+    def replay(self) -> Iterator[tuple[bool, np.ndarray, np.ndarray, Any]]:
+        """(is a reset, the envs concerned, their seeds or actions `[B, ...]`, a reset's options) for each event."""
+        options_in_turn, options = iter(self.options), None
         for number, (kind, mask, values) in enumerate(self.events, self.dropped):
             if kind == _RESET:
                 seeds = np.zeros(len(mask), np.int64)
-                seeds[mask], values = values, seeds
+                seeds[mask], values, options = values, seeds, next(options_in_turn)
             if (mask := mask & (number >= self.needed_from)).any():
-                yield kind == _RESET, mask, values
+                yield kind == _RESET, mask, values, options
 
     def state_dict(self) -> dict[str, Any]:
         def column(kind: int) -> list[np.ndarray]:
@@ -56,6 +60,7 @@ class Journal:
             "masks": np.array([mask for _, mask, _ in self.events], bool),
             "seeds": np.concatenate([np.zeros(0, np.int64), *column(_RESET)]),
             "actions": np.array(column(_STEP), np.float32),
+            "options": list(self.options),
             "dropped": self.dropped,
             "needed_from": self.needed_from,
         }
@@ -67,6 +72,7 @@ class Journal:
         self.events = deque(
             (int(kind), mask, next(values[kind])) for kind, mask in zip(kinds, masks, strict=True)
         )
+        self.options = deque(state["options"])
         self.steps, self.dropped, self.needed_from = (
             len(state["actions"]),
             state["dropped"],
@@ -74,5 +80,8 @@ class Journal:
         )
 
     def _drop_oldest(self) -> None:
-        self.steps -= self.events.popleft()[0] == _STEP
+        if self.events.popleft()[0] == _STEP:
+            self.steps -= 1
+        else:
+            self.options.popleft()
         self.dropped += 1

@@ -6,6 +6,7 @@ import numpy as np
 
 from dppo.envs.encoded import EncodedEnv, Outcome
 from dppo.envs.journal import Journal
+from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds
 from dppo.plugins import explain
 from dppo.spaces.observations import Obs
@@ -20,17 +21,27 @@ class ResumableEnv:
         self.journal = None if saves_itself else self._new_journal()
         self.earned = np.zeros((self.num_envs, 1 + len(encoded.cost_keys)))
         """The running episodes' signals, by which a replay is checked."""
+        self.reset_options: dict[str, Any] | None = None
 
     @property
     def obs(self) -> Obs:
         return self.encoded.obs
 
+    def set_reset_options(self, options: dict[str, Any]) -> None:
+        """For the episodes that start from now on."""
+        if not getattr(self.simulator, "takes_reset_options", False):
+            raise InputError(
+                f"a callback gave reset options, and the batched simulator of {self.encoded.name} takes none. "
+                "Use a plain Gymnasium env (for MuJoCo, --no-batched-physics) or a BatchedEnv that reads them."
+            )
+        self.reset_options = options
+
     def reset(self, mask: np.ndarray) -> None:
         seeds = np.zeros(self.num_envs, np.int64)
         seeds[mask] = draw_seeds(self.rng, int(mask.sum()))
         if self.journal:
-            self.journal.note_reset(mask, seeds)
-        self._reset(mask, seeds)
+            self.journal.note_reset(mask, seeds, self.reset_options)
+        self._reset(mask, seeds, self.reset_options)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         if self.journal:
@@ -41,11 +52,12 @@ class ResumableEnv:
         inner = (
             {"journal": self.journal.state_dict()} if self.journal else {"own": self.simulator.state_dict()}
         )
-        return {"rng": self.rng.bit_generator.state, "obs": self.obs, "earned": self.earned, **inner}
+        own = {"obs": self.obs, "earned": self.earned, "reset_options": self.reset_options}
+        return {"rng": self.rng.bit_generator.state, **own, **inner}
 
     def restore(self, state: dict[str, Any]) -> str | None:
         """Returns why the envs could not be restored, in which case they start new episodes."""
-        self.rng.bit_generator.state = state["rng"]
+        self.rng.bit_generator.state, self.reset_options = state["rng"], state["reset_options"]
         if ("journal" in state) != bool(self.journal):
             problem: str | None = "the env saves its state in another way than it did"
         elif self.journal:
@@ -68,9 +80,9 @@ class ResumableEnv:
         try:
             if journal.reseeds:
                 self._start_somehow()
-            for is_reset, mask, values in journal.replay():
+            for is_reset, mask, values, options in journal.replay():
                 if is_reset:
-                    self._reset(mask, values)
+                    self._reset(mask, values, options)
                 else:
                     self._step(values, mask)
         except Exception as error:
@@ -83,7 +95,9 @@ class ResumableEnv:
             )
         return None
 
-    def _reset(self, mask: np.ndarray, seeds: np.ndarray) -> None:
+    def _reset(self, mask: np.ndarray, seeds: np.ndarray, options: dict[str, Any] | None) -> None:
+        if self.reset_options is not None:
+            self.simulator.reset_options = options
         self.earned[mask] = 0
         self.encoded.reset(mask, seeds)
 
@@ -95,7 +109,7 @@ class ResumableEnv:
 
     def _start_somehow(self) -> None:
         """Envs may expect a reset before anything else."""
-        self.encoded.reset(self.encoded.everyone, np.zeros(self.num_envs, np.int64))
+        self._reset(self.encoded.everyone, np.zeros(self.num_envs, np.int64), self.reset_options)
 
     def _new_journal(self) -> Journal:
         return Journal(self.num_envs, self.simulator.reseeds, self.restore_limit)

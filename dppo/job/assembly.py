@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from threadpoolctl import threadpool_limits
 
 from dppo.algorithms import algorithm_named
+from dppo.algorithms.base import Task
+from dppo.algorithms.team import Team
 from dppo.config.options import flag
 from dppo.config.resolve import show
 from dppo.envs.factory import EnvFactory
@@ -26,13 +27,13 @@ from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import World
 from dppo.rollout.shard import Shard, share
+from dppo.runs.callbacks import Callbacks
 from dppo.runs.checkpoints import Checkpoints
 from dppo.runs.lock import RunLock
-from dppo.runs.policy import policy_state
 from dppo.runs.provenance import describe_launch
 from dppo.runs.reporter import Reporter
 from dppo.runs.stopping import Stopping
-from dppo.runs.validation import Validator
+from dppo.runs.validation import Subject, Validator
 from dppo.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -102,32 +103,29 @@ def train(plan: Plan, crew: Crew) -> str | None:
 
 def _build(plan: Plan, crew: Crew, device: str, stack: ExitStack) -> Trainer:
     config, world, folder = plan.config, crew.world, plan.folder
-    make_algorithm = algorithm_named(config.algo)
-    factory = EnvFactory(config, config.sim_threads or simulator_threads(crew.seats, world.rank))
+    algorithm_named(config.algo)
+    threads = config.sim_threads or simulator_threads(crew.seats, world.rank)
+    factories = {name: EnvFactory(own, threads) for name, own in config.by_body().items()}
     # Imports are over, the env's too. From here on, slowness is a hang.
     crew.watchdog.set_timeout(config.hang_timeout)
-    interface = probe(factory)
-    check_fit(
-        config, interface, world.size, sum(seat.host == crew.seats[world.rank].host for seat in crew.seats)
-    )
+    tasks = [Task(name, factory.config, probe(factory)) for name, factory in factories.items()]
+    check_fit(tasks, world.size, sum(seat.host == crew.seats[world.rank].host for seat in crew.seats))
     crew.watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
-    reducer = Reducer(world, plan.shards)
-    algorithm = make_algorithm(config, interface, reducer, device)
-    model = algorithm.model
+    team = Team(config, tasks, Reducer(world, plan.shards), device)
     if config.init_from and world.is_root and not folder.checkpoints_newest_first():
-        take_weights(algorithm, config.init_from)
+        take_weights(team, config.init_from)
+    callbacks = Callbacks(config, world, team.bodies)
     crew.watchdog.set_timeout(config.hang_timeout)
-    shards = [
-        stack.enter_context(closing(Shard(index, config, factory, interface, model)))
-        for index in share(plan.shards, world.size, world.rank)
-    ]
-    state = partial(policy_state, config, interface, model, folder=plan.import_folders[-1])
-    reporter = Reporter(config, reducer, Validator(folder, factory, interface, model, state))
+    for body in team.bodies:
+        for index in share(plan.shards, world.size, world.rank):
+            shard = Shard(index, body.config, factories[body.name], body.interface, body.model)
+            body.shards.append(stack.enter_context(closing(shard)))
+    subjects = [Subject(body, factories[body.name], plan.import_folders[-1]) for body in team.bodies]
     checkpoints = Checkpoints(
-        folder, RunLock(folder.path), world, shards, plan.shards, config.keep_checkpoints
+        folder, RunLock(folder.path), world, team.bodies, plan.shards, config.keep_checkpoints
     )
     crew.watchdog.set_timeout(config.hang_timeout, starting=True)  # a dead job's lease takes time to expire
-    return Trainer(algorithm, shards, reporter, checkpoints, state)
+    return Trainer(team, Reporter(team, Validator(folder, subjects)), checkpoints, callbacks)
 
 
 def _claim_folder(plan: Plan, lock: RunLock, stack: ExitStack) -> None:
@@ -158,9 +156,9 @@ def _reproducible(threads: int, device: str) -> Iterator[None]:
 def _announce(plan: Plan, steps: int, ranks: int, launches: Sequence[dict[str, object]]) -> None:
     config, now = plan.config, launches[-1]
     log.info(
-        "%s %s on %s in %s: %d envs in %s on %s (%s)",
+        "%s %s on %s in %s: %d envs%s in %s on %s (%s)",
         f"Resuming at {steps:,} steps:" if steps else "Training",
-        *(config.algo, config.env, plan.folder.path, config.num_envs),
+        *(config.algo, config.task_label, plan.folder.path, config.num_envs, " each" * bool(config.envs)),
         *(_count(plan.shards, "shard"), _count(ranks, "rank"), now["device"]),
     )
     _mention_kept(plan)
@@ -188,8 +186,11 @@ def _conclude(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
         return
     speed = trainer.steps / trainer.reporter.seconds["train"]
     log.info("Finished %s: %s steps at %s a second.", plan.folder.path, steps, f"{speed:,.0f}")
-    if validator.latest and not validator.best:
-        log.warning("no validation met the cost limits, so there is no best checkpoint")
+    for name, subject in validator.subjects.items():
+        if subject.latest and not subject.best:
+            log.warning(
+                "no validation%s met the cost limits, so there is no best checkpoint", name and f" of {name}"
+            )
 
 
 def _count(number: int, thing: str) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dppo import plugins
-from dppo.algorithms import algorithm_named
+from dppo.algorithms.base import Task
+from dppo.algorithms.team import Team
 from dppo.config.files import to_toml
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
@@ -24,22 +25,29 @@ def dry_run(given: Mapping[str, Any]) -> str:
     config = plan.config
     for folder in plan.import_folders:
         plugins.add_import_folder(folder)
-    interface = probe(EnvFactory(config))
-    check_fit(config, interface, ranks, 1 if launch else ranks)
-    algorithm = algorithm_named(config.algo)(config, interface, Reducer(World(), plan.shards), "cpu")
+    tasks = [Task(name, own, probe(EnvFactory(own))) for name, own in config.by_body().items()]
+    check_fit(tasks, ranks, 1 if launch else ranks)
+    team = Team(config, tasks, Reducer(World(), plan.shards), "cpu")
     if config.init_from and not plan.launches:
-        take_weights(algorithm, config.init_from)
-    iterations = math.ceil(config.steps / config.batch_size)
-    memory = bytes_per_rank(config, interface, ranks)
+        take_weights(team, config.init_from)
+    iterations, memory = math.ceil(config.steps / config.batch_size), bytes_per_rank(tasks, ranks)
+    parameters = {parameter for body in team.bodies for parameter in body.model.parameters()}
+    rounds, minibatch = iterations, config.batch_size // config.minibatches
+    if config.is_value_based:
+        rounds -= max(0, math.ceil(config.warmup_steps / config.batch_size) - 1)
+        minibatch = minibatch if config.algo == "sarsa" else config.replay_batch * len(tasks)
     notes = [
         f"run folder: {plan.folder.path} ({'resumed' if plan.launches else 'new'})",
-        f"observations: {interface.observations.space}",
-        f"actions: {interface.actions.space}",
-        f"parameters: {sum(parameter.numel() for parameter in algorithm.model.parameters()):,}",
+        *(
+            f"{name}{name and ' '}{kind}: {layout.space}"
+            for name, _, interface in tasks
+            for kind, layout in (("observations", interface.observations), ("actions", interface.actions))
+        ),
+        f"parameters: {sum(parameter.numel() for parameter in parameters):,}",
         f"ranks: {ranks}, shards: {plan.shards}",
-        f"global batch: {config.batch_size:,} steps ({config.num_envs:,} envs x {config.rollout_steps:,}), "
-        f"minibatch: {config.batch_size // config.minibatches:,}",
-        f"iterations: {iterations:,}, updates: {iterations * config.epochs * config.minibatches:,}",
+        f"global batch: {config.batch_size:,} steps ({config.num_envs * len(tasks):,} envs x "
+        f"{config.rollout_steps:,}), minibatch: {minibatch:,}",
+        f"iterations: {iterations:,}, updates: {rounds * config.epochs * config.minibatches:,}",
         f"memory: about {size(sum(memory.values()))} a rank",
         *(f"  {name}: {size(count)}" for name, count in memory.items()),
     ]

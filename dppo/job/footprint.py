@@ -1,14 +1,18 @@
 """An estimate of a run's memory, made before anything large exists."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
 
+from dppo.algorithms.base import Task
 from dppo.config import Config
 from dppo.errors import InputError
 from dppo.parallel.placement import host_memory
+from dppo.rollout.shard import replay_rows
 from dppo.spaces.interface import Interface
 
-_PROCESS_BYTES = 330e6  # Python, torch and the simulator's libraries
+_PROCESS_BYTES = 330_000_000  # Python, torch and the simulator's libraries
 _EMBEDDING_SIZE = 64
 _ENV_BYTES = 4e3
 _STEP_BYTES = 300  # signals, flags and targets of a stream
@@ -16,8 +20,15 @@ _OPTIMIZER_COPIES = 12  # weights, moments, the reduction's buffers and a checkp
 _CONVOLUTION_FLOATS_PER_PIXEL = 8
 
 
-def bytes_per_rank(config: Config, interface: Interface, ranks: int) -> dict[str, float]:
+def bytes_per_rank(tasks: Sequence[Task], ranks: int) -> dict[str, float]:
     """By what needs them, on the busiest rank. What the envs allocate themselves is not known."""
+    total = Counter({"libraries": _PROCESS_BYTES})
+    for task in tasks:
+        total.update(_bytes_of_body(task.config, task.interface, ranks))
+    return {name: count for name, count in total.items() if count}
+
+
+def _bytes_of_body(config: Config, interface: Interface, ranks: int) -> dict[str, int]:
     assert config.shards
     shards = math.ceil(config.shards / ranks)
     shard_samples = math.ceil(config.num_envs / config.shards) * (config.rollout_steps + 1)
@@ -55,17 +66,23 @@ def bytes_per_rank(config: Config, interface: Interface, ranks: int) -> dict[str
         2 * observation * (curious_steps + shard_samples * (8 if pixels else 1))
         + 8 * activations * shard_samples
     )
-    return ({"curiosity (--curiosity-cache, --num-envs)": curiosity} if config.curiosity else {}) | {
-        "libraries": _PROCESS_BYTES,
+    stored = replay_rows(config) * shards * math.ceil(config.num_envs / config.shards) * config.is_value_based
+    mask = sum(interface.actions.categories) * bool(interface.mask_key)
+    replays = config.is_value_based and config.algo != "sarsa"
+    batch = config.replay_batch / config.shards if replays else shard_samples / config.minibatches
+    parts = {
+        "curiosity (--curiosity-cache, --num-envs)": curiosity * bool(config.curiosity),
+        "replay (--replay-size)": stored * (observation / config.frames + mask + 5 + 4 * streams),
         "rollouts (--num-envs, --rollout-steps)": shards * shard_samples * per_sample
         + config.num_envs / ranks * _ENV_BYTES,
         "networks (--hidden)": 4 * weights * (_OPTIMIZER_COPIES + 2 * shards),
-        "minibatch (--minibatches)": 8 * activations * shard_samples / config.minibatches,
+        f"minibatch ({'--replay-batch' if replays else '--minibatches'})": 8 * activations * batch,
     }
+    return {name: math.ceil(count) for name, count in parts.items()}
 
 
-def check_fit(config: Config, interface: Interface, ranks: int, ranks_on_host: int) -> None:
-    parts, available = bytes_per_rank(config, interface, ranks), host_memory()
+def check_fit(tasks: Sequence[Task], ranks: int, ranks_on_host: int) -> None:
+    parts, available = bytes_per_rank(tasks, ranks), host_memory()
     needed = sum(parts.values()) * ranks_on_host
     if needed > available:
         largest = max(parts, key=lambda name: parts[name])

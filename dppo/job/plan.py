@@ -50,6 +50,10 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
     config = new_config(given)
     if not manifest:
         folder.check_usable()
+    if config.is_value_based and config.warmup_steps >= config.steps:
+        raise InputError(
+            f"--warmup-steps {config.warmup_steps:,} leaves none of the {config.steps:,} steps to learn in"
+        )
     if ranks > config.num_envs:
         raise InputError(
             f"{ranks} ranks need at least as many envs, and there are {config.num_envs}. "

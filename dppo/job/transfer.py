@@ -3,40 +3,69 @@
 from pathlib import Path
 from typing import Any
 
-from dppo.algorithms import PolicyGradient
+from dppo.algorithms.base import Body
+from dppo.algorithms.team import Team
+from dppo.config.bodies import body_names
 from dppo.errors import InputError
 from dppo.nets.actor_critic import ACTOR
 from dppo.runs import treefile
 from dppo.runs.checkpoints import STATE
 from dppo.runs.folder import RunFolder
-from dppo.runs.policy import load_policy
+from dppo.runs.policy import Policy, load_policy
 from dppo.streams import Stream, streams_for
 
 
-def take_weights(algorithm: PolicyGradient, source: str) -> None:
+def take_weights(team: Team, source: str) -> None:
+    """Bodies are matched by name, which for a run of one env is that env's."""
+    for body in team.bodies:
+        _take_weights(body, _donor(body, source), source)
+    for agent in team.agents:
+        agent.adopt_weights()
+
+
+def _donor(body: Body, source: str) -> Policy:
+    if body.name:
+        return load_policy(source, body=body.name)
+    try:
+        return load_policy(source)
+    except InputError:  # it may have several bodies
+        return load_policy(source, body=body_names([body.config.env])[0])
+
+
+def _take_weights(body: Body, donor: Policy, source: str) -> None:
     """Copies the actor, the normalizers, and the critics and scalers of the streams that both runs scale alike."""
-    donor, model = load_policy(source), algorithm.model
-    theirs, donor_streams = donor.model, {s.name: s for s in streams_for(donor.config, algorithm.reducer)}
+    model, theirs, is_q = body.model, donor.model, body.config.is_value_based
+    if is_q != donor.config.is_value_based:
+        raise InputError(
+            f"--init-from {source}: {donor.config.algo} and {body.config.algo} learn different things, "
+            "action values and a policy"
+        )
+    donor_streams = {s.name: s for s in streams_for(donor.config, body.streams[0].reducer)}
     pairs = {
         "observation normalizer": (model.normalizers, theirs.normalizers),
         "actor": (model.towers[ACTOR], theirs.towers[ACTOR]),
-        "policy head": (model.policy_head, theirs.policy_head),
-        "distribution": (model.distribution, theirs.distribution),
     }
-    saved = _saved_streams(source, donor.steps)
+    if not is_q:
+        pairs["policy head"] = model.policy_head, theirs.policy_head
+        pairs["distribution"] = model.distribution, theirs.distribution
+    saved = _saved_streams(source, donor.steps, body.name or body_names([body.config.env])[0])
     # A critic's outputs mean something only beside the same scaler and its statistics, on the same kind of trunk.
     alike = [
         stream
-        for stream in algorithm.streams
+        for stream in body.streams
         if stream.name in saved
         and _scaling(stream) == _scaling(donor_streams[stream.name])
-        and algorithm.config.shared_network == donor.config.shared_network
+        and body.config.shared_network == donor.config.shared_network
     ]
     for stream in alike:
         stream.load_state_dict(
             stream.state_dict() | {key: saved[stream.name][key] for key in ("scaler", "popart")}
         )
-    for name in model.critics.keys() & theirs.critics.keys() & {stream.name for stream in alike}:
+    for name in (
+        model.critics.keys()
+        & theirs.critics.keys()
+        & (theirs.critics.keys() if is_q else {s.name for s in alike})
+    ):
         ours, other = model.critics[name], theirs.critics[name]
         pairs[f"critic of {name}"] = model.towers[ours.tower_name], theirs.towers[other.tower_name]
         pairs[f"value head of {name}"] = ours, other
@@ -51,11 +80,13 @@ def take_weights(algorithm: PolicyGradient, source: str) -> None:
         target.load_state_dict(origin.state_dict())
 
 
-def _saved_streams(source: str, steps: int) -> dict[str, Any]:
+def _saved_streams(source: str, steps: int, body: str) -> dict[str, Any]:
     """A policy file on its own has none."""
     candidates = (RunFolder(source).checkpoint(steps), Path(source), Path(source).parent)
     checkpoint = next((folder for folder in candidates if (folder / STATE).is_file()), None)
-    return dict(treefile.read(checkpoint / STATE)["algorithm"]["streams"]) if checkpoint else {}
+    agents = treefile.read(checkpoint / STATE)["agents"] if checkpoint else []
+    found = (own for agent in agents for name, own in agent["bodies"].items() if name in ("", body))
+    return next((dict(own["streams"]) for own in found), {})
 
 
 def _scaling(stream: Stream) -> tuple[object, ...]:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from dppo.config import Config
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.distributions import Distribution, distribution_for
+from dppo.nets.q import QModel
 from dppo.spaces.interface import Interface
 
 OPTION = "option"
@@ -117,4 +118,6 @@ class OptionModel(ActorCritic):
 
 
 def model_for(interface: Interface, config: Config, critics: Mapping[str, bool]) -> ActorCritic:
+    if config.is_value_based:
+        return QModel(interface, config, critics)
     return (OptionModel if config.algo == "option-critic" else ActorCritic)(interface, config, critics)

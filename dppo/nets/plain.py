@@ -7,12 +7,14 @@ There the overhead of torch's modules and autograd is several times the arithmet
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dppo.nets.actor_critic import ACTOR, ActorCritic
 from dppo.nets.distributions import Gaussian
 from dppo.nets.layers import Head
 from dppo.nets.normalizers import Normalizer
+from dppo.nets.q import QModel
 
 
 class Stack:
@@ -66,7 +68,7 @@ class PlainNet:
         self.towers = {
             name: Stack(t.mlp.dense_parameters, t.mlp.activation) for name, t in model.towers.items()
         }
-        self.policy_head = _head(model.policy_head)
+        self.policy_head = _weighted_heads(model) if isinstance(model, QModel) else _head(model.policy_head)
         self.value_heads = {name: (c.tower_name, _head(c.head)) for name, c in model.critics.items()}
         self.log_std = model.distribution.log_std if isinstance(model.distribution, Gaussian) else None
         self.standardization = [
@@ -91,6 +93,13 @@ class PlainNet:
             actions[:, 0] = (outputs + scaled_noise).argmax(1)
         else:
             np.add(outputs, scaled_noise, out=actions)
+
+
+def _weighted_heads(model: QModel) -> Stack:
+    """As the weights are now: unlike the other stacks, it is a copy."""
+    pairs = list(zip(model.weights, model.critics.values(), strict=True))
+    weight = torch.stack([factor * critic.head.weight for factor, critic in pairs]).sum(0)
+    return Stack((weight, torch.stack([factor * critic.head.bias for factor, critic in pairs]).sum(0)), None)
 
 
 def _head(head: Head) -> Stack:

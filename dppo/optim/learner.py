@@ -87,7 +87,7 @@ class Learner:
             raise NonFiniteError("the optimizer's step made weights that are not finite")
 
     def _allocate(self, shards: int) -> None:
-        self.rows = self.weights.new_empty(shards, len(self.weights))
+        self.rows = self.weights.new_zeros(shards, len(self.weights))  # a shortcut writes only its own body's
         self.arrays: list[dict[Tensor, np.ndarray]] = [
             {p: view.numpy() for p, view in zip(self.parameters, views(row, self.parameters), strict=True)}
             for row in (self.rows if self.rows.is_cpu else ())

@@ -28,8 +28,10 @@ class Reducer:
     def mean_gradient(self, rows: np.ndarray, samples: int) -> tuple[np.ndarray | None, int]:
         """Gradients of summed losses `[local shards, N]` -> their global sum over the global samples.
 
-        Returns that mean, or None if any entry is not finite, and the number of samples.
+        Returns that mean and the number of samples. If an entry is not finite, the mean is None or not finite.
         """
+        if self.shards == 1:  # nothing to add up
+            return rows[0] * np.float32(1 / max(samples, 1)), samples
         largest = self.world.allreduce(_nan_as_inf(np.array([np.abs(rows).max()], np.float64)), "max")[0]
         if np.isinf(largest):
             return None, samples

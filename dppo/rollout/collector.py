@@ -46,49 +46,89 @@ class Rollout:
 
 @torch.no_grad()
 def collect(shard: Shard, model: ActorCritic, config: Config) -> Rollout:
-    env, steps = shard.env, config.rollout_steps
-    rollout = _blank_rollout(shard, model, steps)
-    act = _actor(rollout, model, model.distribution.draw_noise(shard.rng("actions"), (steps, shard.num_envs)))
-    active = np.ones(shard.num_envs, bool) if config.reset_mode == "rollout" else None
-    finals, infos = [rollout.final_obs], InfoLog()
-    acting_states = [name for name in shard.states if name not in model.critic_memories]
+    recorder = _Recorder(shard, model, config)
+    act = _actor(recorder.rollout, model, recorder.noise)
+    for t in range(config.rollout_steps):
+        recorder.begin_step(t)
+        recorder.step(t, act(t))
+        if recorder.is_over:
+            break
+    return recorder.finish()
 
-    for t in range(steps):
-        _record_start(rollout, t, acting_states)
-        actions = act(t)
-        began = time.perf_counter()
+
+@torch.no_grad()
+def collect_jointly(
+    shards: Sequence[Shard],
+    models: Sequence[ActorCritic],
+    configs: Sequence[Config],
+    policy_outputs: Callable[[Sequence[Obs]], Sequence[Tensor]],
+) -> list[Rollout]:
+    """One shard of each body in lock-step, for a policy without memory that sees them all."""
+    recorders = list(map(_Recorder, shards, models, configs))
+    for t in range(configs[0].rollout_steps):
+        by_body = policy_outputs([shard.env.obs for shard in shards])
+        for recorder, model, outputs in zip(recorders, models, by_body, strict=True):
+            if not recorder.is_over:
+                recorder.begin_step(t)
+                actions = model.choose(outputs, {}, torch.from_numpy(recorder.noise[t]).to(model.device))
+                recorder.rollout.outputs[t], recorder.rollout.actions[t] = outputs, actions
+                recorder.step(t, model.distribution.to_unit_range(actions).cpu().numpy())
+    return [recorder.finish() for recorder in recorders]
+
+
+class _Recorder:
+    """Steps a shard's envs through one rollout, and writes down what happens."""
+
+    def __init__(self, shard: Shard, model: ActorCritic, config: Config) -> None:
+        self.shard, self.config, self.steps = shard, config, config.rollout_steps
+        self.rollout = _blank_rollout(shard, model, self.steps)
+        self.noise = model.distribution.draw_noise(shard.rng("actions"), (self.steps, shard.num_envs))
+        self.active = np.ones(shard.num_envs, bool) if config.reset_mode == "rollout" else None
+        self.finals, self.infos = [self.rollout.final_obs], InfoLog()
+        self.acting_states = [name for name in shard.states if name not in model.critic_memories]
+
+    @property
+    def is_over(self) -> bool:
+        return self.active is not None and not self.active.any()
+
+    def begin_step(self, t: int) -> None:
+        _record_start(self.rollout, t, self.acting_states)
+
+    def step(self, t: int, actions: np.ndarray) -> None:
+        began, rollout, env, active = time.perf_counter(), self.rollout, self.shard.env, self.active
         outcome = env.step(actions, active)
-        ended = outcome.ended if active is None or t < steps - 1 else outcome.valid
+        ended = outcome.ended if active is None or t < self.steps - 1 else outcome.valid
         rollout.signals[t], rollout.valid[t] = outcome.signals, outcome.valid
-        shard.starts = ended if outcome.valid is env.encoded.everyone else ended | ~outcome.valid
-        infos.add(t, outcome.info)
+        self.shard.starts = ended if outcome.valid is env.encoded.everyone else ended | ~outcome.valid
+        self.infos.add(t, outcome.info)
         if np.count_nonzero(ended):
             rollout.terminated[t], rollout.ended[t] = outcome.terminated, ended
-            finals.append({name: values[ended] for name, values in env.obs.items()})
+            self.finals.append({name: values[ended] for name, values in env.obs.items()})
             if active is None:
                 env.reset(ended)
             else:
-                active = active & ~ended
+                self.active = active & ~ended
         rollout.env_seconds += time.perf_counter() - began
-        if active is not None and not active.any():
-            break
 
-    if active is not None:
-        shard.start()
-        shard.starts = np.ones(shard.num_envs, bool)
-    _record_start(rollout, steps, ())
-    rollout.final_obs = {name: np.concatenate([final[name] for final in finals]) for name in env.obs}
-    steps_and_signals = np.concatenate([rollout.valid[..., None], rollout.signals], -1)
-    discounts = config.gamma ** ages(rollout.valid, rollout.ended, shard.episode[:, 0])
-    per_step = np.concatenate([steps_and_signals, (rollout.signals[..., 0] * discounts)[..., None]], -1)
-    totals, shard.episode = episode_totals(per_step, rollout.ended, shard.episode)
-    rollout.episodes = totals[:, :-1]
-    for name, column in zip(
-        ("length", "return", *config.cost_names, "discounted_return"), totals.T, strict=True
-    ):
-        shard.tally.add(f"episode/{name}", column)
-    infos.tally(shard.tally, rollout.valid, rollout.ended)
-    return rollout
+    def finish(self) -> Rollout:
+        shard, rollout = self.shard, self.rollout
+        if self.active is not None:
+            shard.start()
+            shard.starts = np.ones(shard.num_envs, bool)
+        _record_start(rollout, self.steps, ())
+        rollout.final_obs = {
+            name: np.concatenate([own[name] for own in self.finals]) for name in shard.env.obs
+        }
+        steps_and_signals = np.concatenate([rollout.valid[..., None], rollout.signals], -1)
+        discounts = self.config.gamma ** ages(rollout.valid, rollout.ended, shard.episode[:, 0])
+        per_step = np.concatenate([steps_and_signals, (rollout.signals[..., 0] * discounts)[..., None]], -1)
+        totals, shard.episode = episode_totals(per_step, rollout.ended, shard.episode)
+        rollout.episodes = totals[:, :-1]
+        names = ("length", "return", *self.config.cost_names, "discounted_return")
+        for name, column in zip(names, totals.T, strict=True):
+            shard.tally.add(f"episode/{name}", column)
+        self.infos.tally(shard.tally, rollout.valid, rollout.ended)
+        return rollout
 
 
 def _actor(rollout: Rollout, model: ActorCritic, noise: np.ndarray) -> Callable[[int], np.ndarray]:

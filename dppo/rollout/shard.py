@@ -1,5 +1,6 @@
 """A fixed group of envs with everything that belongs to them. Nothing here knows its rank."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from dppo.envs.resumable import ResumableEnv
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.nets.actor_critic import ActorCritic
 from dppo.parallel.statistics import Tally
+from dppo.rollout.replay import Replay
 from dppo.spaces.interface import Interface
 
 
@@ -21,13 +23,19 @@ def share(total: int, parts: int, index: int) -> range:
     return range(index * size + min(index, longer), (index + 1) * size + min(index + 1, longer))
 
 
+def replay_rows(config: Config) -> int:
+    """SARSA keeps only the steps that it has yet to learn from."""
+    wanted = 0 if config.algo == "sarsa" else math.ceil(config.replay_size / config.num_envs)
+    return max(wanted, config.rollout_steps + config.n_steps)
+
+
 class Shard:
     def __init__(
         self, index: int, config: Config, factory: EnvFactory, interface: Interface, model: ActorCritic
     ) -> None:
         assert config.shards
         self.index = index
-        envs = share(config.num_envs, config.shards, index)
+        self.envs = envs = share(config.num_envs, config.shards, index)
         self.num_envs = len(envs)
         simulator_seed = int(draw_seeds(generator(config.seed, "simulator", index), 1)[0])
         encoded = EncodedEnv(
@@ -49,6 +57,10 @@ class Shard:
         """What streams keep for each env from one rollout to the next."""
         self.kept: dict[str, Any] = {}
         """What outlives the running episodes, such as a cache."""
+        self.replay = (
+            Replay(replay_rows(config), self.num_envs, config.frames) if config.is_value_based else None
+        )
+        """Saved apart from the rest, in pieces."""
         self.tally = Tally()
 
     def rng(self, purpose: str) -> np.random.Generator:

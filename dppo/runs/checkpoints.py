@@ -2,6 +2,7 @@
 
 step-N/state.safetensors       what all ranks share, and rank 0's records
 step-N/shard-I.safetensors     one for each shard; they pass through rank 0 one at a time
+step-N/replay-I-K.safetensors  its replay, in parts of bounded size that pass likewise
 step-N/policy.safetensors      what load_policy needs
 step-N/summary.json            what `dppo info` shows
 """
@@ -10,13 +11,15 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dppo.algorithms.base import Body
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 from dppo.parallel.world import World
-from dppo.rollout.shard import Shard, share
+from dppo.rollout.shard import share
 from dppo.runs import treefile
 from dppo.runs.disk import sync_folder, write_durably, writing
 from dppo.runs.folder import POLICY, SUMMARY, RunFolder
@@ -32,17 +35,20 @@ class Checkpoints:
         folder: RunFolder,
         lock: RunLock,
         world: World,
-        shards: Sequence[Shard],
+        bodies: Sequence[Body],
         shard_count: int,
         keep: int,
     ) -> None:
         self.folder, self.lock, self.world = folder, lock, world
-        self.shards, self.shard_count, self.keep = shards, shard_count, keep
+        self.bodies, self.shard_count, self.keep = bodies, shard_count, keep
 
     def send_shards(self) -> None:
         """The other ranks' part in `save`."""
-        for shard in self.shards:
-            self.world.send(treefile.encode(shard.state_dict()), 0)
+        for place in range(len(self.bodies[0].shards)):
+            for data in self._encoded(place):
+                self.world.send(data, 0)
+                beat()
+            self.world.send(None, 0)
 
     def save(self, state: Mapping[str, Any], policy: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
         """On rank 0."""
@@ -53,13 +59,15 @@ class Checkpoints:
             with writing(final):
                 shutil.rmtree(draft, ignore_errors=True)
                 draft.mkdir(parents=True)
+                files = [0] * self.shard_count
                 for index, rank in self._hosts():
-                    data = (
-                        self.world.receive(rank) if rank else treefile.encode(self.shards[index].state_dict())
-                    )
-                    write_durably(draft / _shard_file(index), data)
-                    beat()
-                write_durably(draft / STATE, treefile.encode(state))
+                    for data in (
+                        iter(partial(self.world.receive, rank), None) if rank else self._encoded(index)
+                    ):
+                        write_durably(draft / _shard_file(index, files[index]), data)
+                        files[index] += 1
+                        beat()
+                write_durably(draft / STATE, treefile.encode({**state, "shard_files": files}))
                 write_durably(draft / POLICY, treefile.encode(policy))
                 write_durably(draft / SUMMARY, json.dumps(summary, indent=1).encode())
                 sync_folder(draft)
@@ -72,26 +80,47 @@ class Checkpoints:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def load(self) -> tuple[dict[str, Any], list[str]] | None:
+    def load(self) -> tuple[dict[str, Any], list[tuple[str, str]]] | None:
         """Collective. Restores the shards from the newest intact checkpoint, if there is one.
 
-        Returns the shared state, and the reasons for which envs had to start new episodes.
+        Returns the shared state, and each env that had to start new episodes with the reason.
         """
         with self.world.agreeing_on_input():
             path = self._newest_intact() if self.world.is_root else None
         data = self.world.broadcast(path and (path / STATE).read_bytes())
         if data is None:
             return None
-        mine = []
+        state, mine = treefile.decode(data), list[dict[str, Any]]()
         for index, rank in self._hosts():
-            if path and rank:
-                self.world.send((path / _shard_file(index)).read_bytes(), rank)
-            elif rank == self.world.rank:
-                mine.append((path / _shard_file(index)).read_bytes() if path else self.world.receive(0))
+            for part in range(state["shard_files"][index]) if path or rank == self.world.rank else ():
+                data = (path / _shard_file(index, part)).read_bytes() if path else self.world.receive(0)
+                if rank != self.world.rank:
+                    self.world.send(data, rank)
+                elif part:
+                    self._load_replay_part(len(mine) - 1, *treefile.decode(data))
+                else:
+                    mine.append(treefile.decode(data))
+                beat()
+        # Envs are restored last, since that can take long, and all ranks can do it at once.
         problems = {
-            shard.load_state_dict(treefile.decode(own)) for shard, own in zip(self.shards, mine, strict=True)
+            (body.config.env, problem)
+            for body in self.bodies
+            for shard, own in zip(body.shards, mine, strict=True)
+            if (problem := shard.load_state_dict(own[body.name]))
         }
-        return treefile.decode(data), sorted(filter(None, set().union(*self.world.allgather(problems))))
+        return state, sorted(set().union(*self.world.allgather(problems)))
+
+    def _encoded(self, place: int) -> Iterator[bytes]:
+        """The files of this rank's shard at `place`."""
+        yield treefile.encode({body.name: body.shards[place].state_dict() for body in self.bodies})
+        for number, body in enumerate(self.bodies):
+            if replay := body.shards[place].replay:
+                yield from (treefile.encode((number, part)) for part in replay.parts())
+
+    def _load_replay_part(self, place: int, body: int, part: dict[str, Any]) -> None:
+        replay = self.bodies[body].shards[place].replay
+        assert replay
+        replay.load_part(part)
 
     def _hosts(self) -> Iterator[tuple[int, int]]:
         """Each shard and the rank that hosts it."""
@@ -103,7 +132,11 @@ class Checkpoints:
         damaged: dict[Path, str] = {}
         for path in self.folder.checkpoints_newest_first():
             try:
-                for name in (STATE, POLICY, *map(_shard_file, range(self.shard_count))):
+                files = treefile.read(path / STATE)["shard_files"]
+                for name in (
+                    POLICY,
+                    *(_shard_file(i, k) for i, count in enumerate(files) for k in range(count)),
+                ):
                     treefile.read_verified(path / name)
                     beat()
                 json.loads((path / SUMMARY).read_bytes())
@@ -129,5 +162,5 @@ class Checkpoints:
         return None
 
 
-def _shard_file(index: int) -> str:
-    return f"shard-{index:04d}.safetensors"
+def _shard_file(index: int, part: int) -> str:
+    return f"replay-{index:04d}-{part:05d}.safetensors" if part else f"shard-{index:04d}.safetensors"

@@ -63,7 +63,7 @@ def terminal_width() -> int | None:
 
 class Progress:
     def __init__(self, config: Config, steps: int) -> None:
-        self.config = config
+        self.config, self.bodies = config, list(config.by_body())
         self.latest: Row = {}
         self.first = (time.monotonic(), steps)
         self.last_shown = 0.0
@@ -90,7 +90,8 @@ class Progress:
         remaining = max(total - steps, 0) * (now - self.first[0]) / max(steps - self.first[1], 1)
         parts = [f"{steps:,}/{total:,} steps", f"{row['time/steps_per_second']:,.0f}/s"]
         parts.append(f"ETA {timedelta(seconds=round(remaining))}")
-        shown = {"return": "episode/return_mean"}
+        shown = {name or "return": f"{name and f'body/{name}/'}episode/return_mean" for name in self.bodies}
+        shown |= {name: f"exploration/{name}" for name in ("epsilon", "temperature")}
         shown |= {"curiosity": "curiosity/step_mean"}
         for name in self.config.cost_names:
             shown |= {

@@ -116,7 +116,7 @@ class RunFolder:
         return RunInfo(
             run=str(self.path),
             status=status,
-            env=config["env"],
+            env=config["env"] or " + ".join(config["envs"]),
             algo=config["algo"],
             seed=config["seed"],
             steps=steps,

@@ -2,41 +2,46 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from dppo.config import Config
+import numpy as np
+
+from dppo.algorithms.team import Team
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.statistics import Summarizer, Tally
+from dppo.runs.bodies import merged_row
 from dppo.runs.display import Progress
 from dppo.runs.metrics import MetricsLog, Row
 from dppo.runs.validation import Validator
+from dppo.runs.wandb_sink import WandbSink
 
+_RETURN = "episode/return_mean"
 _ROWS = 500
 _VALIDATIONS = 10
 _LEAST_STEPS_BETWEEN_VALIDATIONS = 50_000
 
 
 class Reporter:
-    def __init__(self, config: Config, reducer: Reducer, validator: Validator) -> None:
-        self.config, self.world, self.validator = config, reducer.world, validator
-        self.over_shards, self.over_ranks = (
-            Summarizer(reducer),
-            Summarizer(Reducer(self.world, self.world.size)),
-        )
+    def __init__(self, team: Team, validator: Validator) -> None:
+        self.team, self.validator, self.world = team, validator, team.reducer.world
+        self.config = config = team.config
+        self.over_shards = {body.name: Summarizer(team.reducer) for body in team.bodies}
+        self.over_ranks = Summarizer(Reducer(self.world, self.world.size))
         self.log_every = config.log_every or max(1, config.steps // _ROWS)
         default = max(config.steps // _VALIDATIONS, _LEAST_STEPS_BETWEEN_VALIDATIONS)
         self.validate_every = default if config.validate_every is None else config.validate_every
         self.seconds: dict[str, float] = {"train": 0.0, "validation": 0.0, "checkpoint": 0.0}
-        self.return_mean: float | None = None
+        self.returns: dict[str, float] = {}
+        """Each body's latest mean return."""
         self.phases: dict[str, float] = defaultdict(float)
         """This rank's seconds in each phase since the last row."""
         self.metrics: MetricsLog | None = None
         self.progress: Progress | None = None
+        self.wandb = WandbSink(config, validator.folder)
 
     def open(self, steps: int, state: dict[str, Any] | None) -> None:
         if state:
-            self.seconds, self.return_mean = state["seconds"], state["return_mean"]
+            self.seconds, self.returns = state["seconds"], state["returns"]
         self.last_row = (steps, self.seconds["train"])
         if self.world.is_root:
             self.validator.load_state_dict(state["validator"] if state else self.validator.state_dict())
@@ -44,24 +49,24 @@ class Reporter:
                 self.validator.folder, self.config.tensorboard, state and state["metrics"]
             )
             self.progress = Progress(self.config, steps)
+            self.wandb.open()
 
-    def report(
-        self, before: int, steps: int, iteration: int, tallies: Sequence[Tally], gauges: Callable[[], Row]
-    ) -> None:
-        """Collective, after each iteration. What is due depends on the steps alone."""
+    def report(self, before: int, steps: int, iteration: int) -> Row | None:
+        """Collective, after each iteration. Returns the row if one was due, which depends on the steps alone."""
         is_last = steps >= self.config.steps
         validate = bool(self.validate_every) and (is_last or _crossed(before, steps, self.validate_every))
         if not (is_last or validate or _crossed(before, steps, self.log_every)):
-            return
-        began = time.perf_counter()
-        row: Row = {
-            "steps": steps,
-            "iteration": iteration,
-            **self.over_shards(tallies),
-            **gauges(),
-            **self._times(steps),
+            return None
+        began, gauges = time.perf_counter(), self.team.metrics()
+        rows = {
+            body.name: self.over_shards[body.name]([shard.tally for shard in body.shards]) | gauges[body.name]
+            for body in self.team.bodies
         }
-        self.return_mean = row.get("episode/return_mean", self.return_mean)
+        row: Row = {"steps": steps, "iteration": iteration, **merged_row(rows, _RETURN), **self._times(steps)}
+        ended = {name: own[_RETURN] for name, own in rows.items() if _RETURN in own}
+        self.returns |= ended
+        if ended and (mean := self._mean_return()) is not None:
+            row[_RETURN] = mean
         if self.metrics and self.progress:
             self.progress.update(row)
             if validate:
@@ -70,13 +75,15 @@ class Reporter:
                 self.seconds["validation"] += (pause := time.perf_counter() - paused)
                 began += pause
             self.metrics.write(row)
+            self.wandb.write(row)
         self.seconds["train"] += time.perf_counter() - began
+        return row
 
     def summary(self) -> dict[str, Any]:
         validator = self.validator
         return {
             "seconds": self.seconds,
-            "return_mean": self.return_mean,
+            "return_mean": self._mean_return(),
             "validation": validator.latest,
             "best": validator.best,
         }
@@ -84,23 +91,33 @@ class Reporter:
     def state_dict(self) -> dict[str, Any]:
         """On rank 0."""
         assert self.metrics
-        own = {"seconds": self.seconds, "return_mean": self.return_mean}
+        own = {"seconds": self.seconds, "returns": self.returns}
         return own | {"metrics": self.metrics.state_dict(), "validator": self.validator.state_dict()}
 
     def close(self) -> None:
         if self.metrics and self.progress:
             self.progress.close()
             self.metrics.close()
+            self.wandb.close()
+
+    def _mean_return(self) -> float | None:
+        if len(self.returns) < len(self.team.bodies):
+            return None
+        return sum(self.returns[body.name] for body in self.team.bodies) / len(self.returns)
 
     def _times(self, steps: int) -> Row:
         tally = Tally()
         for phase, seconds in self.phases.items():
             tally.add(f"time/{phase}", seconds)
+        # The rank that waited least is the one that the others waited for.
+        key = self.world.rank - self.world.size * round(self.phases["wait"] * 1e6)
+        slowest = int(self.world.allreduce(np.array([key], np.int64), "max")[0]) % self.world.size
         self.phases.clear()
         (earlier_steps, earlier_seconds), total = self.last_row, self.seconds["train"]
         self.last_row = (steps, total)
         speed = (steps - earlier_steps) / (total - earlier_seconds)
-        return self.over_ranks([tally]) | {"time/train_seconds": total, "time/steps_per_second": speed}
+        own = {"time/slowest_rank": slowest, "time/train_seconds": total, "time/steps_per_second": speed}
+        return self.over_ranks([tally]) | own
 
 
 def _crossed(before: int, after: int, interval: int) -> bool:

@@ -13,6 +13,7 @@ from dppo.parallel.signals import STOP_SIGNALS, StopSignals
 from dppo.parallel.world import World
 
 STOP_AFTER_STEPS, STOP_FILE, TIME_LIMIT = "--stop-after-steps", "the stop file", "--time-limit"
+_CALLBACK = "a callback"
 _IDLE_RANK = "a signal to an idle rank"
 # When several apply, the last wins: a stop that the user meant must not look like one to requeue.
 _REASONS = (
@@ -21,6 +22,7 @@ _REASONS = (
     _IDLE_RANK,
     *map(lambda s: signal.Signals(s).name, STOP_SIGNALS),
     STOP_AFTER_STEPS,
+    _CALLBACK,
     STOP_FILE,
 )
 _STOP_FILE_SECONDS = 0.2
@@ -48,12 +50,13 @@ class Stopping:
         self.last_look = self.last_checkpoint = self.last_file_look = time.monotonic()
         self.longest_iteration = 0.0
 
-    def decide(self, steps_of_launch: int) -> Verdict:
+    def decide(self, steps_of_launch: int, callback_asks: bool) -> Verdict:
         """Collective, once an iteration."""
         now = time.monotonic()
         self.longest_iteration, self.last_look = max(self.longest_iteration, now - self.last_look), now
         reasons = [
             self.signals.received,
+            _CALLBACK if callback_asks else None,
             *(self._roots_reasons(steps_of_launch, now) if self.world.is_root else ()),
         ]
         due = self.world.is_root and now - self.last_checkpoint >= self.config.checkpoint_every

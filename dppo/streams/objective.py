@@ -39,16 +39,25 @@ def whole_episode_terms(
     streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float
 ) -> tuple[list[Rollout], list[Term]]:
     """The same for the episodes that these rollouts finish. Steps wait raw; today's scales and weights apply."""
+    released = list(map(release_finished, rollouts, observe_raw(streams, rollouts, progress)))
+    return [rollout for rollout, _ in released], terms_of(streams, [signals for _, signals in released])
+
+
+def observe_raw(streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float) -> list[np.ndarray]:
+    """Collective. Each shard's signals `[T, B, streams]` in their own units, to be learned from later."""
     observed, units = _observe(streams, rollouts, progress), np.array([stream.unit for stream in streams])
-    raw = [
+    return [
         np.stack([signals[shard] for _, signals in observed], -1) * units for shard in range(len(rollouts))
     ]
-    released = list(map(release_finished, rollouts, raw))
-    rescaled = [
-        (s, [signals[..., index] / units[index] for _, signals in released])
-        for index, s in enumerate(streams)
-    ]
-    return [rollout for rollout, _ in released], _mix(rescaled)
+
+
+def terms_of(streams: Sequence[Stream], raw: Sequence[np.ndarray]) -> list[Term]:
+    """Such signals `[..., streams]` under today's scales and weights."""
+    return _mix([(s, [own[..., index] / s.unit for own in raw]) for index, s in enumerate(streams)])
+
+
+def term_weights(streams: Sequence[Stream]) -> list[float]:
+    return [term.weight for term in _mix([(stream, []) for stream in streams])]
 
 
 def _observe(streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float) -> Observed:

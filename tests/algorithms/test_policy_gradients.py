@@ -134,8 +134,8 @@ def test_reinforce_sees_each_episode_whole_and_once_however_rollouts_cut_it(roll
     }
     rig, seen = Rig(toy("Counter"), algo="reinforce", epochs=1, rollout_steps=rollout_steps, **options), []
     for _ in range(14 // rollout_steps):
-        (rollout,), terms = whole_episode_terms(rig.algorithm.streams, rig.collect(), 0.0)
-        (targets,) = rig.algorithm.estimator.estimate([Batch(rollout, rig.model)], terms, first=True)
+        (rollout,), terms = whole_episode_terms(rig.streams, rig.collect(), 0.0)
+        (targets,) = rig.estimator.estimate([Batch(rollout, rig.model)], terms, first=True)
         seen += targets.advantages[rollout.valid.ravel(), 0].tolist()
     assert seen == [1.9375, 1.875, 1.75, 1.5, 1] * 2
     assert rig.shards[0].tally.entries["episode/discounted_return"][1:3] == (1.9375, 0)

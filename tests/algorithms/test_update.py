@@ -35,11 +35,11 @@ def test_rate_schedules():
 
 
 def estimate(rig):
-    algorithm, rollouts = rig.algorithm, rig.collect()
-    batches, terms = [Batch(r, rig.model) for r in rollouts], objective_terms(algorithm.streams, rollouts)
-    targets = algorithm.estimator.estimate(batches, terms, first=True)
+    rollouts = rig.collect()
+    batches, terms = [Batch(r, rig.model) for r in rollouts], objective_terms(rig.streams, rollouts)
+    targets = rig.estimator.estimate(batches, terms, first=True)
     deals = [batch.deal(2, 1) for batch in batches]
-    return targets, algorithm.estimator.weighted_advantages(batches, targets, terms, deals), deals
+    return targets, rig.estimator.weighted_advantages(batches, targets, terms, deals), deals
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_the_gradient_is_the_mean_over_all_shards_samples():
     rig.iterate()
     rollouts = twin.collect()
     batches, algorithm = [Batch(r, twin.model) for r in rollouts], twin.algorithm
-    targets = algorithm.estimator.estimate(batches, objective_terms(algorithm.streams, rollouts), first=True)
+    targets = twin.estimator.estimate(batches, objective_terms(twin.streams, rollouts), first=True)
     outputs, values = zip(
         *(twin.model(b.minibatch(np.arange(len(b.actions))).sequences) for b in batches), strict=True
     )

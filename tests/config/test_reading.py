@@ -117,7 +117,8 @@ def test_every_preset_is_a_valid_config():
         for env, table in tomllib.loads(file.read_text()).items():
             given = {"env": env, "algo": file.name.removesuffix(".toml")}
             assert new_config(given).gamma == table.get("gamma", new_config(given).gamma)
-            assert new_config(given | {"cost_limit": (25,), "memory": "gru"}).cost_limit == (25,)
+            memory = None if new_config(given).is_value_based else "gru"
+            assert new_config(given | {"cost_limit": (25,), "memory": memory}).cost_limit == (25,)
 
 
 def test_a_resume_names_each_change_and_lets_free_options_through(tmp_path):

@@ -63,10 +63,10 @@ def test_the_objective_is_reward_less_multiplier_times_cost_over_one_plus_multip
         "cost_scaler": "none",
     }
     rig = Rig(toy("Counter"), **options, reward_scale=10, cost_scale=0.5)
-    terms = objective_terms(rig.algorithm.streams, rig.collect())
+    terms = objective_terms(rig.streams, rig.collect())
     assert [(term.weight, term.signals[0][0, 0]) for term in terms] == [(0.25, 10), (-0.75, 1)]
     rig = Rig(toy("Counter"), **options, cost_critic=False)
-    (term,) = objective_terms(rig.algorithm.streams, rig.collect())
+    (term,) = objective_terms(rig.streams, rig.collect())
     assert (term.weight, term.signals[0][0, 0], list(rig.model.critics)) == (1, (1 - 3 * 2) / 4, ["reward"])
 
 

@@ -30,7 +30,7 @@ def trained(module, iterations, noise=0.0, **options):
     rig = Rig(
         toy("Wander"), env_kwargs={"noise": noise}, curiosity=module, curiosity_lr=5e-3, **size | options
     )
-    stream, rewards = rig.algorithm.streams[-1], []
+    stream, rewards = rig.streams[-1], []
     for _ in range(iterations):
         rewards.append(stream.raw_signals(rig.collect())[0].mean())
         stream.learn(rig.shards)
@@ -45,7 +45,7 @@ def test_unseen_transitions_earn_more_than_well_trained_ones(module):
     env.centre, env.stride = 2.0, 0.7
     rig.shards[0].start()
     rig.shards[0].starts[:] = True
-    unseen = rig.algorithm.streams[-1].raw_signals(rig.collect())[0].mean()
+    unseen = rig.streams[-1].raw_signals(rig.collect())[0].mean()
     assert unseen > 3 * abs(rewards[-10:].mean())
 
 
@@ -71,7 +71,7 @@ def test_noise_keeps_icm_surprised_while_disagreement_and_ndigo_lose_interest(fe
 def test_ndigo_is_the_loss_from_the_earlier_belief_less_that_from_the_later():
     options = {"curiosity": "ndigo", "num_envs": 1, "env_kwargs": {"length": 6}, "curiosity_encoder": "own"}
     rig = Rig(toy("Counter"), **options)
-    stream, (rollout,) = rig.algorithm.streams[-1], rig.collect()
+    stream, (rollout,) = rig.streams[-1], rig.collect()
     (reward,), module = stream.raw_signals([rollout]), stream.module
     standard = stream.preparation.normalizers[0](torch.arange(7.0).view(7, 1))
     actions = torch.eye(2)[rollout.actions[:6, 0, 0].long()]
@@ -95,7 +95,7 @@ def test_rewards_dont_depend_on_where_rollouts_end(options):
     rewards = []
     for steps in (12, 3, 1):
         rig = Rig(toy("Counter"), env_kwargs={"length": 7}, rollout_steps=steps, **options)
-        stream = rig.algorithm.streams[-1]
+        stream = rig.streams[-1]
         stream.preparation.absorb = lambda *_: None
         rewards.append(np.concatenate([stream.raw_signals(rig.collect())[0] for _ in range(12 // steps)]))
     np.testing.assert_allclose(rewards[1:], [rewards[0]] * 2, atol=1e-5)
@@ -110,7 +110,7 @@ def test_a_transition_that_ends_an_episode_leads_to_its_final_observation():
 def test_micms_three_rewards():
     errors, chance = torch.tensor([[[1.0]], [[5.0]]]), torch.tensor([[[0.2, 0.9]]])
     modules = [
-        Rig("CartPole-v1", curiosity="micm", micm_reward=kind).algorithm.streams[-1].module
+        Rig("CartPole-v1", curiosity="micm", micm_reward=kind).streams[-1].module
         for kind in ("random", "mean", "variance")
     ]
     assert [module.score(None, errors, chance).item() for module in modules] == [5, 3, 4]
@@ -131,8 +131,8 @@ def test_intrinsic_returns_run_along_time_and_through_endings_unless_episodic(
     rig = Rig(toy(env), env_kwargs=kwargs, curiosity=toy("Stillness"), curiosity_episodic=episodic, **options)
     rig.model.critics["curiosity"].head.weight.data.zero_()
     (rollout,) = rig.collect()
-    terms = objective_terms(rig.algorithm.streams, [rollout])
-    (targets,) = rig.algorithm.estimator.estimate([Batch(rollout, rig.model)], terms, first=True)
+    terms = objective_terms(rig.streams, [rollout])
+    (targets,) = rig.estimator.estimate([Batch(rollout, rig.model)], terms, first=True)
     assert targets.returns[1].view(5, 5)[rollout.valid[:, 0]].T.tolist() == [expected] * 5
 
 
@@ -140,7 +140,7 @@ def test_added_to_the_task_reward_it_follows_its_schedule_and_both_are_logged(tm
     options = {"curiosity": toy("Stillness(factor=3)"), "curiosity_critic": False, "reward_scaler": "none"}
     options |= {"curiosity_scaler": "none", "curiosity_weight": 2, "curiosity_final_weight": 0}
     rig = Rig(toy("Counter"), **options)
-    (term,) = objective_terms(rig.algorithm.streams, rig.collect(), progress=0.5)
+    (term,) = objective_terms(rig.streams, rig.collect(), progress=0.5)
     assert term.signals[0][0, 0] == (1 + 1 * 3) / 2
     train_tiny(toy("Counter"), tmp_path, **options)
     logged = [
@@ -162,7 +162,7 @@ def test_purely_intrinsic_training_ignores_the_task_reward():
 
 def test_each_parameter_has_one_optimizer_and_shared_features_train_the_policys_encoder():
     rig = Rig("CartPole-v1", curiosity="icm", curiosity_encoder="shared", policy_coef=0, value_coef=0)
-    assert not set(rig.algorithm.learner.parameters) & set(rig.algorithm.streams[-1].learner.parameters)
+    assert not set(rig.algorithm.learner.parameters) & set(rig.streams[-1].learner.parameters)
     layer, head = rig.model.towers["actor"].mlp.layers[0].weight, rig.model.policy_head.weight
     before = layer.clone(), head.clone()
     rig.iterate()
@@ -177,7 +177,7 @@ def test_features_learn_from_their_own_loss_alone(obs, features, loss):
     options = {"env_kwargs": {"obs": obs}, "curiosity": "icm", "curiosity_features": features} | SMALL
     for weight in (0, 1):
         rig = Rig(toy("Anything"), **options, **{f"{loss or 'inverse'}_coef": weight})
-        first = next(rig.algorithm.streams[-1].module.features.encode.parameters())
+        first = next(rig.streams[-1].module.features.encode.parameters())
         before = first.clone()
         rig.iterate()
         assert torch.equal(first, before) != bool(weight and loss)
@@ -202,7 +202,7 @@ def test_the_cache_guards_against_forgetting(mode):
         _, rig = trained(
             "rnd", 30, curiosity_cache=size, curiosity_cache_mode=mode, curiosity_cache_refresh=60
         )
-        stream, env = rig.algorithm.streams[-1], rig.shards[0].env.simulator
+        stream, env = rig.streams[-1], rig.shards[0].env.simulator
         stream.preparation.absorb = lambda *_: None
         for env.centre in [2.5] * 40 + [0.0]:
             (reward,) = stream.raw_signals(rig.collect())
@@ -224,9 +224,9 @@ def test_every_module_takes_every_kind_of_space(module, obs, action):
         frames=2,
         **SMALL | learned,
     )
-    before = rig.algorithm.streams[-1].learner.weights.clone()
+    before = rig.streams[-1].learner.weights.clone()
     rig.iterate()
-    assert not torch.equal(rig.algorithm.streams[-1].learner.weights, before)
+    assert not torch.equal(rig.streams[-1].learner.weights, before)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.support import QUIET, Rig, rows, toy
 def test_the_return_scaler_discounts_along_time_across_rollouts_and_not_across_episodes():
     rig = Rig(toy("Counter"), env_kwargs={"reward": 4}, gamma=0.5, rollout_steps=2, shards=2)
     rig.iterate(3)
-    assert rig.algorithm.streams[0].unit == pytest.approx(np.std([4, 6, 7]))
+    assert rig.streams[0].unit == pytest.approx(np.std([4, 6, 7]))
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_the_return_scaler_discounts_along_time_across_rollouts_and_not_across_e
 def test_constant_and_absent_rewards_stay_finite(scaler, reward, unit):
     rig = Rig(toy("Counter"), env_kwargs={"reward": reward}, reward_scaler=scaler)
     rig.iterate(2)
-    assert rig.algorithm.streams[0].unit == unit and rig.algorithm.learner.weights.isfinite().all()
+    assert rig.streams[0].unit == unit and rig.algorithm.learner.weights.isfinite().all()
 
 
 def test_popart_weighs_its_first_batches_equally_and_then_forgets():

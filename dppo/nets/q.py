@@ -1,0 +1,111 @@
+"""A network of action values, and the exploring policy over them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dppo.config import Config
+from dppo.errors import InputError
+from dppo.nets.actor_critic import ActorCritic
+from dppo.nets.distributions import Categoricals
+from dppo.nets.encoders import Inputs
+from dppo.spaces.actions import ActionLayout
+from dppo.spaces.interface import MASK, Interface
+
+_MOST_ACTIONS = 4096
+_RANDOM = 1e15  # noise that drowns any value
+_FORBIDDEN = -1e30  # and a value that it can't lift
+
+
+class Exploring(Categoricals):
+    """One choice among all combinations of a space's choices. Its outputs are their values.
+
+    With chance `epsilon` it is uniform; otherwise the softmax over `temperature`, which at 0 is greedy.
+    """
+
+    combinations: Tensor
+    mask_columns: Tensor
+    epsilon: Tensor
+    temperature: Tensor
+
+    def __init__(self, counts: list[int]) -> None:
+        super().__init__([math.prod(counts)])
+        combinations = torch.tensor(list(np.ndindex(*counts)))
+        firsts = torch.tensor(np.cumsum(counts) - counts)
+        self.register_buffer("combinations", combinations.float(), persistent=False)
+        self.register_buffer("mask_columns", combinations + firsts, persistent=False)
+        for name in ("epsilon", "temperature"):
+            self.register_buffer(name, torch.zeros((), dtype=torch.float64))
+
+    def draw_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        sizes = np.where(rng.random((*shape, 1)) < float(self.epsilon), _RANDOM, float(self.temperature))
+        return (rng.gumbel(size=(*shape, self.noise)) * sizes).astype(np.float32)
+
+    def masked(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return outputs.masked_fill(~mask[:, self.mask_columns].all(-1), _FORBIDDEN)
+
+    def to_unit_range(self, actions: Tensor) -> Tensor:
+        return self.combinations[actions[:, 0].long()]
+
+    def chances(self, outputs: Tensor) -> Tensor:
+        """Of each action, `[N, outputs]`."""
+        epsilon, temperature = float(self.epsilon), float(self.temperature)
+        if temperature:
+            keen = ((outputs - outputs.amax(-1, keepdim=True)) / temperature).softmax(-1)
+        else:
+            keen = functional.one_hot(outputs.argmax(-1), self.outputs).to(outputs.dtype)
+        uniform = torch.where(outputs > _FORBIDDEN / 2, 0.0, _FORBIDDEN).softmax(-1)
+        return (1 - epsilon) * keen + epsilon * uniform
+
+
+class QModel(ActorCritic):
+    """One tower, and for each stream a critic with a value for every action. It acts on their weighted sum."""
+
+    distribution: Exploring
+    weights: Tensor
+
+    def __init__(self, interface: Interface, config: Config, critics: Mapping[str, bool]) -> None:
+        counts = _choices(interface.actions, config)
+        super().__init__(interface, config, critics, Exploring(counts), values=math.prod(counts))
+        del self.policy_head
+        self.register_buffer("weights", torch.eye(len(critics))[0].clone())
+        self.counts, self.acts_greedily = counts, config.acts_greedily
+        self.is_plain &= len(counts) == 1
+
+    def action_values(self, features: Tensor) -> Tensor:
+        """`[critics, N, actions]`, in the units of the critics' outputs."""
+        return torch.stack([critic.head(features) for critic in self.critics.values()])
+
+    def scores(self, values: Tensor, inputs: Inputs) -> Tensor:
+        """Those values as the policy sees them, `[N, actions]`."""
+        scores = (values * self.weights.view(-1, 1, 1)).sum(0)
+        return self.distribution.masked(scores, inputs[MASK]) if MASK in inputs else scores
+
+    def policy_outputs(self, features: Tensor, inputs: Inputs) -> Tensor:
+        return self.scores(self.action_values(features), inputs)
+
+    def branches(self, outputs: Tensor, states: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Each action is a branch that is certain of its choices."""
+        policy = self.distribution
+        greedy = functional.one_hot(outputs.argmax(-1), policy.outputs).float()
+        logits = outputs.new_full((policy.outputs, sum(self.counts)), _FORBIDDEN)
+        logits.scatter_(1, policy.mask_columns, 0.0)
+        return greedy if self.acts_greedily else policy.chances(outputs), logits.expand(len(outputs), -1, -1)
+
+
+def _choices(actions: ActionLayout, config: Config) -> list[int]:
+    others = "Use --algo ppo, a2c, reinforce or option-critic."
+    if actions.continuous:
+        raise InputError(
+            f"{config.algo} needs discrete actions, and those of {config.env} are {actions.space}. {others}"
+        )
+    if (count := math.prod(actions.categories)) > _MOST_ACTIONS:
+        raise InputError(
+            f"{config.algo} learns a value for each action, up to {_MOST_ACTIONS:,}, and {actions.space} "
+            f"has {count:,}. {others}"
+        )
+    return actions.categories
