@@ -191,7 +191,7 @@ class ValueOptions:
     target_rate: float = option(
         1.0, "The network's share in such an update: 1 copies, less is a Polyak average.", above=0, most=1
     )
-    q_loss: Literal["huber", "squared"] = option("huber", "Loss of the temporal-difference error.")
+    q_loss: Literal["huber", "squared"] = option("squared", "Loss of the temporal-difference error.")
 
 
 @dataclass(frozen=True, kw_only=True)
