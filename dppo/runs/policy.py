@@ -11,13 +11,15 @@ from gymnasium import spaces
 from dppo import plugins
 from dppo.config import Config
 from dppo.errors import InputError
+from dppo.maths.seeds import generator
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
 from dppo.nets.options import OPTION, model_for
-from dppo.runs import treefile
-from dppo.runs.folder import POLICY, RunFolder
+from dppo.runs.policy_files import malformed_as_damaged, read_policy_state
 from dppo.spaces import tree
 from dppo.spaces.interface import MASK, Interface
 from dppo.spaces.observations import CRITIC, Obs
+
+__all__ = ["Policy", "action_generator", "load_policy", "policy_state", "read_policy_state"]
 
 
 def policy_state(
@@ -41,29 +43,48 @@ class Policy:
     `value` and `probabilities` look at the observation that `act` is about to get, and change nothing.
     """
 
-    def __init__(self, state: dict[str, Any]) -> None:
+    def __init__(self, state: dict[str, Any], encoder: str | type | None = None) -> None:
+        """`encoder` is the caller's own copy of the custom encoder that the state names."""
+        self.source: str = state.get("source", "the policy")
+        self.body: str | None = state.get("body")
+        self.trusted: bool = state.get("trusted", True)
+        """Whether the code that it names may be imported."""
+        with malformed_as_damaged(self.source):
+            self._build(state, encoder)
+        self._rng = np.random.default_rng()
+        self.reset()
+
+    def _build(self, state: dict[str, Any], encoder: str | type | None) -> None:
         self.config = Config(**state["config"])
-        self.steps: int = state["steps"]
+        self.steps = int(state["steps"])
         self.import_folder: str = state["import_folder"]
         self.interface = Interface.from_description(state["interface"], self.config)
         self.observation_space, self.action_space = (
             self.interface.observations.space,
             self.interface.actions.space,
         )
+        if encoder:
+            self.config = self.config.replace(encoder=_in_place_of(self.config.encoder, encoder))
+        elif self.config.encoder and not self.trusted:
+            raise InputError(
+                f"{self.source} needs the custom encoder {self.config.encoder!r}, and dppo imports no code for a "
+                "file on its own. Name your copy with --encoder (encoder= in Python), or pass --trust-code "
+                "(trust_code=True) if you trust the file."
+            )
         if self.config.encoder:
-            plugins.add_import_folder(self.import_folder)
+            plugins.add_import_folder(Path.cwd())
+            if self.trusted:
+                plugins.add_import_folder(self.import_folder)
         with torch.random.fork_rng(devices=[]):
             self.model = model_for(self.interface, self.config, dict.fromkeys(state["critics"], False))
         self.model.load_state_dict(state["model"])
-        self._rng = np.random.default_rng()
-        self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the last episode. `seed` fixes the sampling of actions from here on."""
         self._window: Obs = {}
         self._states = self.model.blank_states(1)
         if seed is not None:
-            self._rng = np.random.default_rng(seed)
+            self._rng = action_generator(seed)
 
     @torch.no_grad()
     def act(self, obs: Any, info: dict[str, Any] | None = None, *, greedy: bool | None = None) -> Any:
@@ -152,44 +173,34 @@ class Policy:
         return window
 
 
-def read_policy_state(run: str | Path, checkpoint: str | int = "latest") -> dict[str, Any]:
-    path = Path(run).expanduser()
-    if path.is_file() or (path / POLICY).is_file():
-        state = treefile.read(path if path.is_file() else path / POLICY)
-    else:
-        state = _read_from_run(RunFolder(path), str(checkpoint))
-    if not isinstance(state, dict) or state.get("kind") != "policy":
-        raise InputError(f"{path} holds no policy; name a run folder, a checkpoint folder or its {POLICY}")
-    return state
+def load_policy(
+    run: str | Path,
+    checkpoint: str | int = "latest",
+    body: str | None = None,
+    *,
+    encoder: str | type | None = None,
+    trust_code: bool = False,
+) -> Policy:
+    """The policy of a run folder, a checkpoint folder, a policy file or an export.
 
-
-def load_policy(run: str | Path, checkpoint: str | int = "latest") -> Policy:
-    """The policy of a run folder, a checkpoint folder or a policy file.
-
-    For a run folder, `checkpoint` is "latest", "best" or a kept checkpoint's step count.
+    For a run folder, `checkpoint` is "latest", "best" or a kept checkpoint's step count. `body` picks one
+    of a multi-task run's policies. A custom encoder is imported only for a run folder and its checkpoints;
+    for other files, pass your own copy as `encoder` (a class or an import path), or `trust_code=True`.
     """
-    return Policy(read_policy_state(run, checkpoint))
+    return Policy(read_policy_state(run, checkpoint, body, trust_code=trust_code), encoder)
 
 
-def _read_from_run(folder: RunFolder, checkpoint: str) -> Any:
-    manifest, kept = folder.require_manifest(), folder.checkpoints_newest_first()
-    if checkpoint == "best":
-        if not folder.best_policy.exists():
-            cause = "met the cost limits" if manifest["config"]["cost_limit"] else "has run"
-            raise InputError(f"{folder.path} has no best checkpoint: no validation {cause}")
-        return treefile.read(folder.best_policy)
-    if not kept:
-        raise InputError(f"{folder.path} has no checkpoint yet")
-    if checkpoint != "latest":
-        if not checkpoint.isdigit() or folder.checkpoint(int(checkpoint)) not in kept:
-            steps = ", ".join(path.name[5:].lstrip("0") for path in kept)
-            raise InputError(
-                f"{folder.path} has no checkpoint {checkpoint!r}; choose from latest, best, {steps}"
-            )
-        kept = [folder.checkpoint(int(checkpoint))]
-    for path in kept[:-1]:
-        try:
-            return treefile.read(path / POLICY)
-        except treefile.DamagedFileError as error:
-            warnings.warn(f"{error}; using the checkpoint before it", stacklevel=4)
-    return treefile.read(kept[-1] / POLICY)
+def action_generator(seed: int) -> np.random.Generator:
+    """Unrelated to the generator of an env that was reset with the same seed."""
+    return generator(seed, "policy")
+
+
+def _in_place_of(saved: str | None, encoder: str | type) -> str:
+    """The caller's encoder, with the saved one's arguments unless it has its own."""
+    if not saved:
+        raise InputError("this policy uses dppo's own encoder, so no other can take its place")
+    text = encoder if isinstance(encoder, str) else f"{encoder.__module__}:{encoder.__qualname__}"
+    if "(" in text:
+        return text
+    arguments = ", ".join(f"{key}={value!r}" for key, value in plugins.Reference.parse(saved).kwargs.items())
+    return f"{text}({arguments})" if arguments else text

@@ -32,7 +32,10 @@ def encode(tree: Any) -> bytes:
 
 def decode(data: bytes, source: object = "the state") -> Any:
     root, arrays = _verified(data, source)
-    return _unpack(root, arrays)
+    try:
+        return _unpack(root, arrays)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise DamagedFileError(f"{source} was not written by dppo") from None
 
 
 def read_verified(path: Path) -> bytes:
@@ -65,7 +68,15 @@ def _verified(data: bytes, source: object) -> tuple[Any, dict[str, np.ndarray]]:
         intact = np.array_equal(arrays.pop("sha256"), _checksum(arrays))
         skeleton = json.loads(arrays["tree"].tobytes())
         version, root = int(skeleton["format"]), skeleton["root"]
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+    except (
+        safetensors.SafetensorError,
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ):
         intact = False
     if not intact:
         raise DamagedFileError(f"{source} is damaged, or was not written by dppo")

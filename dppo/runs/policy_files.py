@@ -1,0 +1,155 @@
+"""Finds and reads saved policies: in a run, a checkpoint or an export, and of one env or several bodies."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dppo import plugins
+from dppo.config.schema import OPTIONS
+from dppo.errors import InputError, suggest
+from dppo.runs import treefile
+from dppo.runs.folder import POLICY, RunFolder
+
+EXPORT_FORMAT = 1
+State = dict[str, Any]
+
+
+def read_policy_state(
+    run: str | Path, checkpoint: str | int = "latest", body: str | None = None, *, trust_code: bool = False
+) -> State:
+    """What `Policy` is made from. Reading it imports nothing that the file names."""
+    states = read_policy_states(run, checkpoint, body, trust_code=trust_code)
+    if len(states) > 1:
+        raise InputError(
+            f"{run} has a policy for each of {', '.join(map(str, states))}. Choose one with --body, or body= in Python."
+        )
+    return next(iter(states.values()))
+
+
+def read_policy_states(
+    run: str | Path, checkpoint: str | int = "latest", body: str | None = None, *, trust_code: bool = False
+) -> dict[str | None, State]:
+    """Each body's state by its name; under None, that of a single env or of the body asked for."""
+    path, checkpoint = Path(run).expanduser(), str(checkpoint)
+    file, content = _read(path, checkpoint)
+    kind = content.get("kind") if isinstance(content, dict) else None
+    if not isinstance(kind, str) or kind not in ("policy", "bodies", "export"):
+        raise InputError(
+            f"{path} holds no policy; name a run folder, a checkpoint, its {POLICY} or an export"
+        )
+    with malformed_as_damaged(file):
+        states: dict[str | None, State]
+        if kind == "bodies":
+            states = {str(name): state | {"body": str(name)} for name, state in content["bodies"].items()}
+            if not states:
+                raise InputError(f"{file} holds no body's policy: no validation met the cost limits")
+            if body is not None:
+                states = {None: _body_named(body, states, file)}
+        else:
+            states = {None: _from_export(content, file) if kind == "export" else content}
+            _check_own_name(body, states[None], path)
+        # Trust follows from where the file lies, since a file can claim to be of any kind.
+        trusted = trust_code or (kind != "export" and _lies_in_a_run(file))
+        return {name: _checked(state, file) | {"trusted": trusted} for name, state in states.items()}
+
+
+def name_for_body(file: Path, body: str | None) -> Path:
+    """`a.mp4` -> `a-BODY.mp4`"""
+    return file if body is None else file.with_stem(file.stem + "-" + re.sub(r"[^\w.-]+", "_", body))
+
+
+@contextmanager
+def malformed_as_damaged(source: object) -> Iterator[None]:
+    """A checksum catches accidents, but anyone can write a file that has the right one."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        raise treefile.DamagedFileError(f"{source} holds no usable policy ({cause})") from error
+
+
+def _read(path: Path, checkpoint: str) -> tuple[Path, Any]:
+    if not path.exists():
+        raise InputError(f"{path} is not a run folder or a policy file: it doesn't exist")
+    if not (path.is_file() or (path / POLICY).is_file()):
+        return _read_from_run(RunFolder(path), checkpoint)
+    if checkpoint != "latest":
+        raise InputError(f"{path} holds one checkpoint; to choose {checkpoint!r}, name the run's folder")
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path} is for an ONNX runtime; dppo opens runs, checkpoints and its own exports")
+    file = path if path.is_file() else path / POLICY
+    return file, treefile.read(file)
+
+
+def _read_from_run(folder: RunFolder, checkpoint: str) -> tuple[Path, Any]:
+    manifest, kept = folder.require_manifest(), folder.checkpoints_newest_first()
+    if checkpoint == "best":
+        if not folder.best_policy.exists():
+            cause = "met the cost limits" if manifest["config"]["cost_limit"] else "has run"
+            raise InputError(f"{folder.path} has no best checkpoint: no validation {cause}")
+        return folder.best_policy, treefile.read(folder.best_policy)
+    if not kept:
+        raise InputError(f"{folder.path} has no checkpoint yet")
+    if checkpoint != "latest":
+        if not checkpoint.isdecimal() or folder.checkpoint(int(checkpoint)) not in kept:
+            steps = ", ".join(path.name[5:].lstrip("0") for path in kept)
+            raise InputError(
+                f"{folder.path} has no checkpoint {checkpoint!r}; choose from latest, best, {steps}"
+            )
+        kept = [folder.checkpoint(int(checkpoint))]
+    for path in kept[:-1]:
+        try:
+            return path / POLICY, treefile.read(path / POLICY)
+        except treefile.DamagedFileError as error:
+            warnings.warn(f"{error}; using the checkpoint before it", stacklevel=6)
+    return kept[-1] / POLICY, treefile.read(kept[-1] / POLICY)
+
+
+def _lies_in_a_run(file: Path) -> bool:
+    file = file.absolute()
+    checkpoints = file.parent.parent if file.name == POLICY else file.parent
+    folder = RunFolder(checkpoints.parent)
+    return checkpoints == folder.checkpoints and folder.manifest_file.is_file()
+
+
+def _from_export(content: State, file: Path) -> State:
+    """An export names code by relative paths, which are looked for beside it and in the working directory."""
+    treefile.check_format(int(content["format"]), EXPORT_FORMAT, f"the export {file}")
+    state, folder = content["policy"], file.absolute().parent
+    config = dict(state["config"])
+    for name in ("env", "encoder"):
+        config[name] = config[name] and plugins.anchor(config[name], folder)
+    config["wrappers"] = tuple(plugins.anchor(text, folder) for text in config["wrappers"])
+    return dict(state, config=config, import_folder=str(folder))
+
+
+def _body_named(body: str, states: dict[str | None, State], file: Path) -> State:
+    if body in states:
+        return states[body]
+    names = [str(name) for name in states]
+    is_best = file.name == RunFolder(file.parent).best_policy.name
+    note = " A body has no best policy until one of its validations meets the cost limits." * is_best
+    raise InputError(f"{file} has no body {body!r}.{suggest(body, names)} It has {', '.join(names)}.{note}")
+
+
+def _check_own_name(body: str | None, state: State, path: Path) -> None:
+    if body is None:
+        return
+    env = state["config"]["env"]
+    name = plugins.Reference.parse(env).name
+    if body not in (env, name, state.get("body")) and plugins.anchor(body, Path.cwd()) != env:
+        own = state.get("body") or name
+        raise InputError(f"{path} has no body {body!r}: its one policy is that of {own}")
+
+
+def _checked(state: State, file: Path) -> State:
+    if unknown := sorted(state["config"].keys() - OPTIONS.keys()):
+        raise InputError(
+            f"{file} has options that this dppo doesn't know ({', '.join(map(repr, unknown))}). Upgrade dppo."
+        )
+    return state | {"source": str(file)}
