@@ -1,13 +1,15 @@
 """dppo eval"""
 
-import contextlib
 import json
-import sys
 from pathlib import Path
 
 from dppo.cli.info import print_fields
 from dppo.cli.options import Parser, add_config_flags, number, values_of
-from dppo.parallel.connect import is_first_process
+from dppo.cli.policy_options import add_policy_arguments
+from dppo.errors import InputError
+from dppo.job.eval_rank import Request, Results, run_eval_rank
+from dppo.parallel.connect import expects_peers, is_first_process
+from dppo.parallel.launcher import launch_ranks
 
 _OVERRIDES = (
     "env",
@@ -16,55 +18,98 @@ _OVERRIDES = (
     "max_episode_steps",
     "batched_physics",
     "evaluation_step_limit",
+    "video_seconds",
+    "hang_timeout",
 )
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(prog="dppo eval", description="Play whole episodes with a run's policy.")
-    parser.add_argument("run", metavar="RUN", help="A run folder, a checkpoint folder or a policy file.")
+    if {"-h", "--help", "--table"} & set(argv):
+        if is_first_process():
+            _print_tables(_read_request(argv), "--json" in argv)
+        return 0
+    if not expects_peers() and (ranks := _read_request(argv).ranks_to_start) > 1:
+        return launch_ranks(ranks, ["eval", *argv], ranks_save=False)
+    if results := run_eval_rank(lambda: _read_request(argv)):
+        _print_results(results, "--json" in argv)
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="dppo eval", description="Play whole episodes with a saved policy.")
+    add_policy_arguments(parser)
     parser.add_argument(
-        "--checkpoint", default="latest", help="latest, best or a step count. (default: latest)"
+        "--episodes",
+        type=number("--episodes", least=1, most=10_000_000),
+        default=10,
+        metavar="N",
+        help="(default: 10)",
     )
     parser.add_argument(
-        "--episodes", type=number("--episodes", least=1), default=10, metavar="N", help="(default: 10)"
+        "--seed",
+        dest="episode_seed",
+        type=number("--seed", least=0),
+        default=0,
+        metavar="N",
+        help="The episodes' seeds are drawn from it. (default: 0)",
     )
-    parser.add_argument("--seed", dest="episode_seed", type=number("--seed", least=0), default=0, metavar="N")
     manner = parser.add_mutually_exclusive_group()
     manner.add_argument("--greedy", action="store_true", default=None, help="Take the likeliest action.")
     manner.add_argument(
         "--sampled", dest="greedy", action="store_false", help="Sample actions, as in training."
     )
     parser.add_argument(
-        "--video", dest="film", type=Path, metavar="FILE", help="Film an episode, as .mp4 or .gif."
+        "--video", dest="film", type=Path, metavar="FILE", help="Film the first episode, as .mp4 or .gif."
     )
+    parser.add_argument("--window", dest="live", action="store_true", help="Show the episodes in a window.")
     parser.add_argument(
         "--table", action="store_true", help="Print the policy of each Discrete observation instead."
     )
-    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
-    add_config_flags(parser, (*_OVERRIDES, "video_seconds"))
-    arguments = parser.parse_args(argv)
-    overrides = values_of(arguments)
-    if not is_first_process():
-        return 0
+    parser.add_argument(
+        "--json", action="store_true", help="Print one JSON object, with each episode's seed and return."
+    )
+    add_config_flags(parser, (*_OVERRIDES, "ranks"))
+    return parser
 
-    from dppo.job.scoring import score
-    from dppo.runs.display import printing
-    from dppo.runs.policy import load_policy
+
+def _read_request(argv: list[str]) -> Request:
+    arguments = _parser().parse_args(argv)
+    options = values_of(arguments)
+    return Request(
+        run=arguments.run,
+        checkpoint=arguments.checkpoint,
+        body=arguments.body,
+        trust_code=arguments.trust_code,
+        encoder=arguments.encoder,
+        episodes=arguments.episodes,
+        seed=arguments.episode_seed,
+        greedy=arguments.greedy,
+        video=arguments.film,
+        window=arguments.live,
+        ranks=options.get("ranks"),
+        overrides={name: options[name] for name in _OVERRIDES if name in options},
+    )
+
+
+def _print_results(results: Results, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(results.get(None) or {"bodies": results}))
+        return
+    for index, (body, result) in enumerate(results.items()):
+        if index:
+            print()
+        summary = {name: value for name, value in result.items() if not isinstance(value, list | dict)}
+        print_fields({"body": body} | summary)
+
+
+def _print_tables(request: Request, as_json: bool) -> None:
+    if as_json or request.video or request.window:
+        raise InputError("--table prints text and plays nothing: leave out --json, --video and --window")
+    from dppo.runs.policy import Policy
     from dppo.runs.table import policy_table
 
-    if arguments.table:
-        print(policy_table(load_policy(arguments.run, arguments.checkpoint)))
-        return 0
-    with (
-        contextlib.redirect_stdout(sys.stderr),
-        printing("warning"),
-    ):  # envs print; the result stays parseable
-        policy = load_policy(arguments.run, arguments.checkpoint)
-        result = score(
-            policy, overrides, arguments.episodes, arguments.episode_seed, arguments.greedy, arguments.film
-        )
-    if arguments.json:
-        print(json.dumps(result))
-    else:
-        print_fields(result)
-    return 0
+    tables = [
+        f"{body}\n" * (body is not None) + policy_table(Policy(state, request.encoder))
+        for body, state in request.read_states().items()
+    ]
+    print("\n\n".join(tables))

@@ -1,9 +1,15 @@
 """Scores a saved policy in its own env, or in a variation of it."""
 
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 
 from dppo import plugins
 from dppo.config import Config
@@ -13,9 +19,13 @@ from dppo.envs.probe import probe
 from dppo.envs.rendering import RenderingError
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds, generator
-from dppo.runs.evaluation import evaluate, film, meets_limits
+from dppo.parallel.world import World
+from dppo.runs import evaluation
 from dppo.runs.policy import Policy
+from dppo.runs.trust import refuse_foreign_env
+from dppo.runs.video import check_destination
 
+_BATCHED_GROUP = 8
 log = logging.getLogger(__name__)
 
 
@@ -26,36 +36,108 @@ def score(
     seed: int,
     greedy: bool | None,
     video: Path | None,
+    window: bool = False,
+    world: World | None = None,
 ) -> dict[str, Any]:
-    """The episodes' seeds differ from validation's, by which the best checkpoint was chosen."""
-    if video and video.suffix.lower() not in (".mp4", ".gif"):
-        raise InputError(f"--video {video}: the name must end in .mp4 or .gif")
-    for folder in (Path.cwd(), policy.import_folder):
-        plugins.add_import_folder(folder)
+    """Collective. The episodes' seeds differ from validation's, by which the best checkpoint was chosen."""
+    world, seeds = world or World(), draw_seeds(generator(seed, "evaluation"), episodes)
+    greedy = policy.config.acts_greedily if greedy is None else greedy
+    with _threads(policy.config.torch_threads):
+        with world.agreeing_on_input():
+            if video and world.is_root:
+                check_destination(video)
+            factory = _fitting_env(policy, overrides)
+        with world.agreeing_on_input():
+            if window and world.is_root:
+                _watch(policy, factory, seeds.tolist(), greedy)
+        played = _play_in_shares(policy, factory, seeds, greedy, world)
+        result = {"steps": policy.steps, "greedy": greedy, **_describe(played, seeds, factory.config)}
+        if video and world.is_root and _film(policy, factory, video, int(seeds[0]), greedy):
+            result["video"] = str(video)
+        world.any(False)  # the others wait here, where they still watch over rank 0
+    return result
+
+
+def _fitting_env(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
+    if not policy.trusted:
+        refuse_foreign_env(policy.config, overrides, policy.source)
+    if policy.trusted or overrides.keys() & {"env", "wrappers"}:
+        plugins.add_import_folder(Path.cwd())
+    if policy.trusted:
+        plugins.add_import_folder(policy.import_folder)
     config = Config(**overlay(policy.config.saved_values(), overrides))
     try:
         factory = EnvFactory(config)
     except InputError as error:
-        raise InputError(f"{str(error).rstrip('.')}. If the env has moved, name it with --env.") from error
+        advice = "" if "env" in overrides else " If the env has moved, name it with --env."
+        raise InputError(f"{str(error).rstrip('.')}.{advice}") from error
     interface = probe(factory)
     if interface.signature() != policy.interface.signature():
         raise InputError(
             f"the env has {interface.signature()}, but the policy {policy.interface.signature()}"
         )
+    if interface.actions.space != policy.action_space:
+        log.warning(
+            "the env takes %s, but the policy acts in %s", interface.actions.space, policy.action_space
+        )
+    return factory
 
-    greedy = config.acts_greedily if greedy is None else greedy
-    row = evaluate(policy.model, interface, factory, episodes, generator(seed, "evaluation"), greedy)
-    result: dict[str, Any] = {"steps": policy.steps, "greedy": greedy, **row}
-    result |= {"meets_limits": meets_limits(row, config)} if config.cost_names else {}
+
+def _play_in_shares(
+    policy: Policy, factory: EnvFactory, seeds: np.ndarray, greedy: bool, world: World
+) -> evaluation.Episodes:
+    # A batched simulator may take one seed for all its envs, so its groups must not depend on the ranks.
+    even_size = math.ceil(
+        len(seeds) / world.size / math.ceil(len(seeds) / world.size / evaluation.MOST_AT_ONCE)
+    )
+    groups = evaluation.in_groups(seeds, _BATCHED_GROUP if factory.is_batched else even_size)
+    own = [
+        evaluation.play_replayably(policy, factory, group, greedy)
+        for group in groups[world.rank :: world.size]
+    ]
+    shares = world.allgather(own)
+    return evaluation.joined(
+        [shares[index % world.size][index // world.size] for index in range(len(groups))]
+    )
+
+
+def _describe(played: evaluation.Episodes, seeds: np.ndarray, config: Config) -> dict[str, Any]:
+    result: dict[str, Any] = evaluation.summarize(played, config)
+    result |= {"meets_limits": evaluation.meets_limits(result, config)} if config.cost_names else {}
     result.setdefault("cost_mean", None)
-    if video:
-        try:
-            video.parent.mkdir(parents=True, exist_ok=True)
-            first_seed = int(draw_seeds(generator(seed, "evaluation"), 1)[0])
-            film(policy, factory, video, first_seed, config.video_seconds, greedy)
-            result["video"] = str(video)
-        except RenderingError as error:
-            log.warning("no video: %s", error)
-        except OSError as error:
-            raise InputError(f"can't write {video}: {error.strerror}") from error
-    return result
+    lengths, returns, *costs = played.totals.T
+    return result | {
+        "seeds": seeds.tolist(),
+        "returns": returns.tolist(),
+        "lengths": lengths.astype(int).tolist(),
+        "costs": {name: values.tolist() for name, values in zip(config.cost_names, costs, strict=True)},
+    }
+
+
+def _watch(policy: Policy, factory: EnvFactory, seeds: list[int], greedy: bool) -> None:
+    try:
+        evaluation.watch(policy, factory, seeds, greedy)
+    except (RenderingError, InputError) as error:
+        raise InputError(f"--window: {error}") from error
+
+
+def _film(policy: Policy, factory: EnvFactory, video: Path, seed: int, greedy: bool) -> bool:
+    """The scores are worth more than the video, so its failure is a warning."""
+    try:
+        evaluation.film(policy, factory, video, seed, factory.config.video_seconds, greedy)
+    except (RenderingError, OSError) as error:
+        log.warning("no video: %s", error)
+        return False
+    return True
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    """Rounding depends on the number of threads, which must not follow a rank's share of the cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)

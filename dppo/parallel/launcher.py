@@ -46,8 +46,11 @@ def local_job(ranks: int, program: Sequence[str]) -> tuple[list[str], dict[str, 
     return [*command, *program], environment
 
 
-def launch_ranks(ranks: int, arguments: Sequence[str]) -> int:
-    """Runs `dppo ARGUMENTS` on `ranks` ranks and returns the job's exit code."""
+def launch_ranks(ranks: int, arguments: Sequence[str], ranks_save: bool = True) -> int:
+    """Runs `dppo ARGUMENTS` on `ranks` ranks and returns the job's exit code.
+
+    A signal asks the ranks to save and stop; if they have nothing to save, it ends them.
+    """
     program = [sys.executable, "-P", "-m", "dppo", *arguments]
     command, environment = local_job(ranks, [*_DEAF_UNTIL_LISTENING, *program])
     with StopSignals() as signals:
@@ -61,6 +64,8 @@ def launch_ranks(ranks: int, arguments: Sequence[str]) -> int:
         )
         try:
             while job.poll() is None:
+                if signals.received and not ranks_save:
+                    return 128 + signal.Signals[signals.received]
                 if signals.received:
                     _ask_to_stop(job.pid, program)
                 with contextlib.suppress(subprocess.TimeoutExpired):

@@ -17,7 +17,7 @@ from dppo.envs.rendering import RenderingError, choose_backend, release_renderer
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 
-__all__ = ["RenderingError", "record"]
+__all__ = ["RenderingError", "check_destination", "record"]
 
 MAX_FPS = 30
 _FORMATS = {".mp4": "mp4", ".gif": "gif"}
@@ -26,16 +26,24 @@ Act = Callable[[Any, dict[str, Any]], Any]
 """From an observation and its info to an action."""
 
 
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"A video's name must end in {' or '.join(_FORMATS)}, which {path} does not.")
+    if os.path.isdir(path):
+        raise InputError(f"A video can't be written to {path}, which is a folder.")
+    existing = next(folder for folder in path.absolute().parents if os.path.exists(folder))
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(
+            f"A video can't be written to {path}: {existing} is not a folder that you may write to."
+        )
+
+
 def record(env: gymnasium.Env[Any, Any], act: Act, path: Path, seed: int, seconds: float) -> None:
     """Plays an episode, or its first `seconds`, in an `rgb_array` env and writes it at real-time speed.
 
     The file appears whole or not at all. Raises `RenderingError` if the env can't be rendered.
     """
-    container_format = _FORMATS.get(path.suffix.lower())
-    if container_format is None:
-        raise InputError(f"A video's name must end in {' or '.join(_FORMATS)}, which {path} does not.")
-    if path.is_dir():
-        raise InputError(f"A video can't be written to {path}, which is a folder.")
+    check_destination(path)
     choose_backend()
     steps_per_second = Fraction(float(env.metadata.get("render_fps") or MAX_FPS)).limit_denominator(1000)
     stride = math.ceil(steps_per_second / MAX_FPS)
@@ -45,7 +53,7 @@ def record(env: gymnasium.Env[Any, Any], act: Act, path: Path, seed: int, second
     try:
         first = next(frames)  # an env that can't render fails here, before anything is written
         path.parent.mkdir(parents=True, exist_ok=True)
-        _encode(first, frames, fps, partial, container_format)
+        _encode(first, frames, fps, partial, _FORMATS[path.suffix.lower()])
         partial.replace(path)
     finally:
         release_renderer(env)

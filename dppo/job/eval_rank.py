@@ -1,0 +1,127 @@
+"""The life of one rank of `dppo eval`: join, get the policies from rank 0, score them, and leave in order."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dppo.config.schema import OPTIONS
+from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError, TrainingError
+from dppo.parallel.connect import connect, rank_variables_hidden
+from dppo.parallel.placement import Seat, usable_cores
+from dppo.parallel.watchdog import Watchdog
+from dppo.parallel.world import AgreedInputError, World
+from dppo.runs.display import printing
+from dppo.runs.policy_files import State, name_for_body, read_policy_states
+
+Results = dict[str | None, dict[str, Any]]
+"""Each body's score by its name; under None, that of a single policy."""
+
+
+@dataclass(frozen=True)
+class Request:
+    run: str
+    checkpoint: str
+    body: str | None
+    trust_code: bool
+    encoder: str | None
+    episodes: int
+    seed: int
+    greedy: bool | None
+    video: Path | None
+    window: bool
+    ranks: int | None
+    overrides: Mapping[str, Any]
+    """Options that replace the saved ones."""
+
+    @property
+    def ranks_to_start(self) -> int:
+        return min(usable_cores() if self.ranks == 0 else self.ranks or 1, self.episodes)
+
+    def read_states(self) -> dict[str | None, State]:
+        states = read_policy_states(self.run, self.checkpoint, self.body, trust_code=self.trust_code)
+        if len(states) > 1 and "env" in self.overrides:
+            raise InputError(
+                f"--env replaces one body's env: add --body, one of {', '.join(map(str, states))}"
+            )
+        return states
+
+
+def run_eval_rank(read_request: Callable[[], Request]) -> Results | None:
+    """Rank 0 gets the results. Bad input raises on every rank; any other failure aborts a job of several."""
+    with Watchdog(OPTIONS["hang_timeout"].default) as watchdog:
+        world = connect()
+        watchdog.join(world)
+        watchdog.watch_exit()
+        try:
+            with (
+                rank_variables_hidden(),
+                contextlib.redirect_stdout(sys.stderr),  # envs print, and the result must stay parseable
+                printing("warning" if world.is_root else "error"),
+            ):
+                watchdog.watch_peers([seat.host for seat in world.allgather(Seat.here())])
+                results = _score_all(*_agree_on_work(world, read_request), world, watchdog)
+        except AgreedInputError:
+            watchdog.leave_peers()
+            raise
+        except BaseException as error:
+            if world.size > 1:
+                code = EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
+                watchdog.abort(f"dppo: error: {watchdog.who}: {_explain(error)}", code)
+            raise
+        watchdog.leave_peers()
+    return results if world.is_root else None
+
+
+def _agree_on_work(
+    world: World, read_request: Callable[[], Request]
+) -> tuple[Request, dict[str | None, State]]:
+    """Only rank 0 reads the policy, since a run that is still training may replace it at any time."""
+    work = None
+    with world.agreeing_on_input():
+        if world.is_root:
+            request = read_request()
+            if request.ranks and world.size not in (request.ranks, request.ranks_to_start):
+                raise InputError(
+                    f"--ranks {request.ranks} contradicts the launcher's {world.size}. Leave it out."
+                )
+            work = request, request.read_states()
+    return world.broadcast(work)
+
+
+def _score_all(
+    request: Request, states: dict[str | None, State], world: World, watchdog: Watchdog
+) -> Results:
+    from dppo.job.scoring import score  # loads torch, which bad flags don't wait for
+    from dppo.runs.policy import Policy
+
+    with world.agreeing_on_input():
+        policies = {body: Policy(state, request.encoder) for body, state in states.items()}
+    saved_timeout = next(iter(policies.values())).config.hang_timeout
+    # The run's own timeout may leave no time for importing the env, which is still to come.
+    is_given = "hang_timeout" in request.overrides
+    watchdog.set_timeout(request.overrides.get("hang_timeout", saved_timeout), starting=not is_given)
+    return {
+        body: score(
+            policy,
+            request.overrides,
+            request.episodes,
+            request.seed,
+            request.greedy,
+            request.video and name_for_body(request.video, body),
+            request.window,
+            world,
+        )
+        for body, policy in policies.items()
+    }
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, InputError | TrainingError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    return f"{error!r}\n{traceback.format_exc().rstrip()}"
