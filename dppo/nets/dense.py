@@ -14,6 +14,11 @@ from torch import Tensor
 ACTIVATIONS = ("tanh", "relu")
 
 
+def suits_numpy(x: Tensor) -> bool:
+    """Not while a graph is being traced, as for ONNX: only torch's own operations would be recorded."""
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
 def dense(x: Tensor, parameters: Sequence[Tensor], activation: str | None) -> Tensor:
     """x `[N, in]` through layers given as weight, bias, weight, ...; each is followed by the activation."""
     if torch.is_grad_enabled():

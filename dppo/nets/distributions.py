@@ -118,11 +118,11 @@ class Beta(Distribution):
         return rng.random((*shape, self.noise), np.float32)
 
     def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
-        from scipy.special import betaincinv
-
         a, b = self.shapes(outputs)
         if noise is None:
             return a / (a + b)
+        from scipy.special import betaincinv
+
         quantiles = betaincinv(*(values.cpu().double().numpy() for values in (a, b, noise)))
         return outputs.new_tensor(quantiles).clamp(_BETA_EDGE, 1 - _BETA_EDGE)
 

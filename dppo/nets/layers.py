@@ -50,7 +50,7 @@ class Mlp(nn.Module):
         self.dense_parameters = list(self.parameters()) if plain else []
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.dense_parameters and x.is_cpu:
+        if self.dense_parameters and dense.suits_numpy(x):
             return dense.dense(x, self.dense_parameters, self.activation)
         return self.layers(x)
 
@@ -63,6 +63,6 @@ class Head(nn.Linear):
         initialized(self, gain)
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.is_cpu:
+        if dense.suits_numpy(input):
             return dense.dense(input, (self.weight, self.bias), None)
         return torch.addmm(self.bias, input, self.weight.T)

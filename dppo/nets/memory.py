@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from dppo.nets.dense import suits_numpy
 from dppo.nets.layers import Head
 from dppo.nets.recurrence import recur
 
@@ -28,7 +29,7 @@ class Memory(nn.Module):
         """
         gates = self.from_input(x.flatten(0, 1)).unflatten(0, x.shape[:2])
         keep = x.new_ones(x.shape[:2]) if starts is None else (~starts).to(x.dtype)
-        if x.is_cpu:
+        if suits_numpy(x):
             return recur(gates, state, keep, self.from_state.weight, self.from_state.bias)
         return self.unrolled(gates, state, keep)
 

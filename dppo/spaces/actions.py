@@ -5,7 +5,7 @@ lies in the space.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +18,27 @@ _MOST_CATEGORIES = 256  # wider integer ranges are treated as continuous and rou
 _WIDEST_RANGE = 1e9  # wider bounds, such as a dtype's own, only clip
 
 
+class Scaling(NamedTuple):
+    """An action is `number * reach + centre`, kept between low and high. Each has the shape of its Box."""
+
+    reach: np.ndarray
+    centre: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Leaf(NamedTuple):
+    """How one part of an action is made, for code that can't call `decode`."""
+
+    path: tree.Path
+    space: Any
+    columns: slice
+    """Among the continuous numbers if there is a scaling, otherwise among the category numbers."""
+    scaling: Scaling | None = None
+    start: Any = 0
+    """The action of category 0."""
+
+
 class ActionLayout:
     def __init__(self, space: tree.Space) -> None:
         self.space = space
@@ -25,6 +46,7 @@ class ActionLayout:
         self.categories: list[int] = []
         self.unbounded: list[str] = []
         """Names of the continuous parts that lack a finite range."""
+        self.leaves: list[Leaf] = []
         self._decode = self._plan(space, ())
         if not self.size:
             raise InputError(f"the action space {space} is empty")
@@ -54,19 +76,20 @@ class ActionLayout:
                 space, [decode(numbers, choices) for decode in decoders]
             )
         if isinstance(space, spaces.Discrete):
-            return self._categorical(space, [int(space.n)], space.start)
+            return self._categorical(space, path, [int(space.n)], space.start)
         if isinstance(space, spaces.MultiDiscrete):
-            return self._categorical(space, space.nvec.ravel().tolist(), space.start)
+            return self._categorical(space, path, space.nvec.ravel().tolist(), space.start)
         if isinstance(space, spaces.MultiBinary):
-            return self._categorical(space, [2] * int(np.prod(space.shape)), 0)
+            return self._categorical(space, path, [2] * int(np.prod(space.shape)), 0)
         if isinstance(space, spaces.Box):
             counts = space.high.astype(np.float64) - space.low.astype(np.float64) + 1
             if space.low.dtype.kind != "f" and (counts <= _MOST_CATEGORIES).all():
                 counts = space.high.astype(object) - space.low.astype(object) + 1
-                return self._categorical(space, np.ravel(counts).tolist(), space.low)
+                return self._categorical(space, path, np.ravel(counts).tolist(), space.low)
             return self._continuous(space, path)
         if isinstance(space, spaces.Text) and tree.is_fixed_text(space):
             letters, columns = space.characters, self._claim([len(space.characters)] * space.max_length)
+            self.leaves.append(Leaf(path, space, columns))
             return lambda _, choices: [
                 "".join(letters[index] for index in row) for row in choices[:, columns]
             ]
@@ -78,8 +101,9 @@ class ActionLayout:
         self.categories += counts
         return slice(len(self.categories) - len(counts), len(self.categories))
 
-    def _categorical(self, space: Any, counts: list[int], start: Any) -> Decoder:
+    def _categorical(self, space: Any, path: tree.Path, counts: list[int], start: Any) -> Decoder:
         columns, start = self._claim(counts), np.asarray(start, space.dtype)
+        self.leaves.append(Leaf(path, space, columns, start=start))
         return lambda _, choices: (
             choices[:, columns].reshape(len(choices), *space.shape).astype(space.dtype) + start
         )
@@ -97,6 +121,7 @@ class ActionLayout:
         whole = space.low.dtype.kind != "f"
         largest = 2.0**62 if whole else float(np.finfo(space.low.dtype.name).max)
         low, high = np.maximum(low, -largest), np.minimum(high, largest)
+        self.leaves.append(Leaf(path, space, columns, Scaling(reach, centre, low, high)))
 
         def decode(numbers: np.ndarray, _: np.ndarray) -> np.ndarray:
             scaled = numbers[:, columns].reshape(len(numbers), *space.shape) * reach + centre
@@ -110,6 +135,9 @@ class ActionLayout:
     def _one_of(self, space: spaces.OneOf, path: tree.Path) -> Decoder:
         """The policy picks a branch and an action in every branch; the env gets the picked one."""
         column = self._claim([len(space.spaces)]).start
+        self.leaves.append(
+            Leaf((*path, "branch"), spaces.Discrete(len(space.spaces)), slice(column, column + 1))
+        )
         branches = [(part, self._plan(part, (*path, index))) for index, part in enumerate(space.spaces)]
 
         def decode(numbers: np.ndarray, choices: np.ndarray) -> list[Any]:

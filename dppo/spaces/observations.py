@@ -187,8 +187,11 @@ def _one_of(space: spaces.OneOf, ends: np.ndarray, values: Sequence[Any]) -> np.
     return rows
 
 
-def _image(space: spaces.Box, path: tree.Path) -> Field | None:
-    """H x W in bytes, or H x W x C or C x H x W of any type, perhaps behind an axis of stacked frames."""
+def image_axes(space: spaces.Box) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """An image's shape with four axes, and which of them are its height, width, frames and channels.
+
+    Images are H x W in bytes, or H x W x C or C x H x W of any type, perhaps behind an axis of stacked frames.
+    """
     shape = space.shape
     if len(shape) == 2 and space.dtype == np.uint8:
         shape = (*shape, 1)
@@ -199,9 +202,17 @@ def _image(space: spaces.Box, path: tree.Path) -> Field | None:
     # A square is the picture, even beside more channels than it has rows; otherwise channels are the fewer.
     channels_first = middle == last != first if (first == middle) != (middle == last) else first < last
     order = (2, 3, 0, 1) if channels_first else (1, 2, 0, 3)
-    height, width, frames, channels = (shape[axis] for axis in order)
+    height, width, _, channels = (shape[axis] for axis in order)
     if min(height, width) < _SMALLEST_IMAGE_SIDE or (channels > _MOST_CHANNELS and height != width):
         return None
+    return shape, order
+
+
+def _image(space: spaces.Box, path: tree.Path) -> Field | None:
+    if not (axes := image_axes(space)):
+        return None
+    shape, order = axes
+    height, width, frames, channels = (shape[axis] for axis in order)
     final = (height, width, frames * channels)
 
     def read(values: Any) -> np.ndarray:

@@ -1,0 +1,54 @@
+"""dppo export"""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+from dppo.cli.info import print_fields
+from dppo.cli.options import Parser
+from dppo.cli.policy_options import add_policy_arguments
+from dppo.errors import InputError
+from dppo.parallel.connect import is_first_process
+
+
+def main(argv: list[str]) -> int:
+    if not is_first_process():
+        return 0
+    parser = Parser(
+        prog="dppo export", description="Write a policy as one file that dppo.load_policy opens, or as ONNX."
+    )
+    add_policy_arguments(parser)
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="(default: the run's name with .safetensors or .onnx, here)"
+    )
+    parser.add_argument(
+        "--onnx", action="store_true", help="Write ONNX, as an --out that ends in .onnx does."
+    )
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    arguments = parser.parse_args(argv)
+    is_onnx = arguments.out.suffix.lower() == ".onnx" if arguments.out else arguments.onnx
+    if arguments.onnx and not is_onnx:
+        raise InputError(f"--onnx needs an --out that ends in .onnx, which {arguments.out} does not")
+
+    from dppo.runs.display import printing
+    from dppo.runs.export.writing import write_native, write_onnx
+    from dppo.runs.policy import load_policy
+    from dppo.runs.policy_files import name_for_body
+
+    with contextlib.redirect_stdout(sys.stderr), printing("warning"):  # an encoder may print
+        policy = load_policy(
+            arguments.run,
+            arguments.checkpoint,
+            arguments.body,
+            encoder=arguments.encoder,
+            trust_code=arguments.trust_code,
+        )
+        name = Path(arguments.run).expanduser().resolve().name.removesuffix(".safetensors")
+        default = name_for_body(Path(name + (".onnx" if is_onnx else ".safetensors")), arguments.body)
+        result = (write_onnx if is_onnx else write_native)(policy, (arguments.out or default).expanduser())
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        print_fields({key: "; ".join(v) if isinstance(v, list) else v for key, v in result.items()})
+    return 0

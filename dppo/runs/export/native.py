@@ -1,0 +1,39 @@
+"""dppo's own export: the policy's state in one file, with no path of the machine that trained it."""
+
+from pathlib import Path
+from typing import Any
+
+from dppo.config.schema import OPTIONS
+from dppo.errors import InputError
+from dppo.plugins import Reference
+from dppo.runs import treefile
+from dppo.runs.policy import Policy, policy_state
+from dppo.runs.policy_files import EXPORT_FORMAT
+
+
+def encode(policy: Policy) -> bytes:
+    state = policy_state(policy.config, policy.interface, policy.model, policy.steps, folder="")
+    config = state["config"] | {"init_from": None}
+    for name in (name for name, value in config.items() if value and OPTIONS[name].rules.code):
+        config[name] = _relative(config[name], Path(policy.import_folder))
+    state |= {"config": config, "body": policy.body}
+    return treefile.encode({"kind": "export", "format": EXPORT_FORMAT, "policy": state})
+
+
+def is_export(file: Path) -> bool:
+    try:
+        content = treefile.read(file)
+    except InputError:
+        return False
+    return isinstance(content, dict) and content.get("kind") == "export"
+
+
+def _relative(reference: Any, folder: Path) -> Any:
+    """A file within `folder` keeps its way from there, and any other only its name."""
+    if isinstance(reference, tuple):
+        return tuple(_relative(text, folder) for text in reference)
+    source = Reference.parse(reference).source
+    if not (file := Path(source)).is_absolute():
+        return reference
+    short = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file.name
+    return reference.replace(source, short, 1)
