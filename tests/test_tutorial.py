@@ -1,0 +1,37 @@
+"""Runs the commands and the code of docs/tutorial.md as they stand there, but for the number of steps."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+
+SMALL = "--steps 2k --video-seconds 0.2"
+
+
+@pytest.mark.slow
+def test_the_tutorial_works_as_written(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    page, shortened = re.subn(r"--steps \w+", SMALL, (ROOT / "docs" / "tutorial.md").read_text())
+    assert shortened == 1
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    printed = []
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        runner = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}[language]
+        block = subprocess.run([*runner, code], env=variables, capture_output=True, text=True)
+        assert block.returncode == 0, f"{code}\n{block.stdout}\n{block.stderr}"
+        printed.append(block.stdout)
+
+    assert len(list(tmp_path.glob("runs/puck/*/run.json"))) == 6
+    for name in ("puck-report/index.html", "puck.gif"):
+        assert (tmp_path / "runs" / name).stat().st_size > 1000
+    by_dppo, by_onnx, means = (
+        [float(x) for x in re.findall(r"-?\d+\.\d*(?:e-\d+)?", text)] for text in printed[-3:]
+    )
+    assert len(by_dppo) == 2 and by_onnx == pytest.approx(by_dppo, abs=1e-5)
+    assert means[0] > 0 and means[1] == pytest.approx(means[0], abs=2e-4)
