@@ -59,13 +59,13 @@ def score(
 
 
 def _fitting_env(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
+    config = Config(**overlay(policy.config.saved_values(), overrides))
     if not policy.trusted:
-        refuse_foreign_env(policy.config, overrides, policy.source)
+        refuse_foreign_env(config, overrides, policy.source)
     if policy.trusted or overrides.keys() & {"env", "wrappers"}:
         plugins.add_import_folder(Path.cwd())
     if policy.trusted:
         plugins.add_import_folder(policy.import_folder)
-    config = Config(**overlay(policy.config.saved_values(), overrides))
     try:
         factory = EnvFactory(config)
     except InputError as error:

@@ -13,9 +13,9 @@ from dppo.plugins import Reference
 _PLAIN_WORD = re.compile(r"[\w -]*")  # can't be a path or a dotted module
 
 
-def refuse_foreign_env(saved: Config, overrides: Mapping[str, Any], source: str) -> None:
-    """Raises unless the caller's own options replace whatever could import code or open files."""
-    named = dict(_named_by(saved, overrides))
+def refuse_foreign_env(config: Config, overrides: Mapping[str, Any], source: str) -> None:
+    """Raises if `config` could import code or open files in a way that the caller's `overrides` don't ask for."""
+    named = dict(_named_by(config, overrides))
     if named:
         raise InputError(
             f"{source} names code or files, which dppo doesn't load for a file on its own: "
@@ -24,14 +24,14 @@ def refuse_foreign_env(saved: Config, overrides: Mapping[str, Any], source: str)
         )
 
 
-def _named_by(saved: Config, overrides: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    env = Reference.parse(saved.env)
-    if "env" not in overrides and (env.source or not _is_plain(env.kwargs)):
-        yield "--env", f"the env {saved.env!r}"
-    if "wrappers" not in overrides and (own := [text for text in saved.wrappers if not _is_stock(text)]):
+def _named_by(config: Config, overrides: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    env = Reference.parse(config.env)
+    if config.env != overrides.get("env") and (env.source or not _is_plain(env.kwargs)):
+        yield "--env", f"the env {config.env!r}"
+    if "wrappers" not in overrides and (own := [text for text in config.wrappers if not _is_stock(text)]):
         yield "--wrappers", f"the wrappers {own}"
     replaced = overrides.get("env_kwargs", {})
-    if paths := {k: v for k, v in saved.env_kwargs.items() if k not in replaced and not _is_plain(v)}:
+    if paths := {k: v for k, v in config.env_kwargs.items() if k not in replaced and not _is_plain(v)}:
         yield "--env-kwargs", f"the env's arguments {paths}"
 
 
