@@ -69,6 +69,9 @@ def _parser() -> Parser:
         "--json", action="store_true", help="Print one JSON object, with each episode's seed and return."
     )
     add_config_flags(parser, (*_OVERRIDES, "ranks"))
+    for action in parser._actions:
+        if action.dest in _OVERRIDES and action.help and "(default:" in action.help:
+            action.help = action.help.rpartition("(default:")[0] + "(default: the run's)"
     return parser
 
 

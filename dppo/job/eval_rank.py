@@ -63,7 +63,7 @@ def run_eval_rank(read_request: Callable[[], Request]) -> Results | None:
                 printing("warning" if world.is_root else "error"),
             ):
                 watchdog.watch_peers([seat.host for seat in world.allgather(Seat.here())])
-                results = _score_all(*_agree_on_work(world, read_request), world, watchdog)
+                results = _score_all(_agree_on_request(world, read_request), world, watchdog)
         except AgreedInputError:
             watchdog.leave_peers()
             raise
@@ -76,11 +76,8 @@ def run_eval_rank(read_request: Callable[[], Request]) -> Results | None:
     return results if world.is_root else None
 
 
-def _agree_on_work(
-    world: World, read_request: Callable[[], Request]
-) -> tuple[Request, dict[str | None, State]]:
-    """Only rank 0 reads the policy, since a run that is still training may replace it at any time."""
-    work = None
+def _agree_on_request(world: World, read_request: Callable[[], Request]) -> Request:
+    request = None
     with world.agreeing_on_input():
         if world.is_root:
             request = read_request()
@@ -88,32 +85,33 @@ def _agree_on_work(
                 raise InputError(
                     f"--ranks {request.ranks} contradicts the launcher's {world.size}. Leave it out."
                 )
-            work = request, request.read_states()
-    return world.broadcast(work)
+    return world.broadcast(request)
 
 
-def _score_all(
-    request: Request, states: dict[str | None, State], world: World, watchdog: Watchdog
-) -> Results:
-    from dppo.job.scoring import score  # loads torch, which bad flags don't wait for
+def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
+    from dppo.job.scoring import env_for, score_together  # loads torch, which bad flags don't wait for
     from dppo.runs.policy import Policy
 
+    # Only rank 0 reads the policy, since a run that is still training may replace it at any time.
+    with world.agreeing_on_input():
+        states = request.read_states() if world.is_root else {}
+    states = world.broadcast(states)
     with world.agreeing_on_input():
         policies = {body: Policy(state, request.encoder) for body, state in states.items()}
-    saved_timeout = next(iter(policies.values())).config.hang_timeout
-    # The run's own timeout may leave no time for importing the env, which is still to come.
-    is_given = "hang_timeout" in request.overrides
-    watchdog.set_timeout(request.overrides.get("hang_timeout", saved_timeout), starting=not is_given)
+        timeout = request.overrides.get("hang_timeout", next(iter(policies.values())).config.hang_timeout)
+        watchdog.set_timeout(timeout, starting=True)
+        factories = {body: env_for(policy, request.overrides) for body, policy in policies.items()}
+    watchdog.set_timeout(timeout)  # imports are over, the env's too
     return {
-        body: score(
+        body: score_together(
+            world,
             policy,
-            request.overrides,
+            factories[body],
             request.episodes,
             request.seed,
             request.greedy,
             request.video and name_for_body(request.video, body),
             request.window,
-            world,
         )
         for body, policy in policies.items()
     }

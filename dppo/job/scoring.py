@@ -36,18 +36,28 @@ def score(
     seed: int,
     greedy: bool | None,
     video: Path | None,
-    window: bool = False,
-    world: World | None = None,
+) -> dict[str, Any]:
+    """In this process alone."""
+    return score_together(World(), policy, env_for(policy, overrides), episodes, seed, greedy, video, False)
+
+
+def score_together(
+    world: World,
+    policy: Policy,
+    factory: EnvFactory,
+    episodes: int,
+    seed: int,
+    greedy: bool | None,
+    video: Path | None,
+    window: bool,
 ) -> dict[str, Any]:
     """Collective. The episodes' seeds differ from validation's, by which the best checkpoint was chosen."""
-    world, seeds = world or World(), draw_seeds(generator(seed, "evaluation"), episodes)
+    seeds = draw_seeds(generator(seed, "evaluation"), episodes)
     greedy = policy.config.acts_greedily if greedy is None else greedy
     with _threads(policy.config.torch_threads):
         with world.agreeing_on_input():
             if video and world.is_root:
                 check_destination(video)
-            factory = _fitting_env(policy, overrides)
-        with world.agreeing_on_input():
             if window and world.is_root:
                 _watch(policy, factory, seeds.tolist(), greedy)
         played = _play_in_shares(policy, factory, seeds, greedy, world)
@@ -58,7 +68,8 @@ def score(
     return result
 
 
-def _fitting_env(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
+def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
+    """The policy's env with the caller's options, tried once to see that the two fit."""
     config = Config(**overlay(policy.config.saved_values(), overrides))
     if not policy.trusted:
         refuse_foreign_env(config, overrides, policy.source)

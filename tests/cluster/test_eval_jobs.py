@@ -1,17 +1,24 @@
+import json
 import signal
 
 import pytest
 
 from tests.cluster.jobs import DPPO, ROOT
-from tests.policies import lively_state, save
+from tests.policies import answer, lively_state, save
 
 pytestmark = pytest.mark.slow
-EVAL = [*DPPO, "eval", "policy", "--trust-code", "--hang-timeout", 2]
+EVAL = [*DPPO, "eval", "policy", "--trust-code", "--hang-timeout", "3"]
 
 
 @pytest.fixture(autouse=True)
 def policy(tmp_path, work_in_scratch):
     save(lively_state(f"{ROOT}/tests/cluster/faulty_env.py:Walk"), tmp_path / "policy")
+
+
+def test_two_nodes_under_srun_give_the_numbers_of_one_process(slurm, tmp_path, capsys):
+    arguments = ["eval", "policy", "--trust-code", "--sampled"]
+    printed = slurm.run("srun", "--nodes=2", "--mpi=pmi2", *DPPO, *arguments, "--json", cwd=tmp_path)
+    assert (tmp_path / "pid-1").exists() and json.loads(printed) == answer(capsys, *arguments)
 
 
 @pytest.mark.parametrize(
