@@ -60,7 +60,7 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
     quiet |= {"log_every": 1000}
     dppo.train(case.env, out=folder, seed=seed, **quiet | case.options)
     rows, whole = common.read_metrics(folder), dppo.Config(**RunFolder(folder).require_manifest()["config"])
-    policy, *other_bodies = (dppo.load_policy(folder, **{"body": n} if n else {}) for n in whole.by_body())
+    policy, *other_bodies = (dppo.load_policy(folder, body=name or None) for name in whole.by_body())
     config, defaults = whole.saved_values(), dppo.Config(env="none").saved_values()
     result = {
         "options": {

@@ -97,7 +97,12 @@ SUITES: dict[str, list[Case]] = {
     "bodies": [
         Case("DQN, heads", PAIR, {"algo": "dqn"}, "475 and -100"),
         Case("DQN, concat", PAIR, {"algo": "dqn", "multi_task": "concat"}, "475 and -100"),
-        Case("PPO, rewards 1 : 1,000, PopArt", UNEQUAL_PAIR, {"popart": True, "steps": 300_000}, "475 and -100,000"),
+        Case(
+            "PPO, rewards 1 : 1,000, PopArt",
+            UNEQUAL_PAIR,
+            {"popart": True, "steps": 300_000},
+            "475 and -100,000",
+        ),
         Case("PPO, rewards 1 : 1,000, no scaler", UNEQUAL_PAIR, {"reward_scaler": "none", "steps": 300_000}),
     ],
     "options": [

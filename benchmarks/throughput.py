@@ -150,7 +150,8 @@ SUITES = {
                 Dppo("dppo, one rank", iterations, DQN | {"ranks": 1}),
                 Dppo("dppo, two ranks", iterations, DQN),
                 Peer("Stable-Baselines3", "sb3_dqn"),
-                Peer("Stable-Baselines3, two threads", "sb3_dqn", ("--torch-threads", "2")),
+                *[Peer("Stable-Baselines3, two threads", "sb3_dqn", ("--torch-threads", "2"))]
+                * (workload.hidden[0] > 64),
             ),
         )
         for name, (workload, iterations) in DQN_WORKLOADS.items()

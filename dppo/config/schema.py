@@ -467,8 +467,6 @@ class Config(
         values = getattr(self, name)
         return default if values is None else values[index % len(values)]
 
-    of_constraint = item_of
-
     @property
     def acts_greedily(self) -> bool:
         return self.evaluation == "greedy" or (self.evaluation == "auto" and not self.cost_limit)

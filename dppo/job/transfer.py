@@ -11,7 +11,8 @@ from dppo.nets.actor_critic import ACTOR
 from dppo.runs import treefile
 from dppo.runs.checkpoints import STATE
 from dppo.runs.folder import RunFolder
-from dppo.runs.policy import Policy, load_policy
+from dppo.runs.policy import Policy
+from dppo.runs.policy_files import read_policy_state, read_policy_states
 from dppo.streams import Stream, streams_for
 
 
@@ -24,12 +25,10 @@ def take_weights(team: Team, source: str) -> None:
 
 
 def _donor(body: Body, source: str) -> Policy:
-    if body.name:
-        return load_policy(source, body=body.name)
-    try:
-        return load_policy(source)
-    except InputError:  # it may have several bodies
-        return load_policy(source, body=body_names([body.config.env])[0])
+    own = body.name or body_names([body.config.env])[0]
+    states = read_policy_states(source, body=body.name or None)
+    state = states[None] if None in states else read_policy_state(source, body=own)
+    return Policy(state, body.config.encoder if state["config"]["encoder"] else None)
 
 
 def _take_weights(body: Body, donor: Policy, source: str) -> None:

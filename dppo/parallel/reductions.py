@@ -43,6 +43,11 @@ class Reducer:
     def moments(self, parts: Sequence[Moments]) -> Moments:
         """Merges in two passes, the mean and then the spread around it, so that nothing cancels."""
         shape = np.shape(parts[0].mean)
+        if self.shards == 1:
+            (part,) = parts
+            return Moments(
+                np.full(shape, part.count, float), np.array(part.mean, float), np.array(part.m2, float)
+            )
         counts = np.array([np.broadcast_to(part.count, shape).ravel() for part in parts])
         means = np.array([np.ravel(part.mean) for part in parts])
         count, total = np.split(self.sum(np.hstack([counts, counts * means])), 2)

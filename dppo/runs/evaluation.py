@@ -135,7 +135,7 @@ def _begin(policy: Policy, seed: int, greedy: bool) -> video.Act:
 
 
 def _limits(config: Config) -> list[float]:
-    return [config.of_constraint("cost_limit", index) for index in range(len(config.cost_names))]
+    return [config.item_of("cost_limit", index) for index in range(len(config.cost_names))]
 
 
 def _play_together(

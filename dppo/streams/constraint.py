@@ -17,7 +17,7 @@ from dppo.streams.stream import Stream
 class Constraint(Stream):
     def __init__(self, config: Config, index: int, reducer: Reducer) -> None:
         super().__init__(_settings(config, index), reducer)
-        own = partial(config.of_constraint, index=index)
+        own = partial(config.item_of, index=index)
         kind = own("multiplier")
         gains = Gains(
             kp=own("pid_kp") if kind == "pid" else 0.0,
@@ -74,7 +74,7 @@ class Constraint(Stream):
 
 
 def _settings(config: Config, index: int) -> StreamSettings:
-    own = partial(config.of_constraint, index=index)
+    own = partial(config.item_of, index=index)
     has_critic, scaler = own("cost_critic") and config.critic, own("cost_scaler")
     popart = has_critic and (config.popart or scaler == "popart")
     return StreamSettings(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import dppo
-from tests.support import QUIET, python, rows, toy, train_tiny
+from tests.support import QUIET, ROOT, python, rows, toy, train_tiny
 from tests.toys import Promotion
 
 
@@ -75,7 +75,7 @@ def test_wandb_gets_the_rows_offline_under_one_id(tmp_path, monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
     script = "import sys; from tests.support import *; train_tiny('CartPole-v1', sys.argv[1], "
     script += "wandb_project='test', stop_after_steps=80); train_tiny('CartPole-v1', sys.argv[1])"
-    job = python("-c", script, tmp_path / "run")
+    job = python("-c", script, tmp_path / "run", cwd=ROOT)
     assert job.returncode == 0 and "warning" not in job.stderr, job.stderr
     files = sorted((tmp_path / "run").glob("wandb/offline-run-*/*.wandb"))
     assert len({file.name for file in files}) == 1

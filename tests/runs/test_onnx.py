@@ -14,6 +14,13 @@ from tests.toys import OBSERVATIONS
 
 SMALL = {"cnn_channels": [2], "cnn_features": 4, "memory_size": 6}
 CASES = {
+    "action values": {
+        "env_kwargs": {"obs": ["box"], "actions": ["discrete", "multi_binary"]},
+        "algo": "sarsa",
+        "epochs": 1,
+        "cost_limit": 1,
+        "evaluation": "greedy",
+    },
     "every space": {
         "env_kwargs": {},
         "obs_keys": [name for name in OBSERVATIONS if name != "with_sequence"] + ["with_sequence/x"],
@@ -114,6 +121,6 @@ def test_without_the_extra_the_error_says_what_to_install(tmp_path, capsys, monk
     monkeypatch.delitem(sys.modules, "dppo.runs.export.onnx_file", raising=False)
     monkeypatch.delattr(dppo.runs.export, "onnx_file", raising=False)
     monkeypatch.setitem(sys.modules, "onnx", None)
-    assert "dppo[onnx]" in refusal(
+    assert "the extra `onnx`" in refusal(
         capsys, "export", save(lively_state("CartPole-v1"), tmp_path / "a"), "--onnx"
     )

@@ -33,7 +33,7 @@ def write_onnx(policy: Policy, file: Path) -> dict[str, Any]:
         from dppo.runs.export import onnx_file
     except ImportError as error:
         raise InputError(
-            f"ONNX needs packages that are missing ({error}): pip install 'dppo[onnx]'"
+            f"ONNX needs the extra `onnx` ({error}): pip install onnx onnxruntime onnxscript"
         ) from error
     _check_replaceable(file, onnx_file.is_export)
     graph = onnx_file.encode(policy)
