@@ -1,19 +1,27 @@
 """dppo info"""
 
 import json
+import os
 from dataclasses import asdict
 from typing import Any
 
 from dppo.cli.options import Parser
+from dppo.runs.collection import collect
 from dppo.runs.folder import RunFolder
+from dppo.runs.overview import as_records, brief, overview
 
 
 def main(argv: list[str]) -> int:
-    parser = Parser(prog="dppo info", description="Show how a run stands.")
-    parser.add_argument("run", metavar="RUN", help="A run folder.")
-    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    parser = Parser(prog="dppo info", description="Show how a run stands, or many runs in one table.")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="A run folder, or a folder of runs.")
+    parser.add_argument("--json", action="store_true", help="Print a JSON object; for many runs, a list.")
     arguments = parser.parse_args(argv)
-    info = asdict(RunFolder(arguments.run).info())
+    folder = RunFolder(arguments.runs[0])
+    if len(arguments.runs) > 1 or not os.path.exists(folder.manifest_file):
+        entries = collect(arguments.runs)
+        print(json.dumps(as_records(entries)) if arguments.json else overview(entries))
+        return 0
+    info = asdict(folder.info())
     if arguments.json:
         print(json.dumps(info))
         return 0
@@ -35,5 +43,5 @@ def _text(value: Any) -> str:
         means = [f"{key[:-5]} {_text(item)}" for key, item in value.items() if key.endswith("_mean")]
         return f"{', '.join(means)} at {value['steps']:,} steps"
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return brief(value)
     return f"{value:,}" if type(value) is int else str(value)

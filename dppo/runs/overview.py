@@ -1,0 +1,81 @@
+"""Many runs as one table for the terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from dppo.runs.collection import Entry
+from dppo.runs.folder import RunInfo
+from dppo.runs.settings import differing, printable, shown
+
+_STATUSES = ("finished", "running", "waiting", "stopped", "dead", "failed", "unreadable")
+
+
+def overview(entries: Sequence[Entry]) -> str:
+    readable = [entry for entry in entries if entry.settings]
+    infos = [entry.info for entry in entries]
+    columns = {
+        "run": [entry.name for entry in entries],
+        "status": [entry.status for entry in entries],
+        "progress": [_progress(entry) for entry in entries],
+        "return": [brief(info.return_mean if info else None) for info in infos],
+        "validation": [
+            brief(info.validation["return_mean"] if info and info.validation else None) for info in infos
+        ],
+        "steps/s": [brief(info.steps_per_second if info else None) for info in infos],
+    }
+    for name in _differing_fields(entries):
+        texts = iter(shown([entry.settings.get(name) for entry in readable]))
+        columns[name] = [next(texts) if entry.settings else "-" for entry in entries]
+    lines = aligned([list(columns), *zip(*columns.values(), strict=True)])
+    reasons = [
+        printable(f"{entry.name}: {entry.status}: {entry.reason}") for entry in entries if entry.reason
+    ]
+    return "\n".join([*lines, "", *reasons, count_statuses(entry.status for entry in entries)])
+
+
+def as_records(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """The fields of a single run's info, null where there is no run, and the settings that differ."""
+    names, blank = _differing_fields(entries), dict.fromkeys(field.name for field in fields(RunInfo))
+    return [
+        (asdict(entry.info) if entry.info else blank)
+        | {"run": str(entry.folder.path), "status": entry.status, "reason": entry.reason}
+        | {"differs": {name: entry.settings.get(name) for name in names}}
+        for entry in entries
+    ]
+
+
+def count_statuses(statuses: Iterable[str], noun: str = "run") -> str:
+    counts = Counter(statuses)
+    parts = ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status])
+    return f"{counted(counts.total(), noun)}: {parts}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def brief(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _differing_fields(entries: Sequence[Entry]) -> list[str]:
+    return differing([entry.settings for entry in entries if entry.settings])
+
+
+def _progress(entry: Entry) -> str:
+    if not entry.settings:
+        return "-"
+    info = entry.info
+    # What a running run has logged is ahead of its checkpoint; any other goes on from the checkpoint.
+    steps = 0 if not info else max(info.steps, info.logged_steps) if entry.status == "running" else info.steps
+    return f"{steps:,}/{entry.settings['steps']:,}"
