@@ -13,11 +13,11 @@ from typing import Any
 from dppo.cluster import sbatch
 from dppo.config import Config
 from dppo.config.resolve import default_folder
-from dppo.envs.factory import EnvFactory
 from dppo.errors import InputError
 from dppo.parallel.connect import mpi_library, srun_plugin
 from dppo.plugins import Reference
 
+PYTHON = f"{shlex.quote(sys.executable)} -P"
 _SIGNAL_SLACK_SECONDS = 60  # SLURM may signal this much early
 _OWN_OPTIONS = ("array", "no-requeue", "ntasks", "requeue", "signal", "time", "wrap")
 
@@ -29,7 +29,7 @@ class Request:
     time: str
     grace: str
     ranks: str | None = None
-    seeds: str | None = None
+    array: str | None = None
     mpi: str | None = None
     setup: Sequence[str] = ()
     options: Mapping[str, str | None] = field(default_factory=dict)
@@ -56,15 +56,13 @@ def write_script(
         raise InputError("SLURM starts the ranks: take `ranks` out of the config file and use --ranks")
     folder = Path(given.get("out") or default_folder(given)).expanduser().absolute()
     first_run = dict(given)
-    if request.seeds:
-        first_run["seed"] = seed = sbatch.first_index(request.seeds)
+    if request.array:
+        first_run["seed"] = seed = sbatch.first_index(request.array)
         first_run["out"] = given.get("out") and str(folder / f"seed{seed}")
-    config = check(first_run, _count_ranks(request))
-    # Users' own code may load only on the compute nodes; a Gymnasium id can be looked up here.
-    if not Reference.parse(config.env).source:
-        EnvFactory(config)
+    config = check(first_run, count_ranks(request))
+    look_up_env(config)
     train = shlex.join(arguments)
-    if request.seeds:
+    if request.array:
         train += ' --seed "$SLURM_ARRAY_TASK_ID"'
         if given.get("out"):
             train += f' --out {shlex.quote(str(folder / "seed"))}"$SLURM_ARRAY_TASK_ID"'
@@ -72,30 +70,60 @@ def write_script(
             folder = folder.with_name(re.sub(r"\d+$", "s", folder.name))
     elif given.get("out"):
         train += f" --out {shlex.quote(str(folder))}"
-    python = shlex.quote(sys.executable)
+    command = [*srun_lines(request), f"{PYTHON} -m dppo train {train}"]
+    return Script(Path(f"{folder}.sbatch"), script_text(request, folder, command))
+
+
+def look_up_env(config: Config) -> None:
+    """Users' own code may load only on the compute nodes; a Gymnasium id can be looked up here."""
+    if config.env and not Reference.parse(config.env).source:
+        from dppo.envs.factory import EnvFactory
+
+        EnvFactory(config)
+
+
+def srun_lines(request: Request) -> list[str]:
+    """The start of a shell command that runs a program on the job's ranks."""
     plugin = shlex.quote(request.mpi or srun_plugin(mpi_library() or ""))
+    return [
+        f'srun --mpi={plugin} --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}"',
+        "--kill-on-bad-exit=0 --wait=60",
+    ]
+
+
+def script_text(request: Request, stem: Path, command: Sequence[str]) -> str:
+    """A job that runs the lines of one shell command. Its name and its log's come from `stem`."""
     lines = [
         "#!/usr/bin/env bash",
-        *(sbatch.directive(*option) for option in _options(request, folder).items()),
+        *(sbatch.directive(*option) for option in _options(request, stem).items()),
         "set -eo pipefail",
         f"cd {shlex.quote(str(Path.cwd()))}",
         *request.setup,
         "",
         "# Passes the warning of the time limit on, and requeues the job once the run is saved.",
-        f"exec {python} -P -m dppo.cluster.requeue \\",
-        f'    srun --mpi={plugin} --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}" \\',
-        "    --kill-on-bad-exit=0 --wait=60 \\",
-        f"    {python} -P -m dppo train {train}",
+        " \\\n    ".join([f"exec {PYTHON} -m dppo.cluster.requeue", *command]),
     ]
-    return Script(Path(f"{folder}.sbatch"), "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"
 
 
-def submit(script: Script) -> str:
-    """Saves the script beside the run folder, submits it, and returns the job's id."""
+def require_sbatch() -> None:
     if not shutil.which("sbatch"):
         raise InputError(
             "sbatch is not on PATH. Submit from a login node, or print the script with --dry-run."
         )
+
+
+def is_queued(job: str) -> bool:
+    """Whether any task of the job waits or runs. Where SLURM can't be asked, none does."""
+    if not shutil.which("squeue"):
+        return False
+    command = ["squeue", "--noheader", "--format=%i", f"--jobs={job}"]
+    return bool(subprocess.run(command, capture_output=True, text=True).stdout.strip())
+
+
+def submit(script: Script) -> str:
+    """Saves the script, submits it, and returns the job's id."""
+    require_sbatch()
     try:
         script.path.parent.mkdir(parents=True, exist_ok=True)
         script.path.write_text(script.text, "utf-8", "surrogateescape")
@@ -128,13 +156,13 @@ def _options(request: Request, folder: Path) -> dict[str, object]:
             raise InputError(f"--sbatch {name}: dppo sets this itself; see --ranks, --seeds, --time, --grace")
     if "\\" in str(folder) and "output" not in request.options:
         raise InputError(f"SLURM can't log to a path with a backslash: {folder}")
-    log = str(folder).replace("%", "%%") + (".slurm-%A_%a.out" if request.seeds else ".slurm-%j.out")
+    log = str(folder).replace("%", "%%") + (".slurm-%A_%a.out" if request.array else ".slurm-%j.out")
     return {
         "job-name": folder.name,
         "output": log,
         "open-mode": "append",
         **({"ntasks": request.ranks} if request.ranks else {}),
-        **({"array": request.seeds} if request.seeds else {}),
+        **({"array": request.array} if request.array else {}),
         **request.options,
         "time": sbatch.clock(limit),
         "signal": f"B:USR1@{grace}",
@@ -142,7 +170,7 @@ def _options(request: Request, folder: Path) -> dict[str, object]:
     }
 
 
-def _count_ranks(request: Request) -> int:
+def count_ranks(request: Request) -> int:
     """The least number of ranks that the job can get."""
     counts = {"ranks": request.ranks, **request.options}
     least = {}
