@@ -1,0 +1,170 @@
+"""Which figures a task gets, and what they show."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dppo.report.curves import curve_of
+from dppo.report.figures import COLOURS, FAINT, Curves, Drawing, Line, Scores, Shares
+from dppo.report.groups import Group, Task
+from dppo.report.runs import RETURN, SECONDS, VALIDATION, option_uses
+from dppo.report.statistics import CONFIDENCE, estimate, interquartile_mean
+from dppo.report.tables import score_definition
+from dppo.report.timing import PARTS, seconds_by_part
+from dppo.runs.columns import FINAL_SHARE
+from dppo.runs.settings import cost_limits, printable
+
+_MOST_ROWS = 20
+_FEATURES = {
+    "curiosity/step_mean": ("curiosity-reward", "Curiosity reward per step"),
+    "curiosity/ratio": ("curiosity-ratio", "Curiosity over task reward"),
+    "option/duration_mean": ("option-duration", "Steps per option"),
+    "option/entropy_mean": ("option-entropy", "Entropy over options (nats)"),
+}
+
+
+@dataclass(frozen=True)
+class View:
+    """What the user chose to see."""
+
+    metric: str = RETURN
+    over_time: bool = False
+    smoothing: float = 0.02
+    plots: Sequence[str] = ()
+
+    @property
+    def smoothing_text(self) -> str:
+        if not self.smoothing:
+            return "not smoothed"
+        return f"smoothed by a centred moving average over {100 * self.smoothing:g}% of the group's x range"
+
+
+class Panels:
+    def __init__(self, task: Task, view: View, shared_colours: Mapping[str, str]) -> None:
+        """`shared_colours` keeps a group's colour the same on every task, if there are enough."""
+        self.task, self.view = task, view
+        self.ranked = sorted(task.groups, key=self._lowness)
+        best = {group.label for group in self.ranked[: len(COLOURS)]}
+        own = dict(zip((group.label for group in task.groups if group.label in best), COLOURS, strict=False))
+        self.colours = shared_colours or own
+
+    def drawings(self) -> list[Drawing]:
+        found = [*self._learning(), self._scores(), *self._features(), self._option_use(), self._time()]
+        return [drawing for drawing in found if drawing]
+
+    def _learning(self) -> Iterator[Curves | None]:
+        for over_time in (self.view.over_time, not self.view.over_time):
+            yield self._curves(
+                "return-by-time" if over_time else "return", RETURN, "Episode return", over_time
+            )
+        yield self._curves("validation", VALIDATION, "Validation return")
+        for metric in dict.fromkeys([self.view.metric, *self.view.plots]):
+            if metric not in (RETURN, VALIDATION):
+                yield self._curves(metric, metric, metric)
+
+    def _features(self) -> Iterator[Curves | None]:
+        for body in self.task.bodies:
+            yield self._curves(f"{body}-return", f"body/{body}/{RETURN}", "Episode return", body=body)
+            yield self._curves(
+                f"{body}-validation", f"body/{body}/{VALIDATION}", "Validation return", body=body
+            )
+        for cost in dict.fromkeys(name for group in self.task.groups for name in cost_limits(group.settings)):
+            key = "" if cost == "cost" else f" ({cost.removeprefix('cost/')})"
+            yield self._curves(cost, f"episode/{cost}_mean", f"Episode cost{key}", cost=cost)
+            yield self._curves(f"{cost}-multiplier", f"{cost}/multiplier", f"Lagrange multiplier{key}")
+        for metric, (name, label) in _FEATURES.items():
+            if metric not in (self.view.metric, *self.view.plots):
+                yield self._curves(name, metric, label)
+
+    def _curves(
+        self,
+        name: str,
+        metric: str,
+        label: str,
+        over_time: bool | None = None,
+        body: str = "",
+        cost: str = "",
+    ) -> Curves | None:
+        over_time = self.view.over_time if over_time is None else over_time
+        is_rare = "validation/" in metric  # its few points are each a whole evaluation
+        lines = []
+        for group in self.task.groups:
+            runs = [run for run in group.runs if run.columns.has(metric)]
+            series = [(run.column(SECONDS if over_time else "steps"), run.column(metric)) for run in runs]
+            if curve := curve_of(series, 0.0 if is_rare else self.view.smoothing):
+                limit = cost_limits(group.settings).get(cost)
+                lines.append(Line(group.label, self.colours.get(group.label, FAINT), curve, len(runs), limit))
+        if not lines:
+            return None
+        caption = (
+            f"{metric}: the mean over n seeds with its {CONFIDENCE:.0%} bootstrap interval, "
+            f"{'not smoothed' if is_rare else self.view.smoothing_text}."
+        )
+        if any((line.curve.seeds < line.seeds).any() for line in lines):
+            caption += " Dotted where only some of the seeds have data."
+        title = f"{body} (in a multi-task run)" if body else self.task.name
+        return Curves(name, printable(title), caption, metric, printable(label), over_time, lines)
+
+    def _scores(self) -> Scores | None:
+        metric = self.view.metric
+        rows = [
+            (
+                f"{group.label} (n={len(scores)})",
+                self.colours.get(group.label, FAINT),
+                estimate(interquartile_mean, scores),
+                scores,
+            )
+            for group in self.ranked[:_MOST_ROWS]
+            if len(scores := group.scores(metric))
+        ]
+        caption = (
+            f"Each seed's score (dots), and their interquartile mean (line) with its {CONFIDENCE:.0%} "
+            f"bootstrap interval (bar). {score_definition(metric)}{self._omission()}"
+        )
+        label = "Final episode return" if metric == RETURN else f"Final {printable(metric)}"
+        return Scores("scores", self.task.name, caption, label, rows) if rows else None
+
+    def _option_use(self) -> Shares | None:
+        most, rows = max(len(option_uses(group.settings)) for group in self.task.groups), []
+        for group in self._rows():
+            uses = [[group.final(run, name) for name in option_uses(group.settings)] for run in group.scored]
+            # An option's index means nothing across seeds, so each seed's options are ranked by use.
+            ranked = [sorted(own, reverse=True) for own in uses if own and np.isfinite(own).all()]
+            if ranked:
+                shares = np.pad(np.mean(ranked, 0), (0, most - len(ranked[0])))
+                rows.append((f"{group.label} (n={len(ranked)})", shares))
+        caption = (
+            f"The share of steps under each option in the last {FINAL_SHARE:.0%} of a run, with each seed's "
+            f"options ranked by use; the mean over n seeds.{self._omission()}"
+        )
+        parts = ["most used", *(f"no. {rank + 1}" for rank in range(1, most))]
+        return (
+            Shares("option-use", self.task.name, caption, "Share of steps (%)", parts, rows) if rows else None
+        )
+
+    def _time(self) -> Shares | None:
+        rows = [
+            (f"{group.label} (n={len(group.runs)})", seconds / seconds.sum())
+            for group in self._rows()
+            if (seconds := np.array(list(seconds_by_part(group.runs).values()))).any()
+        ]
+        caption = f"The mean rank's time over n seeds, without start-up.{self._omission()}"
+        return Shares("time", self.task.name, caption, "Share of time (%)", PARTS, rows) if rows else None
+
+    def _rows(self) -> list[Group]:
+        best = {group.label for group in self.ranked[:_MOST_ROWS]}
+        return [group for group in self.task.groups if group.label in best]
+
+    def _omission(self) -> str:
+        count = len(self.task.groups)
+        return f" The {_MOST_ROWS} highest of {count} groups." if count > _MOST_ROWS else ""
+
+    def _lowness(self, group: Group) -> float:
+        scores = group.scores(self.view.metric)
+        return -float(interquartile_mean(scores)) if len(scores) else np.inf
+
+
+def shared_colours(tasks: Sequence[Task]) -> dict[str, str]:
+    labels = list(dict.fromkeys(group.label for task in tasks for group in task.groups))
+    return dict(zip(labels, COLOURS, strict=False)) if len(labels) <= len(COLOURS) else {}

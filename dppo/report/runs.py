@@ -1,0 +1,99 @@
+"""A run with the metrics that the report needs of it."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from dppo.errors import InputError
+from dppo.parallel.placement import usable_cores
+from dppo.runs.collection import Entry
+from dppo.runs.columns import Columns, read_columns, sample_names
+from dppo.runs.folder import RunInfo
+from dppo.runs.settings import Settings, cost_limits
+
+RETURN, VALIDATION = "episode/return_mean", "validation/return_mean"
+SECONDS = "time/train_seconds"
+WORK_PHASES = ("env", "act", "learn")
+PHASES = (*WORK_PHASES, "wait")
+_MOST_READERS = 8
+
+
+@dataclass(frozen=True)
+class Run:
+    entry: Entry
+    info: RunInfo
+    columns: Columns
+    bodies: tuple[str, ...] = ()
+    """The envs of a multi-task run, as its metrics name them."""
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def settings(self) -> Settings:
+        return self.entry.settings
+
+    @property
+    def is_finished(self) -> bool:
+        return self.entry.status == "finished"
+
+    def column(self, name: str) -> np.ndarray:
+        return self.columns.values.get(name, np.full(len(self.columns.values["steps"]), np.nan))
+
+
+def load_runs(entries: Sequence[Entry], metrics: Sequence[str]) -> tuple[list[Run], dict[str, str]]:
+    """The runs that have logged something, and by name why the others are left out."""
+
+    def load(entry: Entry) -> Run | str:
+        standing = f"{entry.status}: {entry.reason}" if entry.reason else entry.status
+        if entry.info is None:
+            return standing
+        try:
+            run = _load(entry, entry.info, metrics)
+        except InputError as error:
+            return str(error)
+        return run if run.columns.last_step else f"no metrics yet; {standing}"
+
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_READERS)) as pool:  # NumPy scans without the GIL
+        loaded = dict(zip((entry.name for entry in entries), pool.map(load, entries), strict=True))
+    runs = [run for run in loaded.values() if isinstance(run, Run)]
+    return runs, {name: why for name, why in loaded.items() if isinstance(why, str)}
+
+
+def option_uses(settings: Settings) -> list[str]:
+    count = settings["options"] if settings["algo"] == "option-critic" else 0
+    return [f"option/use_{index}_mean" for index in range(count)]
+
+
+def _load(entry: Entry, info: RunInfo, metrics: Sequence[str]) -> Run:
+    settings = entry.settings
+    names = [RETURN, VALIDATION, SECONDS, *metrics, *(f"time/{phase}_mean" for phase in PHASES)]
+    if max(entry.ranks) > 1:
+        names += ["time/slowest_rank", "time/wait_min", *(f"time/{phase}_max" for phase in WORK_PHASES)]
+    for cost in cost_limits(settings):
+        names += [f"episode/{cost}_mean", f"{cost}/multiplier"]
+    if settings["curiosity"]:
+        names += ["curiosity/step_mean", "curiosity/ratio"]
+    if uses := option_uses(settings):
+        names += [*uses, "option/duration_mean", "option/entropy_mean"]
+    bodies = _possible_bodies(entry)
+    names += [f"body/{body}/{metric}" for body in bodies for metric in (RETURN, VALIDATION)]
+    columns = read_columns(entry.folder.metrics_file, names)
+    logged = [b for b in bodies if any(columns.has(f"body/{b}/{metric}") for metric in (RETURN, VALIDATION))]
+    return Run(entry, info, columns, tuple(logged))
+
+
+def _possible_bodies(entry: Entry) -> list[str]:
+    """Not every row names every body, so the config's names are tried too."""
+    if not entry.info or (entry.info.env and " + " not in entry.settings["env"]):
+        return []
+    pattern = re.compile(r"body/(.+?)/(?:episode|validation|reward)/[^/]+")
+    logged = {
+        match[1] for name in sample_names(entry.folder.metrics_file) if (match := pattern.fullmatch(name))
+    }
+    named = [env.rpartition(":")[2] for env in entry.settings["env"].split(" + ")]
+    return list(dict.fromkeys([*named, *sorted(logged)]))
