@@ -49,9 +49,10 @@ def main(argv: list[str]) -> int:
     view = View(args.metric, args.x == "time", args.smooth, args.plot)
     report = write_report(args.runs, args.out.expanduser(), view, args.video_mb)
     for section in report.sections:
-        scores = next(iter(section.tables.values()))
-        header = [column.title for column in scores.columns]
-        print(section.task.name, *aligned([header, *scores.shown_rows()]), "", sep="\n")
+        print(section.task.name)
+        for table in section.results.values():
+            header = [column.title for column in table.columns]
+            print(*aligned([header, *table.shown_rows()]), "", sep="\n")
     for note in report.notes:
         print(printable(f"Note: {note}"))
     print(printable(f"Wrote {report.page}, with figures/ and tables/ beside it."))

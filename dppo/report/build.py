@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dppo.errors import InputError, suggest
-from dppo.parallel.placement import usable_cores
 from dppo.report import tables
 from dppo.report.figures import Curves, Drawing
 from dppo.report.formats import Table, csv_text, to_csv, to_latex, to_markdown
@@ -17,14 +15,13 @@ from dppo.report.notes import notes_on
 from dppo.report.output import Stems, check_writable, write_files
 from dppo.report.page import Section, render_page
 from dppo.report.panels import Panels, View, shared_colours
+from dppo.report.processes import map_on_cores
 from dppo.report.runs import RETURN, Run, load_runs
 from dppo.report.statistics import RESAMPLES
 from dppo.report.videos import choose_videos
 from dppo.runs.collection import Entry, collect
 from dppo.runs.columns import sample_names
 from dppo.runs.overview import count_statuses, counted
-
-_FIGURES_FOR_A_PROCESS = 3
 
 
 @dataclass(frozen=True)
@@ -102,11 +99,8 @@ def _sections(tasks: Sequence[Task], view: View) -> list[Section]:
 
 
 def _render(drawings: dict[str, Drawing]) -> dict[str, dict[str, bytes]]:
-    processes = min(usable_cores(), len(drawings) // _FIGURES_FOR_A_PROCESS)
-    if processes < 2:
-        return {stem: drawing.render() for stem, drawing in drawings.items()}
-    with ProcessPoolExecutor(processes) as pool:
-        return dict(zip(drawings, pool.map(Drawing.render, drawings.values()), strict=True))
+    files = map_on_cores(Drawing.render, list(drawings.values()), items_worth_a_process=3)
+    return dict(zip(drawings, files, strict=True))
 
 
 def _curve_rows(sections: Sequence[Section]) -> Iterator[Sequence[Any]]:

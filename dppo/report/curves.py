@@ -19,6 +19,10 @@ class Curve:
     seeds: np.ndarray
     """How many have reached each point."""
 
+    def until_a_seed_ends(self) -> "Curve":
+        end = np.flatnonzero(self.seeds == self.seeds.max())[-1] + 1
+        return Curve(*(values[:end] for values in vars(self).values()))
+
 
 def smoothed(x: np.ndarray, y: np.ndarray, width: float) -> np.ndarray:
     """The mean of the samples within half a `width` of each."""

@@ -6,6 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,11 +22,23 @@ COLOURS = (
     *("#3f90da", "#ffa90e", "#bd1f01", "#832db6", "#a96b59"),
     *("#e76300", "#717581", "#92dadd", "#b9ac70", "#94a4a2"),
 )
+# Tol's muted scheme, for parts of a whole, which must not look like groups.
+_PART_COLOURS = (
+    "#332288",
+    "#88ccee",
+    "#44aa99",
+    "#cc6677",
+    "#999933",
+    "#ddcc77",
+    "#882255",
+    "#117733",
+    "#aa4499",
+)
 FAINT = "#cccccc"
-WIDTH_INCHES = 4.5
-_DPI = 200
+_WIDTH_INCHES = 4.0
+_DPI = 225
 _LINE_INCHES = 0.165
-_LETTERS_IN_A_LINE = 66
+_LETTERS_IN_A_LINE = 60
 _STYLE = {
     "font.size": 8.5,
     "axes.titlesize": 9.5,
@@ -55,7 +68,7 @@ class Drawing(ABC):
 
     @property
     def plot_inches(self) -> float:
-        return 2.7
+        return 2.6
 
     def render(self) -> dict[str, bytes]:
         """The file of each format."""
@@ -68,7 +81,7 @@ class Drawing(ABC):
             figure = Figure(dpi=_DPI)
             FigureCanvasAgg(figure)
             axes = figure.add_subplot()
-            axes.set_title(_wrapped(self.title, 50))
+            axes.set_title(_wrapped(self.title, 40))
             entries, legend_inches = self.draw(axes), 0.0
             if entries:
                 labels = [_wrapped(label, _LETTERS_IN_A_LINE) for _, label in entries]
@@ -76,9 +89,17 @@ class Drawing(ABC):
                 lines = -(-sum(label.count("\n") + 1 for label in labels) // across)
                 legend_inches = 0.1 + _LINE_INCHES * lines
                 handles = [handle for handle, _ in entries]
-                figure.legend(handles, labels, loc="lower center", ncols=across, borderaxespad=0.2)
+                figure.legend(
+                    handles,
+                    labels,
+                    loc="lower center",
+                    ncols=across,
+                    columnspacing=1.2,
+                    handlelength=1.5,
+                    borderaxespad=0.2,
+                )
             height = self.plot_inches + legend_inches
-            figure.set_size_inches(WIDTH_INCHES, height)
+            figure.set_size_inches(_WIDTH_INCHES, height)
             figure.tight_layout(pad=0.6, rect=(0, legend_inches / height, 1, 1))
             figure.set_layout_engine(None)  # or each format would be drawn twice
             files = {}
@@ -155,7 +176,7 @@ class Scores(Drawing):
             axes.plot(scores, np.full(len(scores), place), "o", ms=3.5, color=colour, mec="black", mew=0.4)
         axes.use_sticky_edges = False
         _name_rows(axes, [label for label, *_ in self.rows])
-        axes.set_xlabel(_wrapped(self.x_label, 40))
+        axes.set_xlabel(_wrapped(self.x_label, 34))
         axes.locator_params("x", nbins=5)
         axes.grid(axis="x")
         return []
@@ -175,15 +196,10 @@ class Shares(Drawing):
     def draw(self, axes: "Axes") -> list[tuple[Any, str]]:
         table = 100 * np.array([shares for _, shares in self.rows])
         starts, places = np.cumsum(table, 1) - table, np.arange(len(table))
-        entries = [
-            (
-                axes.barh(
-                    places, table[:, index], 0.65, starts[:, index], color=COLOURS[index % len(COLOURS)]
-                ),
-                part,
-            )
-            for index, part in enumerate(self.parts)
-        ]
+        entries = []
+        for share, start, part, colour in zip(table.T, starts.T, self.parts, cycle(_PART_COLOURS)):
+            if share.any():
+                entries.append((axes.barh(places, share, 0.65, start, color=colour), part))
         _name_rows(axes, [label for label, _ in self.rows])
         axes.set(xlabel=self.x_label, xlim=(0, 100))
         return entries
@@ -201,14 +217,14 @@ def _draw_line(axes: "Axes", x: np.ndarray, line: Line) -> Any:
 
 
 def _name_rows(axes: "Axes", labels: Sequence[str]) -> None:
-    axes.set_yticks(range(len(labels)), [_wrapped(label, 30) for label in labels], fontsize=8)
+    axes.set_yticks(range(len(labels)), [_wrapped(label, 26) for label in labels], fontsize=8)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
 
 
 def _height_of_rows(labels: Sequence[str]) -> float:
-    lines = max(_wrapped(label, 30).count("\n") + 1 for label in labels)
+    lines = max(_wrapped(label, 26).count("\n") + 1 for label in labels)
     return 0.95 + len(labels) * (0.13 + 0.13 * lines)
 
 

@@ -116,17 +116,18 @@ def to_latex(table: Table) -> str:
 
     layout = "".join("l" if column.kind == "text" else "r" for column in table.columns)
     lines = [
-        r"% Needs \usepackage{booktabs}",
+        r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{_latex(table.caption)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{layout}}}",
         r"\toprule",
         line(_latex(column.title) for column in table.columns),
         r"\midrule",
         *(line(map(cell, table.columns, row)) for row in table.shown_rows()),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
@@ -165,6 +166,5 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str) -> str:
-    return "".join(
-        _LATEX.get(letter, letter) for letter in re.sub(r"-(?=-)", "-\0", printable(text))
-    ).replace("\0", "{}")
+    unjoined = re.sub(r"-(?=-)", "-\0", printable(text))  # two hyphens would become a dash
+    return unjoined.translate(str.maketrans(_LATEX | {"\0": "{}"}))

@@ -23,6 +23,11 @@ class Section:
     """By the stem of their files, as are the drawings."""
     drawings: dict[str, Drawing]
 
+    @property
+    def results(self) -> dict[str, Table]:
+        """The tables to read first. A score means little without its cost."""
+        return {stem: table for stem, table in self.tables.items() if table.name in ("scores", "costs")}
+
 
 def render_page(
     title: str,

@@ -93,6 +93,8 @@ class Panels:
             runs = [run for run in group.runs if run.columns.has(metric)]
             series = [(run.column(SECONDS if over_time else "steps"), run.column(metric)) for run in runs]
             if curve := curve_of(series, 0.0 if is_rare else self.view.smoothing):
+                if over_time and curve.seeds.max() == len(runs) and all(run.is_finished for run in runs):
+                    curve = curve.until_a_seed_ends()  # beyond, the mean would jump as each seed drops out
                 limit = cost_limits(group.settings).get(cost)
                 lines.append(Line(group.label, self.colours.get(group.label, FAINT), curve, len(runs), limit))
         if not lines:
@@ -101,6 +103,8 @@ class Panels:
             f"{metric}: the mean over n seeds with its {CONFIDENCE:.0%} bootstrap interval, "
             f"{'not smoothed' if is_rare else self.view.smoothing_text}."
         )
+        if over_time and any(line.seeds > 1 for line in lines):
+            caption += " A finished group ends with its quickest seed."
         if any((line.curve.seeds < line.seeds).any() for line in lines):
             caption += " Dotted where only some of the seeds have data."
         title = f"{body} (in a multi-task run)" if body else self.task.name

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dppo.errors import InputError
-from dppo.parallel.placement import usable_cores
+from dppo.job.allocator import keep_freed_memory
+from dppo.report.processes import map_on_cores
 from dppo.runs.collection import Entry
 from dppo.runs.columns import Columns, read_columns, sample_names
 from dppo.runs.folder import RunInfo
@@ -18,7 +19,6 @@ RETURN, VALIDATION = "episode/return_mean", "validation/return_mean"
 SECONDS = "time/train_seconds"
 WORK_PHASES = ("env", "act", "learn")
 PHASES = (*WORK_PHASES, "wait")
-_MOST_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,9 @@ class Run:
 
 def load_runs(entries: Sequence[Entry], metrics: Sequence[str]) -> tuple[list[Run], dict[str, str]]:
     """The runs that have logged something, and by name why the others are left out."""
-
-    def load(entry: Entry) -> Run | str:
-        standing = f"{entry.status}: {entry.reason}" if entry.reason else entry.status
-        if entry.info is None:
-            return standing
-        try:
-            run = _load(entry, entry.info, metrics)
-        except InputError as error:
-            return str(error)
-        return run if run.columns.last_step else f"no metrics yet; {standing}"
-
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_READERS)) as pool:  # NumPy scans without the GIL
-        loaded = dict(zip((entry.name for entry in entries), pool.map(load, entries), strict=True))
+    keep_freed_memory()  # the scan makes and drops large arrays, as a minibatch does
+    results = map_on_cores(partial(_load_or_explain, metrics=metrics), entries, items_worth_a_process=8)
+    loaded = dict(zip((entry.name for entry in entries), results, strict=True))
     runs = [run for run in loaded.values() if isinstance(run, Run)]
     return runs, {name: why for name, why in loaded.items() if isinstance(why, str)}
 
@@ -67,6 +57,17 @@ def load_runs(entries: Sequence[Entry], metrics: Sequence[str]) -> tuple[list[Ru
 def option_uses(settings: Settings) -> list[str]:
     count = settings["options"] if settings["algo"] == "option-critic" else 0
     return [f"option/use_{index}_mean" for index in range(count)]
+
+
+def _load_or_explain(entry: Entry, metrics: Sequence[str]) -> Run | str:
+    standing = f"{entry.status}: {entry.reason}" if entry.reason else entry.status
+    if entry.info is None:
+        return standing
+    try:
+        run = _load(entry, entry.info, metrics)
+    except InputError as error:
+        return str(error)
+    return run if run.columns.last_step else f"no metrics yet; {standing}"
 
 
 def _load(entry: Entry, info: RunInfo, metrics: Sequence[str]) -> Run:

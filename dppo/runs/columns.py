@@ -5,6 +5,7 @@ several times faster than decoding each row, which is kept for files that dppo d
 """
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,11 @@ import numpy as np
 from dppo.errors import InputError
 
 FINAL_SHARE = 0.1
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 21
 _SAMPLE_BYTES = 1 << 17
 _NUMBER_BYTES = 26  # a space, the longest float and its delimiter
-_PADDING = bytes(_NUMBER_BYTES)
+_PADDING = b" " * _NUMBER_BYTES
+_FIRST_BYTES = np.tri(_NUMBER_BYTES, k=-1, dtype=np.uint8)  # row n keeps n bytes
 _ROW_START = b'{"steps": '
 
 
@@ -51,13 +53,13 @@ def read_columns(path: Path, names: Iterable[str]) -> Columns:
     """A missing file has no rows, and a last row that is still being written is left out."""
     wanted = list(dict.fromkeys(["steps", *names]))
     tables, damaged = [np.empty((len(wanted), 0))], 0
-    for block in _blocks(path):
+    for lines in _blocks(path):
         try:
-            table = _scan(block, wanted)
+            table = _scan(lines, wanted)
         except ValueError:
-            lines = [line for line in block.split(b"\n") if line.strip()]
             table = _decode(lines, wanted)
-            damaged += len(lines) - table.shape[1] if block.endswith(b"\n") else 0
+            if lines[-1].endswith(b"\n"):
+                damaged += sum(not line.isspace() for line in lines) - table.shape[1]
         tables.append(table)
     table = np.hstack(tables)
     table[~np.isfinite(table)] = np.nan
@@ -67,43 +69,47 @@ def read_columns(path: Path, names: Iterable[str]) -> Columns:
 
 def sample_names(path: Path) -> set[str]:
     """The metrics of the first and the last rows."""
+    return {name for row in (*_sample(path, at_end=False), *_sample(path, at_end=True)) for name in row}
+
+
+def latest(path: Path, name: str) -> float | None:
+    """The metric's newest value, if one of the last rows has it."""
+    return next((row[name] for row in reversed(_sample(path, at_end=True)) if name in row), None)
+
+
+def _sample(path: Path, at_end: bool) -> list[dict[str, Any]]:
     try:
         with open(path, "rb") as stream:
-            head = stream.read(_SAMPLE_BYTES)
-            stream.seek(max(0, stream.seek(0, 2) - _SAMPLE_BYTES))
-            return {name for row in _rows((head + b"\n" + stream.read()).split(b"\n")) for name in row}
+            if at_end:
+                stream.seek(max(0, stream.seek(0, os.SEEK_END) - _SAMPLE_BYTES))
+            return list(_rows(stream.read(_SAMPLE_BYTES).split(b"\n")))
     except OSError:
-        return set()
+        return []
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
+def _blocks(path: Path) -> Iterator[list[bytes]]:
     """Whole lines, and at the end whatever follows the last line break."""
     try:
-        with open(path, "rb") as stream:
-            while block := stream.read(_BLOCK_BYTES) + stream.readline():
-                whole = block.rfind(b"\n") + 1
-                yield from filter(None, (block[:whole], block[whole:]))
-                if whole < len(block):
+        with open(path, "rb", buffering=_BLOCK_BYTES) as stream:
+            while lines := stream.readlines(_BLOCK_BYTES):
+                if not lines[-1].endswith(b"\n"):
+                    yield from filter(None, (lines[:-1], lines[-1:]))
                     return  # more may arrive, but it would start in mid-row
+                yield lines
     except FileNotFoundError:
         return
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}") from None
 
 
-def _scan(block: bytes, names: Sequence[str]) -> np.ndarray:
+def _scan(lines: Sequence[bytes], names: Sequence[str]) -> np.ndarray:
     """`[names, rows]`. Raises ValueError unless the rows are laid out as dppo writes them."""
-    text = block + _PADDING
-    data = np.frombuffer(text, np.uint8)
-    ends, colons = np.flatnonzero(data == ord("\n")), np.flatnonzero(data == ord(":"))
-    starts = np.append(0, ends[:-1] + 1)
-    if not (
-        block.endswith(b"}\n")
-        and (_windows(text, f"S{len(_ROW_START)}")[starts] == _ROW_START).all()
-        and (data[ends - 1] == ord("}")).all()
-        and np.count_nonzero(data[: len(block)]) == len(block)  # a crash can leave a hole of zeros
-    ):
+    text = b"".join([*lines, _PADDING])
+    has_hole = b"\0" in text  # a crash can leave zeros
+    if has_hole or not all(line.startswith(_ROW_START) and line.endswith(b"}\n") for line in lines):
         raise ValueError
+    ends = np.cumsum([len(line) for line in lines])
+    starts, colons = np.append(0, ends[:-1]), np.flatnonzero(np.frombuffer(text, np.uint8) == ord(":"))
     key_endings = _windows(text, "<u8")[colons - 9]  # the eight bytes before each key's closing quote
     table = np.full((len(names), len(ends)), np.nan)
     for column, name in zip(table, names, strict=True):
@@ -130,8 +136,8 @@ def _numbers(text: bytes, starts: np.ndarray) -> np.ndarray:
     words = _windows(text, f"S{_NUMBER_BYTES}")[starts]
     letters = words.view(np.uint8).reshape(-1, _NUMBER_BYTES)
     lengths = ((letters == ord(",")) | (letters == ord("}"))).argmax(1)
-    letters *= np.arange(_NUMBER_BYTES) < lengths[:, None]
-    return np.array([float(word) for word in words.tolist()])
+    letters *= _FIRST_BYTES.take(lengths, 0)
+    return np.fromiter(map(float, words.tolist()), float, len(words))
 
 
 def _decode(lines: Iterable[bytes], names: Sequence[str]) -> np.ndarray:

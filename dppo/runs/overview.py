@@ -6,6 +6,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from dppo.runs.collection import Entry
+from dppo.runs.columns import latest
 from dppo.runs.folder import RunInfo
 from dppo.runs.settings import differing, printable, shown
 
@@ -19,7 +20,7 @@ def overview(entries: Sequence[Entry]) -> str:
         "run": [entry.name for entry in entries],
         "status": [entry.status for entry in entries],
         "progress": [_progress(entry) for entry in entries],
-        "return": [brief(info.return_mean if info else None) for info in infos],
+        "return": [brief(_return(entry)) for entry in entries],
         "validation": [
             brief(info.validation["return_mean"] if info and info.validation else None) for info in infos
         ],
@@ -70,6 +71,11 @@ def brief(value: float | None) -> str:
 
 def _differing_fields(entries: Sequence[Entry]) -> list[str]:
     return differing([entry.settings for entry in entries if entry.settings])
+
+
+def _return(entry: Entry) -> float | None:
+    logged = latest(entry.folder.metrics_file, "episode/return_mean") if entry.status == "running" else None
+    return entry.info.return_mean if logged is None and entry.info else logged
 
 
 def _progress(entry: Entry) -> str:

@@ -45,7 +45,7 @@ class Trial:
                 status, reason = info.status, info.reason
         except InputError as error:
             return "unreadable", str(error)
-        if status in ("waiting", "stopped", "dead") and (failure := self._failure_since_last_launch()):
+        if status not in ("running", "failed") and (failure := self._failure_since_last_launch()):
             return "failed", failure
         return status, reason
 

@@ -26,11 +26,12 @@ class Planned:
     options: dict[str, Any]
 
     def is_finished(self) -> bool:
-        """At the steps that are asked for now, which may be more than before."""
-        if self.trial.standing()[0] != "finished":
+        """At the steps that are asked for now, which may be more or fewer than before."""
+        try:
+            info = self.trial.run.info()
+        except InputError:
             return False
-        info = self.trial.run.info()
-        return bool(info.steps >= self.options.get("steps", info.target_steps))
+        return info.status != "running" and info.steps >= self.options.get("steps", info.target_steps)
 
     def record(self) -> None:
         replace_file(self.trial.options_file, to_toml(self.options).encode("utf-8", "surrogateescape"))
@@ -69,6 +70,8 @@ class Schedule(ABC):
         for trials in self.known().values():
             for planned in trials:
                 planned.record()
+                if planned.trial.failure_file.exists() and planned.is_finished():
+                    planned.trial.failure_file.unlink()
 
     def conclude(self, task: int) -> None:  # noqa: B027
         """After the last trial of a task has ended, however it did."""

@@ -27,7 +27,7 @@ _LOG_TAIL_BYTES = 1 << 16
 @dataclass(frozen=True)
 class _Launch:
     task: int
-    trial: Trial
+    planned: Planned
     process: subprocess.Popen[bytes]
     log_start: int
 
@@ -95,7 +95,7 @@ class Workers:
                 start_new_session=True,
                 preexec_fn=_die_with_parent,
             )
-        self.running[slot] = _Launch(task, trial, process, log_start)
+        self.running[slot] = _Launch(task, planned, process, log_start)
         say(f"{'started':10}{trial.name}")
 
     def _wait(self) -> None:
@@ -109,12 +109,12 @@ class Workers:
                     self.schedule.conclude(launch.task)
 
     def _account_for(self, launch: _Launch) -> None:
-        trial, code = launch.trial, launch.process.returncode
+        trial, code = launch.planned.trial, launch.process.returncode
         self.exit_codes[trial] = code
         # A signal that comes before a trial has set its handlers ends it, with nothing done or lost.
         signalled_early = self.stopping and (code < 0 or code > 128)
-        quit_early = code == 0 and trial.standing()[0] != "finished"
-        if quit_early or not (code in (0, EXIT_RESUMABLE) or signalled_early):
+        held_elsewhere = trial.standing()[0] == "running"
+        if not (code == EXIT_RESUMABLE or signalled_early or held_elsewhere or launch.planned.is_finished()):
             replace_file(trial.failure_file, _cause(launch).encode())
         status, reason = trial.standing()
         if status == "finished":
@@ -160,7 +160,7 @@ def _environment(slot: int) -> dict[str, str]:
 
 def _cause(launch: _Launch) -> str:
     code, text = launch.process.returncode, ""
-    with contextlib.suppress(OSError), open(launch.trial.log_file, "rb") as log:
+    with contextlib.suppress(OSError), open(launch.planned.trial.log_file, "rb") as log:
         log.seek(max(launch.log_start, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         text = log.read().decode("utf-8", "replace")
     if explained := re.search(r"^dppo: error: (.+)", text, re.MULTILINE):

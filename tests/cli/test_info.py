@@ -32,6 +32,7 @@ def test_one_table_has_each_status_and_the_settings_that_differ(capsys):
         ["seed10", "finished", "200/200", "200", "10", "0.001", "none"],
         ["torn", "unreadable", "-", "-", "-", "-", "-"],
     ]
+    assert lines[2][3] == "2"  # the running run's latest return, which no checkpoint has yet
     assert ["seed2:", "stopped:", "SIGTERM"] in lines
     assert " ".join(lines[-1]) == "5 runs: 1 finished, 1 running, 1 stopped, 1 dead, 1 unreadable"
 

@@ -44,7 +44,7 @@ def test_a_markdown_parser_reads_a_name_back_as_text(name):
 
 
 def test_latex_has_no_command_from_a_name():
-    row = to_latex(table("[x]\\input{y} 5% $a_b^c$ & #~--\n")).splitlines()[8]
+    row = to_latex(table("[x]\\input{y} 5% $a_b^c$ & #~--\n")).splitlines()[9]
     assert row == (
         r"{[}x{]}\textbackslash{}input\{y\} 5\% \$a\_b\textasciicircum{}c\$ \& \#\textasciitilde{}-{}-"
         r"\textbackslash{}n & $-$1.50 [$-$2.25, 0.12] \\"

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from dppo.cli import main
-from dppo.report import build
+from dppo.report import tables
 from dppo.report.groups import sort_into_tasks
 from dppo.report.panels import Panels, View
 from dppo.report.runs import load_runs
@@ -120,6 +120,8 @@ def test_each_body_of_a_multi_task_run_has_its_own_curve():
         [1, 2],
         [3, 4],
     ]
+    (task,) = sort_into_tasks(load_runs(collect(["runs"]), [])[0])
+    assert tables.bodies(task).shown_rows() == [["A-v0", "ppo", "1", "2.00"], ["ns/B-v0", "ppo", "1", "4.00"]]
 
 
 def test_options_are_ranked_within_each_seed_before_they_are_averaged():
@@ -165,12 +167,17 @@ def test_a_new_report_replaces_the_last_and_nobody_elses_files(capsys):
     assert Path("index.html").read_text() == "mine" and not Path("figures").exists()
 
 
-def test_figures_drawn_in_other_processes_are_the_same_bytes(monkeypatch):
-    write_seeds("runs", [1, 2])
-    monkeypatch.setattr(build, "usable_cores", lambda: 2)
-    monkeypatch.setattr(build, "_FIGURES_FOR_A_PROCESS", 1)
-    two = {name: drawing for name, drawing in drawings().items() if name in ("return", "scores")}
-    assert build._render(two) == {name: drawing.render() for name, drawing in two.items()}
+def test_runs_read_in_other_processes_keep_their_own_rows():
+    write_seeds("runs", range(16), rows=1)
+    runs, _ = load_runs(collect(["runs"]), [])
+    assert [(run.name, run.columns.final(RETURN)) for run in runs] == [(f"seed{n}", n) for n in range(16)]
+
+
+def test_against_time_finished_seeds_are_drawn_until_the_quickest_ends():
+    write_run("runs/quick", {RETURN: [1, 2]})
+    write_run("runs/slow", {RETURN: [1, 4], "time/train_seconds": [1, 5]}, seed=1)
+    curve = drawings()["return-by-time"].lines[0].curve
+    assert (curve.x.tolist(), curve.mean.tolist()) == ([1, 2], [1, (2 + 1.75) / 2])
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,8 @@ def assert_columns_equal(table, rows, names):
 @given(st.lists(st.dictionaries(st.sampled_from(NAMES), NUMBERS), min_size=1, max_size=8))
 def test_the_scan_finds_exactly_what_a_json_parser_does(rows):
     rows = [{"steps": index} | row for index, row in enumerate(rows)]
-    block = "".join(json.dumps(row) + "\n" for row in rows).encode()
-    assert_columns_equal(columns._scan(block, ["steps", *NAMES]), rows, ["steps", *NAMES])
+    lines = [json.dumps(row).encode() + b"\n" for row in rows]
+    assert_columns_equal(columns._scan(lines, ["steps", *NAMES]), rows, ["steps", *NAMES])
 
 
 def test_a_real_runs_rows_are_read_whole_across_blocks(monkeypatch):

@@ -179,3 +179,14 @@ def test_a_dry_run_lists_what_is_left_and_an_array_holds_only_that(capsys):
     assert main([*arguments, "200", "--slurm"]) == 0
     assert "--array=0-3\n" in capsys.readouterr().out
     assert not Path("dir/_sweep").exists()
+
+
+def test_a_failure_to_extend_a_finished_run_shows_until_it_is_no_longer_asked_for(read):
+    write_run("dir/seed0", {"episode/return_mean": [1]})
+    arguments = ["CartPole-v1", "--seeds", "0", "--out", "dir", "--steps"]
+    (longer := Grid(read(*arguments, "200"))).open()
+    trial = longer.trials[0].trial
+    trial.failure_file.write_text("no GPU")
+    assert (trial.standing(), longer.unfinished()) == (("failed", "no GPU"), [0])
+    Grid(read(*arguments, "100")).open()
+    assert trial.standing() == ("finished", None)
