@@ -76,10 +76,11 @@ def write_script(
 
 def look_up_env(config: Config) -> None:
     """Users' own code may load only on the compute nodes; a Gymnasium id can be looked up here."""
-    if config.env and not Reference.parse(config.env).source:
-        from dppo.envs.factory import EnvFactory
+    for body in config.by_body().values():
+        if not Reference.parse(body.env).source:
+            from dppo.envs.factory import EnvFactory
 
-        EnvFactory(config)
+            EnvFactory(body)
 
 
 def srun_lines(request: Request) -> list[str]:

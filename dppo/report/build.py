@@ -1,6 +1,7 @@
 """From run folders to a report's files."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +68,9 @@ def _check_logged(runs: Sequence[Run], left_out: dict[str, str], view: View) -> 
         name, why = next(iter(left_out.items()))
         raise InputError(f"there is nothing to report: no run has logged a metric. {name}: {why}")
     for metric in (view.metric, *view.plots):
-        if metric != RETURN and not any(run.columns.has(metric) for run in runs):
+        if metric != RETURN and not any(
+            run.columns.has(prefix + metric) for run in runs for prefix in ("", *run.entry.prefixes.values())
+        ):
             known = set().union(*(sample_names(run.entry.folder.metrics_file) for run in runs[:20]))
             hint = f" Did you mean {metric}_mean?" if f"{metric}_mean" in known else suggest(metric, known)
             raise InputError(f"no run has logged {metric}.{hint}")
@@ -77,7 +80,7 @@ def _sections(tasks: Sequence[Task], view: View) -> list[Section]:
     colours, task_stems, table_stems, figure_stems = shared_colours(tasks), Stems(), Stems(), Stems()
     sections = []
     for task in tasks:
-        stem = task_stems.claim(task.name.rpartition(".py:")[2][:50])
+        stem = task_stems.claim(re.sub(r"\S+\.py:", "", task.name)[:50])
         own: list[Table] = [
             tables.summary(task, view.metric),
             tables.comparison(task, view.metric),

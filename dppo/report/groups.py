@@ -58,8 +58,9 @@ class Task:
         return [run for group in self.groups for run in group.runs]
 
     @property
-    def bodies(self) -> list[str]:
-        return list(dict.fromkeys(body for run in self.runs for body in run.bodies))
+    def prefixes(self) -> dict[str, str]:
+        """Of each body's metrics. A lone env is one body with no name."""
+        return {body: prefix for run in self.runs for body, prefix in run.entry.prefixes.items()}
 
 
 def sort_into_tasks(runs: Sequence[Run]) -> list[Task]:

@@ -50,42 +50,38 @@ class Panels:
         self.colours = shared_colours or own
 
     def drawings(self) -> list[Drawing]:
-        found = [*self._learning(), self._scores(), *self._features(), self._option_use(), self._time()]
-        return [drawing for drawing in found if drawing]
+        found: list[Drawing | None] = [*self._learning(), self._scores()]
+        for body in self.task.prefixes:
+            found += [*self._of_body(body), self._option_use(body)]
+        return [drawing for drawing in (*found, self._time()) if drawing]
 
-    def _learning(self) -> Iterator[Curves | None]:
-        for over_time in (self.view.over_time, not self.view.over_time):
+    def _learning(self, body: str = "") -> Iterator[Curves | None]:
+        over_time, is_mean = self.view.over_time, not body and "" not in self.task.prefixes
+        over = ", mean over bodies" * is_mean
+        for by_time in (over_time,) if body else (over_time, not over_time):
             yield self._curves(
-                "return-by-time" if over_time else "return", RETURN, "Episode return", over_time
+                "return-by-time" if by_time else "return", RETURN, f"Episode return{over}", body, by_time
             )
-        yield self._curves("validation", VALIDATION, "Validation return")
+        yield self._curves("validation", VALIDATION, f"Validation return{over}", body)
         for metric in dict.fromkeys([self.view.metric, *self.view.plots]):
             if metric not in (RETURN, VALIDATION):
-                yield self._curves(metric, metric, metric)
+                yield self._curves(metric, metric, metric, body)
 
-    def _features(self) -> Iterator[Curves | None]:
-        for body in self.task.bodies:
-            yield self._curves(f"{body}-return", f"body/{body}/{RETURN}", "Episode return", body=body)
-            yield self._curves(
-                f"{body}-validation", f"body/{body}/{VALIDATION}", "Validation return", body=body
-            )
+    def _of_body(self, body: str) -> Iterator[Curves | None]:
+        if body:
+            yield from self._learning(body)
         for cost in dict.fromkeys(name for group in self.task.groups for name in cost_limits(group.settings)):
             key = "" if cost == "cost" else f" ({cost.removeprefix('cost/')})"
-            yield self._curves(cost, f"episode/{cost}_mean", f"Episode cost{key}", cost=cost)
-            yield self._curves(f"{cost}-multiplier", f"{cost}/multiplier", f"Lagrange multiplier{key}")
+            yield self._curves(cost, f"episode/{cost}_mean", f"Episode cost{key}", body, cost=cost)
+            yield self._curves(f"{cost}-multiplier", f"{cost}/multiplier", f"Lagrange multiplier{key}", body)
         for metric, (name, label) in _FEATURES.items():
             if metric not in (self.view.metric, *self.view.plots):
-                yield self._curves(name, metric, label)
+                yield self._curves(name, metric, label, body)
 
     def _curves(
-        self,
-        name: str,
-        metric: str,
-        label: str,
-        over_time: bool | None = None,
-        body: str = "",
-        cost: str = "",
+        self, name: str, metric: str, label: str, body: str, over_time: bool | None = None, cost: str = ""
     ) -> Curves | None:
+        metric = self.task.prefixes.get(body, "") + metric
         over_time = self.view.over_time if over_time is None else over_time
         is_rare = "validation/" in metric  # its few points are each a whole evaluation
         lines = []
@@ -107,8 +103,11 @@ class Panels:
             caption += " A finished group ends with its quickest seed."
         if any((line.curve.seeds < line.seeds).any() for line in lines):
             caption += " Dotted where only some of the seeds have data."
-        title = f"{body} (in a multi-task run)" if body else self.task.name
-        return Curves(name, printable(title), caption, metric, printable(label), over_time, lines)
+        return Curves(*self._named(name, body), caption, metric, printable(label), over_time, lines)
+
+    def _named(self, name: str, body: str) -> tuple[str, str]:
+        """A drawing's name and its title."""
+        return (f"{body}-{name}", printable(f"{body} (multi-task)")) if body else (name, self.task.name)
 
     def _scores(self) -> Scores | None:
         metric = self.view.metric
@@ -129,10 +128,11 @@ class Panels:
         label = "Final episode return" if metric == RETURN else f"Final {printable(metric)}"
         return Scores("scores", self.task.name, caption, label, rows) if rows else None
 
-    def _option_use(self) -> Shares | None:
+    def _option_use(self, body: str) -> Shares | None:
         most, rows = max(len(option_uses(group.settings)) for group in self.task.groups), []
         for group in self._rows():
-            uses = [[group.final(run, name) for name in option_uses(group.settings)] for run in group.scored]
+            names = [self.task.prefixes[body] + name for name in option_uses(group.settings)]
+            uses = [[group.final(run, name) for name in names] for run in group.scored]
             # An option's index means nothing across seeds, so each seed's options are ranked by use.
             ranked = [sorted(own, reverse=True) for own in uses if own and np.isfinite(own).all()]
             if ranked:
@@ -144,7 +144,9 @@ class Panels:
         )
         parts = ["most used", *(f"no. {rank + 1}" for rank in range(1, most))]
         return (
-            Shares("option-use", self.task.name, caption, "Share of steps (%)", parts, rows) if rows else None
+            Shares(*self._named("option-use", body), caption, "Share of steps (%)", parts, rows)
+            if rows
+            else None
         )
 
     def _time(self) -> Shares | None:

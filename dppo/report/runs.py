@@ -1,6 +1,5 @@
 """A run with the metrics that the report needs of it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ from dppo.errors import InputError
 from dppo.job.allocator import keep_freed_memory
 from dppo.report.processes import map_on_cores
 from dppo.runs.collection import Entry
-from dppo.runs.columns import Columns, read_columns, sample_names
+from dppo.runs.columns import Columns, read_columns
 from dppo.runs.folder import RunInfo
 from dppo.runs.settings import Settings, cost_limits
 
@@ -26,8 +25,6 @@ class Run:
     entry: Entry
     info: RunInfo
     columns: Columns
-    bodies: tuple[str, ...] = ()
-    """The envs of a multi-task run, as its metrics name them."""
 
     @property
     def name(self) -> str:
@@ -71,30 +68,15 @@ def _load_or_explain(entry: Entry, metrics: Sequence[str]) -> Run | str:
 
 
 def _load(entry: Entry, info: RunInfo, metrics: Sequence[str]) -> Run:
-    settings = entry.settings
     names = [RETURN, VALIDATION, SECONDS, *metrics, *(f"time/{phase}_mean" for phase in PHASES)]
     if max(entry.ranks) > 1:
         names += ["time/slowest_rank", "time/wait_min", *(f"time/{phase}_max" for phase in WORK_PHASES)]
-    for cost in cost_limits(settings):
-        names += [f"episode/{cost}_mean", f"{cost}/multiplier"]
-    if settings["curiosity"]:
-        names += ["curiosity/step_mean", "curiosity/ratio"]
-    if uses := option_uses(settings):
-        names += [*uses, "option/duration_mean", "option/entropy_mean"]
-    bodies = _possible_bodies(entry)
-    names += [f"body/{body}/{metric}" for body in bodies for metric in (RETURN, VALIDATION)]
-    columns = read_columns(entry.folder.metrics_file, names)
-    logged = [b for b in bodies if any(columns.has(f"body/{b}/{metric}") for metric in (RETURN, VALIDATION))]
-    return Run(entry, info, columns, tuple(logged))
-
-
-def _possible_bodies(entry: Entry) -> list[str]:
-    """Not every row names every body, so the config's names are tried too."""
-    if not entry.info or (entry.info.env and " + " not in entry.settings["env"]):
-        return []
-    pattern = re.compile(r"body/(.+?)/(?:episode|validation|reward)/[^/]+")
-    logged = {
-        match[1] for name in sample_names(entry.folder.metrics_file) if (match := pattern.fullmatch(name))
-    }
-    named = [env.rpartition(":")[2] for env in entry.settings["env"].split(" + ")]
-    return list(dict.fromkeys([*named, *sorted(logged)]))
+    of_a_body = [RETURN, VALIDATION, *metrics]
+    for cost in cost_limits(entry.settings):
+        of_a_body += [f"episode/{cost}_mean", f"{cost}/multiplier"]
+    if entry.settings["curiosity"]:
+        of_a_body += ["curiosity/step_mean", "curiosity/ratio"]
+    if uses := option_uses(entry.settings):
+        of_a_body += [*uses, "option/duration_mean", "option/entropy_mean"]
+    names += [prefix + name for prefix in entry.prefixes.values() for name in of_a_body]
+    return Run(entry, info, read_columns(entry.folder.metrics_file, names))

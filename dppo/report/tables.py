@@ -19,7 +19,7 @@ from dppo.runs.settings import cost_limits, differing, shown
 
 INTERVALS = f"{statistics.CONFIDENCE:.0%} percentile bootstrap intervals over seeds"
 _MOST_GROUPS_IN_ALL_PAIRS = 6
-_GROUP, _RUN = Column("group", "text"), Column("run", "text")
+_GROUP, _RUN, _BODY = Column("group", "text"), Column("run", "text"), Column("body", "text")
 _SEEDS, _STEPS = Column("seeds", "count"), Column("steps", "count")
 Row = dict[Column, Any]
 
@@ -81,21 +81,21 @@ def comparison(task: Task, metric: str) -> Table:
 
 
 def costs(task: Task) -> Table:
-    rows: list[Row] = []
-    for group in task.groups:
-        for name, limit in cost_limits(group.settings).items():
-            final = group.scores(f"episode/{name}_mean")
-            rows.append(
-                {
-                    _GROUP: group.label,
-                    Column("constraint", "text"): name,
-                    Column("limit"): limit,
-                    Column("mean cost", "estimate"): estimate(np.mean, final),
-                    Column("highest"): float(final.max()) if len(final) else None,
-                    _SEEDS: len(final),
-                    Column("within the limit", "count"): int((final <= limit).sum()),
-                }
-            )
+    rows: list[Row] = [
+        {
+            _BODY: body or None,
+            _GROUP: group.label,
+            Column("constraint", "text"): name,
+            Column("limit"): limit,
+            _SEEDS: len(final := group.scores(f"{prefix}episode/{name}_mean")),
+            Column("mean cost", "estimate"): estimate(np.mean, final),
+            Column("highest"): float(final.max()) if len(final) else None,
+            Column("within the limit", "count"): int((final <= limit).sum()),
+        }
+        for body, prefix in task.prefixes.items()
+        for group in task.groups
+        for name, limit in cost_limits(group.settings).items()
+    ]
     caption = (
         f"Episode cost on {task.name} over the last {FINAL_SHARE:.0%} of each run. Brackets are {INTERVALS}."
     )
@@ -105,16 +105,17 @@ def costs(task: Task) -> Table:
 def bodies(task: Task) -> Table:
     rows: list[Row] = [
         {
-            Column("body", "text"): body,
+            _BODY: body,
             _GROUP: group.label,
-            _SEEDS: len(scores := group.scores(f"body/{body}/{RETURN}")),
+            _SEEDS: len(scores := group.scores(prefix + RETURN)),
             Column("IQM", "estimate"): estimate(interquartile_mean, scores),
             Column("validation IQM", "estimate"): estimate(
-                interquartile_mean, group.scores(f"body/{body}/{VALIDATION}")
+                interquartile_mean, group.scores(prefix + VALIDATION)
             ),
         }
-        for body in task.bodies
+        for body, prefix in task.prefixes.items()
         for group in task.groups
+        if body
     ]
     caption = f"Each body's return over the last {FINAL_SHARE:.0%} of each run. Brackets are {INTERVALS}."
     return table_of("bodies", "Bodies", caption, rows)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from dppo.config.files import read_config, storable
 from dppo.config.resolve import new_config
 from dppo.errors import InputError
 from dppo.runs.folder import RunFolder, RunInfo
-from dppo.runs.settings import flat_settings
+from dppo.runs.settings import body_prefixes, flat_settings
 from dppo.runs.trials import Trial, trials_in
 
 
@@ -27,6 +27,8 @@ class Entry:
     info: RunInfo | None = None
     ranks: tuple[int, ...] = ()
     """Of each launch."""
+    prefixes: dict[str, str] = field(default_factory=dict)
+    """Of each body's metrics."""
 
 
 def collect(paths: Sequence[str | Path]) -> list[Entry]:
@@ -77,7 +79,8 @@ def _entry(name: str, path: Path) -> Entry:
         if not (manifest := folder.read_manifest()):
             return Entry(name, folder, status, reason, _planned_settings(trial))
         ranks = tuple(launch["ranks"] for launch in manifest["launches"])
-        return Entry(name, folder, status, reason, flat_settings(manifest["config"]), folder.info(), ranks)
+        settings, prefixes = flat_settings(manifest["config"]), body_prefixes(manifest["config"])
+        return Entry(name, folder, status, reason, settings, folder.info(), ranks, prefixes)
     except InputError as error:
         return Entry(name, folder, "unreadable", str(error), {})
     except (LookupError, TypeError) as error:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dppo.config.bodies import body_names
 from dppo.config.schema import OPTIONS
 
 HEADLINE = ("env", "algo", "memory", "curiosity", "cost_limit")
@@ -37,6 +38,12 @@ def shown(values: Sequence[Any]) -> list[str]:
         if len(set(texts)) == len(set(exact)):
             return texts
     return exact
+
+
+def body_prefixes(config: Settings) -> dict[str, str]:
+    """For each body of a saved config, what its metrics' names start with. A lone env's name is empty."""
+    bodies = config.get("bodies") or body_names(config.get("envs") or ())
+    return {body: f"body/{body}/" for body in bodies} or {"": ""}
 
 
 def cost_limits(settings: Settings) -> dict[str, float]:

@@ -122,7 +122,9 @@ def _choices(name: str, values: Any, place: str, folder: Path) -> Choices:
     choices: Choices = {}
     for value in values:
         options = checked_values(options_setting(name, value), lambda _: place, folder)
-        checked = options.get(name) if name in OPTIONS else next(iter(options["env_kwargs"].values()))
+        if not options:
+            raise InputError(f"{place}: {value!r} names no env")
+        (checked,) = (options["env_kwargs"] if name.startswith(_ARGUMENT) else options).values()
         choices[show(checked)] = options
     return choices
 

@@ -116,7 +116,7 @@ def _check(schedule: Schedule, ranks: int) -> None:
             kept.update(make_plan(planned.options, 1).kept)
     if not usable and (refusal := examples[0].refusal(ranks)):
         raise refusal
-    for planned in {planned.options.get("env"): planned for planned in usable}.values():
+    for planned in {(p.options.get("env"), p.options.get("envs")): p for p in usable}.values():
         submission.look_up_env(new_config(planned.options))
     if kept and any(not planned.trial.run.manifest_file.exists() for planned in examples):
         say(

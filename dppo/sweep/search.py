@@ -20,7 +20,7 @@ from dppo.errors import InputError, suggest
 from dppo.runs.columns import read_columns, sample_names
 from dppo.runs.disk import replace_file
 from dppo.runs.overview import aligned, brief
-from dppo.runs.settings import cost_limits, shown
+from dppo.runs.settings import body_prefixes, cost_limits, shown
 from dppo.sweep.axes import Axis, Range, options_setting
 from dppo.sweep.schedule import Planned, Schedule
 from dppo.sweep.spec import Sweep
@@ -178,8 +178,13 @@ class Search(Schedule):
         """The final metric, and by how much each final cost exceeds its limit, as means over the seeds."""
         metric, scores, excesses = self.sweep.metric, [], []
         for run in (planned.trial.run for planned in trials):
-            limits = cost_limits(run.require_manifest()["config"])
-            columns = read_columns(run.metrics_file, [metric, *(f"episode/{name}_mean" for name in limits)])
+            config = run.require_manifest()["config"]
+            limits = {
+                f"{prefix}episode/{name}_mean": limit
+                for prefix in body_prefixes(config).values()
+                for name, limit in cost_limits(config).items()
+            }
+            columns = read_columns(run.metrics_file, [metric, *limits])
             if not columns.has(metric):
                 hint = (
                     ""
@@ -191,9 +196,7 @@ class Search(Schedule):
                     "With another --metric, the same command goes on."
                 )
             scores.append(columns.final(metric))
-            excesses.append(
-                {name: columns.final(f"episode/{name}_mean") - most for name, most in limits.items()}
-            )
+            excesses.append({name: columns.final(name) - most for name, most in limits.items()})
         excess = {name: statistics.fmean(own[name] for own in excesses) for name in excesses[0]}
         return statistics.fmean(scores), {name: over for name, over in excess.items() if math.isfinite(over)}
 

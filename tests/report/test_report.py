@@ -14,7 +14,7 @@ from dppo.report.runs import load_runs
 from dppo.runs.collection import collect
 from dppo.runs.lock import RunLock
 from tests.support import toy, train_tiny
-from tests.written_runs import edit_config, write_run, write_seeds
+from tests.written_runs import write_run, write_seeds
 
 RETURN = "episode/return_mean"
 
@@ -107,21 +107,19 @@ def test_costs_time_and_the_slowest_rank_are_added_up_from_the_rows():
     assert (rule.get_ydata(), label) == ([25, 25], "limit 25")
 
 
-def test_each_body_of_a_multi_task_run_has_its_own_curve():
-    rows = {
-        RETURN: [2, 3],
-        "body/A-v0/episode/return_mean": [1, 2],
-        "body/ns/B-v0/episode/return_mean": [3, 4],
-    }
-    edit_config(write_run("runs/both", rows), env="", envs=["A-v0", "ns/B-v0"])
+def test_each_body_of_a_multi_task_run_has_its_own_curve_and_cost():
+    rows = {RETURN: [2, 3], f"body/A-v0/{RETURN}": [1, 2], f"body/ns_B-v0/{RETURN}": [3, 4]}
+    rows |= {"body/A-v0/episode/cost_mean": [9, 4], "body/ns_B-v0/episode/cost_mean": [9, 6]}
+    write_run("runs/both", rows, env="", envs=["A-v0", "ns/B-v0"], cost_limit=5)
     found = drawings()
     assert found["return"].title == "A-v0 + ns/B-v0"
-    assert [found[f"{body}-return"].lines[0].curve.mean.tolist() for body in ("A-v0", "ns/B-v0")] == [
-        [1, 2],
-        [3, 4],
+    curves = [
+        found[name].lines[0].curve.mean.tolist() for name in ("A-v0-return", "ns_B-v0-return", "A-v0-cost")
     ]
+    assert curves == [[1, 2], [3, 4], [9, 4]]
     (task,) = sort_into_tasks(load_runs(collect(["runs"]), [])[0])
-    assert tables.bodies(task).shown_rows() == [["A-v0", "ppo", "1", "2.00"], ["ns/B-v0", "ppo", "1", "4.00"]]
+    assert tables.bodies(task).shown_rows() == [["A-v0", "ppo", "1", "2.00"], ["ns_B-v0", "ppo", "1", "4.00"]]
+    assert [(row[0], row[-1]) for row in tables.costs(task).rows] == [("A-v0", 1), ("ns_B-v0", 0)]
 
 
 def test_options_are_ranked_within_each_seed_before_they_are_averaged():
@@ -148,6 +146,12 @@ def test_real_runs_get_the_panels_of_their_features_and_no_others():
     train_tiny(toy("Counter"), "runs/run", algo="option-critic", curiosity="rnd", cost_limit=1, **options)
     features = {"cost", "cost-multiplier", "curiosity-reward", "curiosity-ratio"}
     assert drawings().keys() == plain | features | {"option-duration", "option-entropy", "option-use"}
+    Path("runs").rename("features")
+    train_tiny(["CartPole-v1", "Acrobot-v1"], "runs/run", hidden=[8, 8], **options)
+    of_bodies = {
+        f"{body}-{name}" for body in ("CartPole-v1", "Acrobot-v1") for name in ("return", "validation")
+    }
+    assert drawings().keys() == plain | of_bodies
 
 
 def test_a_new_report_replaces_the_last_and_nobody_elses_files(capsys):

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,7 @@ def test_trials_are_packed_onto_the_cores(read, monkeypatch, flags, count, threa
         ("--seeds 0", "name an environment"),
         ("CartPol-v1 --seeds 0", "Did you mean CartPole-v1?"),
         ("--grid env=CartPole-v1,Acrobat-v1", "Did you mean Acrobot-v1?"),
+        ("CartPole-v1 Acrobat-v1 --seeds 0", "Did you mean Acrobot-v1?"),
         ("CartPole-v1 --grd lr=1", "Did you mean --grid?"),
         ("CartPole-v1 --seeds 3-1", "such as 0 1 2"),
         ("CartPole-v1 --seeds 0 --seed 1", "--seed or --seeds"),
@@ -190,3 +192,10 @@ def test_a_failure_to_extend_a_finished_run_shows_until_it_is_no_longer_asked_fo
     assert (trial.standing(), longer.unfinished()) == (("failed", "no GPU"), [0])
     Grid(read(*arguments, "100")).open()
     assert trial.standing() == ("finished", None)
+
+
+def test_only_a_search_needs_optuna(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert main(["sweep", "CartPole-v1", "--grid", "lr=0.1", "--dry-run"]) == 0
+    assert main(["sweep", "CartPole-v1", "--search", "lr=0.1..1"]) == 2
+    assert ".[optuna]" in capsys.readouterr().err
