@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from dppo.errors import InputError, suggest
 from dppo.report import tables
 from dppo.report.figures import Curves, Drawing
@@ -38,7 +40,8 @@ def write_report(paths: Sequence[str], out: Path, view: View, video_megabytes: f
     runs, left_out = load_runs(entries, [view.metric, *view.plots])
     _check_logged(runs, left_out, view)
     tasks = sort_into_tasks(runs)
-    sections = _sections(tasks, view)
+    with threadpool_limits(1, "blas"):  # the products are small, and idle threads spin
+        sections = _sections(tasks, view)
     every_run = tables.every_run(entries, tasks, left_out, view.metric)
     videos, unused = choose_videos(tasks, video_megabytes * 1e6)
     notes = notes_on(tasks, left_out, view.metric)
