@@ -1,0 +1,82 @@
+"""A run with the metrics that the report needs of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dppo.errors import InputError
+from dppo.job.allocator import keep_freed_memory
+from dppo.report.processes import map_on_cores
+from dppo.runs.collection import Entry
+from dppo.runs.columns import Columns, read_columns
+from dppo.runs.folder import RunInfo
+from dppo.runs.settings import Settings, cost_limits
+
+RETURN, VALIDATION = "episode/return_mean", "validation/return_mean"
+SECONDS = "time/train_seconds"
+WORK_PHASES = ("env", "act", "learn")
+PHASES = (*WORK_PHASES, "wait")
+
+
+@dataclass(frozen=True)
+class Run:
+    entry: Entry
+    info: RunInfo
+    columns: Columns
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def settings(self) -> Settings:
+        return self.entry.settings
+
+    @property
+    def is_finished(self) -> bool:
+        return self.entry.status == "finished"
+
+    def column(self, name: str) -> np.ndarray:
+        return self.columns.values.get(name, np.full(len(self.columns.values["steps"]), np.nan))
+
+
+def load_runs(entries: Sequence[Entry], metrics: Sequence[str]) -> tuple[list[Run], dict[str, str]]:
+    """The runs that have logged something, and by name why the others are left out."""
+    keep_freed_memory()  # the scan makes and drops large arrays, as a minibatch does
+    results = map_on_cores(partial(_load_or_explain, metrics=metrics), entries, items_worth_a_process=8)
+    loaded = dict(zip((entry.name for entry in entries), results, strict=True))
+    runs = [run for run in loaded.values() if isinstance(run, Run)]
+    return runs, {name: why for name, why in loaded.items() if isinstance(why, str)}
+
+
+def option_uses(settings: Settings) -> list[str]:
+    count = settings["options"] if settings["algo"] == "option-critic" else 0
+    return [f"option/use_{index}_mean" for index in range(count)]
+
+
+def _load_or_explain(entry: Entry, metrics: Sequence[str]) -> Run | str:
+    standing = f"{entry.status}: {entry.reason}" if entry.reason else entry.status
+    if entry.info is None:
+        return standing
+    try:
+        run = _load(entry, entry.info, metrics)
+    except InputError as error:
+        return str(error)
+    return run if run.columns.last_step else f"no metrics yet; {standing}"
+
+
+def _load(entry: Entry, info: RunInfo, metrics: Sequence[str]) -> Run:
+    names = [RETURN, VALIDATION, SECONDS, *metrics, *(f"time/{phase}_mean" for phase in PHASES)]
+    if max(entry.ranks) > 1:
+        names += ["time/slowest_rank", "time/wait_min", *(f"time/{phase}_max" for phase in WORK_PHASES)]
+    of_a_body = [RETURN, VALIDATION, *metrics]
+    for cost in cost_limits(entry.settings):
+        of_a_body += [f"episode/{cost}_mean", f"{cost}/multiplier"]
+    if entry.settings["curiosity"]:
+        of_a_body += ["curiosity/step_mean", "curiosity/ratio"]
+    if uses := option_uses(entry.settings):
+        of_a_body += [*uses, "option/duration_mean", "option/entropy_mean"]
+    names += [prefix + name for prefix in entry.prefixes.values() for name in of_a_body]
+    return Run(entry, info, read_columns(entry.folder.metrics_file, names))
