@@ -29,7 +29,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"can't read the config file {path}: {error.strerror}") from None
-    return checked_values(_parse(_decode(data), path), lambda key: f"{path}: {key}", path.parent)
+    return checked_values(parse_toml(decoded_text(data), path), lambda key: f"{path}: {key}", path.parent)
 
 
 def checked_values(values: Mapping[str, Any], where: Callable[[str], str], folder: Path) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def _anchor(name: str, value: Any, folder: Path) -> Any:
     return plugins.anchor(value, folder)
 
 
-def _decode(data: bytes) -> str:
+def decoded_text(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     try:
@@ -94,7 +94,7 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def _parse(text: str, path: Path) -> dict[str, Any]:
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     """Strict TOML first. A line that it rejects, such as `steps = 1M`, is mended and tried again."""
     lines = [*re.split(r"\r\n|\r|\n", text.rstrip("\x1a")), ""]
     typed = list(lines)

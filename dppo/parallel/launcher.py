@@ -60,7 +60,7 @@ def launch_ranks(ranks: int, arguments: Sequence[str], ranks_save: bool = True) 
             env=environment,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=_die_with_parent,
+            preexec_fn=die_with_parent,
         )
         try:
             while job.poll() is None:
@@ -72,7 +72,7 @@ def launch_ranks(ranks: int, arguments: Sequence[str], ranks_save: bool = True) 
                     job.wait(0.1)
         finally:
             if job.poll() is None:
-                _kill_below(job.pid)
+                kill_below(job.pid)
     return job.returncode if job.returncode >= 0 else EXIT_FAILED
 
 
@@ -86,7 +86,7 @@ def _ask_to_stop(launcher: int, program: list[str]) -> None:
                 process.send_signal(signal.SIGUSR1)
 
 
-def _kill_below(launcher: int) -> None:
+def kill_below(launcher: int) -> None:
     with contextlib.suppress(psutil.Error):
         top = psutil.Process(launcher)
         for process in (*reversed(top.children(recursive=True)), top):
@@ -94,6 +94,6 @@ def _kill_below(launcher: int) -> None:
                 process.kill()
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

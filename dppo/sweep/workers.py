@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dppo.errors import EXIT_BAD_INPUT, EXIT_RESUMABLE
-from dppo.parallel.launcher import _die_with_parent, _kill_below
+from dppo.parallel.launcher import die_with_parent, kill_below
 from dppo.parallel.signals import StopSignals
 from dppo.runs.disk import replace_file, writing
 from dppo.runs.overview import brief
@@ -93,7 +93,7 @@ class Workers:
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-                preexec_fn=_die_with_parent,
+                preexec_fn=die_with_parent,
             )
         self.running[slot] = _Launch(task, planned, process, log_start)
         say(f"{'started':10}{trial.name}")
@@ -138,7 +138,7 @@ class Workers:
     def _kill(self) -> None:
         while self.running:
             process = self.running.popitem()[1].process
-            _kill_below(process.pid)
+            kill_below(process.pid)
             process.wait()
 
     @property
