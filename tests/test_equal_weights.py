@@ -9,7 +9,7 @@ from dppo.runs.folder import RunFolder
 from tests import equal_weights_cases
 from tests.support import cli, python, rows
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("equal-weights")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("equal-weights")]
 DEVICE = os.environ.get("DPPO_TEST_DEVICE", "cpu")
 
 

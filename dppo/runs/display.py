@@ -120,5 +120,7 @@ class Progress:
         self.live.update(Group(bar, Text(text)), refresh=True)
 
 
-def brief(value: float) -> str:
+def brief(value: float | None) -> str:
+    if value is None:
+        return "-"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

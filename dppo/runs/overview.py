@@ -7,6 +7,7 @@ from typing import Any
 
 from dppo.runs.collection import Entry
 from dppo.runs.columns import latest
+from dppo.runs.display import brief
 from dppo.runs.folder import RunInfo
 from dppo.runs.settings import differing, printable, shown
 
@@ -61,12 +62,6 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def brief(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _differing_fields(entries: Sequence[Entry]) -> list[str]:

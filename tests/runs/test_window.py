@@ -10,6 +10,7 @@ import pytest
 
 from tests.policies import lively_state, refusal, save
 from tests.policy_toys import Lamp, named
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -31,6 +32,7 @@ def screen(tmp_path, monkeypatch):
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         monkeypatch.setenv("DISPLAY", ":" + server.stdout.readline().strip())
+        monkeypatch.setenv("PYTHONPATH", str(ROOT))  # the toys import each other
         for name in ("SDL_VIDEODRIVER", "MUJOCO_GL", "PYOPENGL_PLATFORM", "WAYLAND_DISPLAY"):
             monkeypatch.delenv(name, raising=False)
 

@@ -6,7 +6,7 @@ import dppo
 from dppo.maths.moments import Moments
 from dppo.rollout.batch import Batch
 from dppo.streams.scalers import PopArt
-from tests.support import QUIET, Rig, rows, toy
+from tests.support import QUIET, Rig, toy
 
 
 def test_the_return_scaler_discounts_along_time_across_rollouts_and_not_across_episodes():
@@ -45,11 +45,16 @@ def test_popart_updates_leave_the_values_where_they_were():
 
 @pytest.mark.slow
 def test_with_popart_rewards_times_a_thousand_learn_as_well(tmp_path):
-    lengths = {}
-    for scale in (1, 1000):
-        options = {"popart": True, "reward_scale": scale, "value_clip": 0.5, "steps": 60_000, "preset": False}
-        dppo.train(
-            toy("native_cartpole"), out=tmp_path / str(scale), **QUIET | options | {"validate_every": 10**6}
+    scores, values = {}, {}
+    for unit in (1, 1000):
+        options = {"popart": True, "value_clip": 0.5, "shared_network": True, "gamma": 0.5, "steps": 30_000}
+        run = dppo.train(
+            toy(f"Budget(reward_unit={unit})"),
+            out=tmp_path / str(unit),
+            **QUIET | options | {"validate_every": 10**6},
         )
-        lengths[scale] = rows(tmp_path / str(scale))[-1]["validation/length_mean"]
-    assert lengths[1000] == pytest.approx(lengths[1], rel=0.1) and lengths[1] > 300
+        scores[unit] = run.validation["return_mean"] / unit
+        values[unit] = dppo.load_policy(run.run).value([0.0]) / unit
+    # The best policy earns 1.5 a step for ten steps; the value is that of the noisy one.
+    assert scores[1000] == pytest.approx(scores[1], rel=0.01) and scores[1] > 14.5
+    assert values[1000] == pytest.approx(values[1], rel=0.02) and 2.5 < values[1] < 3
