@@ -23,7 +23,9 @@ import torch
 import dppo
 from benchmarks import common
 from benchmarks.suites import SUITES, Case
-from dppo.job.scoring import score
+from dppo.envs.factory import EnvFactory
+from dppo.maths.seeds import generator
+from dppo.runs.evaluation import evaluate
 from dppo.runs.folder import RunFolder
 
 COLUMNS = {
@@ -71,15 +73,14 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
     }
     if case.episodes:
         torch.set_num_threads(1)
-        # The MuJoCo tasks are scored in plain gymnasium.make, not on the physics that they trained on.
-        scored = score(policy, {"batched_physics": False}, case.episodes, 0, None, None)
+        scored = score(policy, case.episodes)
         result |= {
             "return": scored["return_mean"],
             "length": scored["length_mean"],
-            "cost": scored["cost_mean"],
+            "cost": scored.get("cost_mean"),
         }
     for other in other_bodies:
-        result["second_return"] = score(other, {}, case.episodes, 0, None, None)["return_mean"]
+        result["second_return"] = score(other, case.episodes)["return_mean"]
     last_fifth = rows[-len(rows) // 5 :]
     if config["algo"] == "option-critic":
         uses = [
@@ -97,6 +98,12 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
     if config["cost_limit"]:
         result["excess_cost"] = excess_cost(rows, config["cost_limit"][0])
     return result
+
+
+def score(policy: dppo.Policy, episodes: int) -> dict[str, float]:
+    """The MuJoCo tasks are scored in plain gymnasium.make, not on the physics that they trained on."""
+    factory, rng = EnvFactory(policy.config.replace(batched_physics=False)), generator(0, "evaluation")
+    return evaluate(policy.model, policy.interface, factory, episodes, rng, policy.config.acts_greedily)
 
 
 def curve(rows: list[dict[str, Any]], name: str) -> str:

@@ -55,7 +55,7 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     algo = given.get("algo", "ppo")
     env = "+".join(sorted(text.rpartition(":")[2] for text in given.get("envs") or [given.get("env", "")]))
     variants = [name for name in ("memory", "cost_limit", "curiosity") if given.get(name)]
-    variants += [given["curiosity"]] if given.get("curiosity") else []
+    variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
     table = preset_tables(algo).get(env, {})
     values = {key: value for key, value in table.items() if key != "with"}
     for variant in variants:
