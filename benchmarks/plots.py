@@ -34,6 +34,8 @@ def controllers() -> None:
         for axes, (metric, title) in zip(panels, PANELS.items(), strict=True):
             curves = np.array([run["curves"][metric].split() for run in runs], float)
             steps = (np.arange(curves.shape[1]) + 0.5) / curves.shape[1] * runs[0]["steps"] / 1e6
+            known = np.isfinite(curves).all(0)  # episodes end together, so some stretches have none
+            steps, curves = steps[known], curves[:, known]
             axes.plot(steps, curves.mean(0), color=colour, label=label)
             axes.fill_between(steps, curves.min(0), curves.max(0), color=colour, alpha=0.18, linewidth=0)
             axes.set(xlabel="Million steps", ylabel=title)

@@ -24,10 +24,7 @@ PIXELS = "benchmarks/tasks.py:minigrid_pixels"
 FOUR_ROOMS = "benchmarks/tasks.py:FourRooms"
 MAZE = "benchmarks/tasks.py:Maze"
 MODULES = ("icm", "micm", "disagreement", "rnd", "ndigo")
-SPARSE_TASKS = {
-    "FrozenLake 10x10": ("benchmarks/tasks.py:large_frozen_lake", 0.9),
-    "MountainCar": ("MountainCar-v0", -190),
-}
+SPARSE_TASKS = {"FrozenLake 10x10": ("benchmarks/tasks.py:large_frozen_lake", 0.9)}
 DELIBERATION_COSTS = (0, 0.01, 0.03, 0.1)
 OPTION_CRITIC = {"algo": "option-critic"}
 FIVE_SEEDS = (1, 2, 3, 4, 5)
