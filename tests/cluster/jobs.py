@@ -72,6 +72,12 @@ class Job:
         self.leaves_no_process()
         return self.output
 
+    def fails(self):
+        """After an abort, a launcher may report the code of a rank that it killed itself."""
+        code = self.wait()
+        assert code not in (0, 2, 75), self.output
+        return self.ends_with(code)
+
     def wait_for(self, condition, what):
         wait_until(lambda: condition() or self.process.poll() is not None, what)
         assert self.process.poll() is None, f"the job ended before {what}:\n{self.output}"

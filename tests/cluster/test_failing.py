@@ -129,7 +129,7 @@ def test_a_validation_longer_than_the_timeout_is_not_a_hang(start, run):
 )
 def test_a_non_finite_number_is_named_and_replayed_in_one_process(start, run, options, message):
     job = start(*TRAIN, "--ranks", 2, "--checkpoint-every", 0, "--env-kwargs", *options.split())
-    output = job.ends_with(1)
+    output = job.fails()
     cause = re.search(message, output)
     assert cause, output
     steps = run.info.steps

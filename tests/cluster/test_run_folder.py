@@ -48,7 +48,7 @@ def test_a_full_disk_is_named_and_leaves_the_previous_checkpoint(small_disk, sta
         return job.process.poll() is not None
 
     wait_until(fill_until_it_fails, "the job to fail")
-    output = job.ends_with(1)
+    output = job.fails()
     assert "No space left on device" in output
     assert "Traceback" not in output
     assert run.info.steps > 0
