@@ -32,9 +32,14 @@ class Drill:
         return len(self.actions)
 
     def __getitem__(self, rows: slice) -> "Drill":
-        whole = (self.now, self.later, self.actions, self.next_actions)
-        now, later, actions, next_actions = (part[rows] for part in whole)
-        return Drill(now, later, actions, next_actions, self.returns[:, rows], self.discounts[:, rows])  # type: ignore[arg-type]
+        return Drill(
+            self.now[rows],
+            self.later[rows],
+            self.actions[rows],
+            self.next_actions[rows],
+            self.returns[:, rows],
+            self.discounts[:, rows],
+        )
 
 
 def drills(

@@ -1,11 +1,11 @@
 """Layers the sources of a config: defaults, then a preset or the saved run, then what the user gave."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dppo.config.bodies import plain_name
 from dppo.config.defaults import preset_tables
 from dppo.config.files import checked_values, read_config
 from dppo.config.schema import OPTIONS, Config
@@ -47,7 +47,7 @@ def default_folder(given: Mapping[str, Any]) -> Path:
         given.get("multi_task") == "concat"
     )
     parts += [f"limit{limit:g}" for limit in given.get("cost_limit", ())]
-    return Path("runs") / re.sub(r"[^\w.-]+", "_", "-".join([*parts, f"seed{given.get('seed', 0)}"]))
+    return Path("runs") / plain_name("-".join([*parts, f"seed{given.get('seed', 0)}"]))
 
 
 def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:

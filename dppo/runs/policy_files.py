@@ -1,6 +1,5 @@
 """Finds and reads saved policies: in a run, a checkpoint or an export, and of one env or several bodies."""
 
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dppo import plugins
+from dppo.config.bodies import plain_name
 from dppo.config.schema import OPTIONS
 from dppo.errors import InputError, suggest
 from dppo.runs import treefile
@@ -58,7 +58,7 @@ def read_policy_states(
 
 def name_for_body(file: Path, body: str | None) -> Path:
     """`a.mp4` -> `a-BODY.mp4`"""
-    return file if body is None else file.with_stem(f"{file.stem}-{_plain(body)}")
+    return file if body is None else file.with_stem(f"{file.stem}-{plain_name(body)}")
 
 
 @contextmanager
@@ -142,13 +142,12 @@ def _check_own_name(body: str | None, state: State, path: Path) -> None:
         return
     env = state["config"]["env"]
     name = plugins.Reference.parse(env).name
-    if body not in (env, name, _plain(name), state.get("body")) and plugins.anchor(body, Path.cwd()) != env:
+    if (
+        body not in (env, name, plain_name(name), state.get("body"))
+        and plugins.anchor(body, Path.cwd()) != env
+    ):
         own = state.get("body") or name
         raise InputError(f"{path} has no body {body!r}: its one policy is that of {own}")
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", name)
 
 
 def _checked(state: State, file: Path) -> State:
