@@ -17,10 +17,10 @@ Gradients = Mapping[Tensor, np.ndarray]
 
 
 class PlainGradient:
-    """For one shard and one epoch."""
+    """For one shard's lesson."""
 
     def __init__(self, net: PlainNet, lesson: Lesson, config: Config, policy_slope: PolicySlope) -> None:
-        self.net, self.config, self.policy_slope = net, config, policy_slope
+        self.net, self.lesson, self.config, self.policy_slope = net, lesson, config, policy_slope
         batch, targets = lesson.batch, lesson.targets
         obs = batch.inputs["vector"][: len(batch.actions), 0]
         columns = [

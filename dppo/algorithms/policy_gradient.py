@@ -18,12 +18,13 @@ from dppo.maths import losses
 from dppo.nets.actor_critic import ACTOR
 from dppo.nets.distributions import Distribution
 from dppo.nets.plain import PlainNet
-from dppo.optim.learner import Loss, Report, tally_reports
+from dppo.optim.learner import Loss, Report, sums_of, tally_reports
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.backlog import rewind_critics
 from dppo.rollout.batch import Batch, Minibatch
 from dppo.rollout.collector import Rollout
 from dppo.rollout.normalization import update_normalizers
+from dppo.rollout.shard import Shard
 from dppo.streams.objective import objective_terms, whole_episode_terms
 
 KL = "policy/kl"
@@ -49,15 +50,18 @@ class _Course:
         self.targets = estimator.estimate(self.batches, self.terms, first=True)
 
     def lessons(self, epoch: int) -> list[tuple[Lesson, list[np.ndarray]]]:
-        """Collective. Each shard's lesson, and its minibatches."""
+        """Collective. Each shard's lesson, and its minibatches. A lesson that hasn't changed is the same object."""
         config, batches, targets = self.body.config, self.batches, self.targets
+        deals = [batch.deal(config.minibatches, config.chunk_steps) for batch in batches]
+        by_minibatch = any(term.stream.settings.normalization == "minibatch" for term in self.terms)
         if epoch and config.recompute_advantages:
             fresh = self.estimator.estimate(batches, self.terms, first=False)
             targets = [replace(new, values=first.values) for new, first in zip(fresh, targets, strict=True)]
-        deals = [batch.deal(config.minibatches, config.chunk_steps) for batch in batches]
-        advantages = self.estimator.weighted_advantages(batches, targets, self.terms, deals)
-        lessons = map(partial(Lesson, streams=self.body.streams), batches, self.old, targets, advantages)
-        return list(zip(lessons, deals, strict=True))
+        if not epoch or config.recompute_advantages or by_minibatch:
+            advantages = self.estimator.weighted_advantages(batches, targets, self.terms, deals)
+            lesson = partial(Lesson, streams=self.body.streams)
+            self.latest = list(map(lesson, batches, self.old, targets, advantages))
+        return list(zip(self.latest, deals, strict=True))
 
     def finish(self, reducer: Reducer) -> None:
         """Collective."""
@@ -94,6 +98,10 @@ class PolicyGradient(Algorithm):
             body: self.estimator_class(body.model, body.config, reducer) for body in self.bodies
         }
         self.epochs_run = 0
+        has_other_terms = self.critic_learner or any(s.trains_the_policy for s in self.bodies[0].streams)
+        self._is_plain = all(m.is_plain for m in models) and self.policy_slope and not has_other_terms
+        self._nets = {model: PlainNet(model) for model in models if self._is_plain}
+        self._gradients: dict[Shard, PlainGradient] = {}
 
     @abstractmethod
     def policy_loss(self, log_probs: Tensor, log_ratio: Tensor, advantages: Tensor) -> Tensor:
@@ -121,6 +129,7 @@ class PolicyGradient(Algorithm):
 
         if config.lr_schedule == "adaptive":
             self.rate.end_iteration(self._last_epochs_kl(history))
+        self._gradients.clear()
         self.learner.check_weights()
         for course in courses:
             course.finish(self.reducer)
@@ -212,14 +221,7 @@ class PolicyGradient(Algorithm):
         history: Sequence[list[Report]],
         norms: list[float],
     ) -> None:
-        by_hand = []
-        has_other_terms = self.critic_learner or any(s.trains_the_policy for s in self.bodies[0].streams)
-        if all(body.model.is_plain for body in self.bodies) and self.policy_slope and not has_other_terms:
-            nets = {body.model: PlainNet(body.model) for body in self.bodies}
-            by_hand = [
-                PlainGradient(nets[lesson.batch.model], lesson, self.config, self.policy_slope)
-                for lesson in lessons
-            ]
+        by_hand = [self._by_hand(lesson) for lesson in lessons] if self._is_plain else []
         for parts in zip(*deals, strict=True):
             computations = [partial(self.loss, *pair) for pair in zip(lessons, parts, strict=True)]
             shortcuts = [partial(gradient, part) for gradient, part in zip(by_hand, parts, strict=False)]
@@ -235,10 +237,17 @@ class PolicyGradient(Algorithm):
             for past, report in zip(history, reports, strict=True):
                 past.append(report)
 
+    def _by_hand(self, lesson: Lesson) -> PlainGradient:
+        assert self.policy_slope
+        batch, known = lesson.batch, self._gradients
+        if batch.shard not in known or known[batch.shard].lesson is not lesson:
+            known[batch.shard] = PlainGradient(self._nets[batch.model], lesson, self.config, self.policy_slope)
+        return known[batch.shard]
+
     def _last_epochs_kl(self, history: Sequence[list[Report]]) -> float:
         epoch = [
             [report for report in past[-self.config.minibatches :] if report.samples] for past in history
         ]
-        rows = [[sum(float(r.sums[KL]) for r in own), sum(r.samples for r in own)] for own in epoch]
+        rows = [[sums_of(own, KL).sum(), sum(r.samples for r in own)] for own in epoch]
         total, count = self.learner.reducer.sum(rows).tolist()
         return total / max(count, 1)

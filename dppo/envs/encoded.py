@@ -98,7 +98,9 @@ class EncodedEnv:
         return signals
 
     def _checked(self, frame: Obs, rows: np.ndarray, call: str) -> Obs:
-        used = frame if rows is self.everyone else {name: values[rows] for name, values in frame.items()}
+        if not self.interface.observations.find_fault(frame):
+            return frame
+        used = {name: values[rows] for name, values in frame.items()}  # the other rows may hold anything
         if fault := self.interface.observations.find_fault(used):
             error = TrainingError if fault[1].endswith("space") else NonFiniteError
             raise error(f"{self._label(np.flatnonzero(rows)[fault[0]])}: {call}'s {fault[1]}")

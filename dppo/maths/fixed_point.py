@@ -5,15 +5,22 @@ from the largest of them, cut to int64 and added. At least 62 - log2(terms) bits
 term survive: 52 for 1,000 shards.
 """
 
+import math
+
 import numpy as np
 
-_LARGEST_EXPONENT = 1000
+_LARGEST_EXPONENT, _LARGEST_SINGLE_EXPONENT = 1000, 127
 
 
 def scale_for(largest: np.ndarray, terms: int) -> np.ndarray:
     """The power of two under which `terms` numbers of magnitude <= `largest` add up within int64."""
     _, exponent = np.frexp(largest)
     return np.ldexp(1.0, np.minimum(62 - terms.bit_length() - exponent, _LARGEST_EXPONENT))
+
+
+def single_scale_for(largest: float, terms: int) -> float:
+    """The same for one magnitude, as a number that float32 can hold."""
+    return math.ldexp(1.0, min(62 - terms.bit_length() - math.frexp(largest)[1], _LARGEST_SINGLE_EXPONENT))
 
 
 def integer_sum(rows: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ There the overhead of torch's modules and autograd is several times the arithmet
 `[features, N]`, so that elementwise loops run over the long axis. Tests hold this equal to the torch path.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -31,12 +32,12 @@ class Stack:
     def forward(self, x: np.ndarray) -> np.ndarray:
         self.activations = [x]
         for weight, bias in self.layers:
-            x = np.dot(weight, x)
+            x = weight @ x
             x += bias
             if self.activation == "tanh":
                 np.tanh(x, out=x)
             elif self.activation:
-                np.maximum(x, 0, out=x)
+                np.maximum(x, _filled(x.shape, 0.0), out=x)
             self.activations.append(x)
         return x
 
@@ -44,20 +45,27 @@ class Stack:
         self, slope: np.ndarray, gradients: Mapping[Tensor, np.ndarray], to_input: bool
     ) -> np.ndarray:
         """Writes the parameters' gradients, and uses up the forward pass. Returns the input's slope if asked."""
-        ones = np.ones(slope.shape[1], np.float32)
+        ones = _filled(slope.shape[1:], 1.0)
         for index in reversed(range(len(self.layers))):
-            out = self.activations[index + 1]
+            out, weight = self.activations[index + 1], self.layers[index][0]
             if self.activation == "tanh":
                 out *= out
                 out *= slope
                 slope -= out
             elif self.activation:
                 slope *= out > 0
-            np.dot(slope, self.activations[index].T, out=gradients[self.parameters[2 * index]])
+            np.matmul(slope, self.activations[index].T, out=gradients[self.parameters[2 * index]])
             np.dot(slope, ones, out=gradients[self.parameters[2 * index + 1]])
             if index or to_input:
-                slope = np.dot(self.layers[index][0].T, slope)
+                # matmul spares dot's clearing of the result, but has no fast path for an outer product.
+                slope = weight.T @ slope if len(weight) > 1 else np.dot(weight.T, slope)
         return slope
+
+
+@functools.lru_cache(32)
+def _filled(shape: tuple[int, ...], value: float) -> np.ndarray:
+    """NumPy's loops are quicker over two arrays of one shape than over an array and a number."""
+    return np.full(shape, value, np.float32)
 
 
 class PlainNet:
@@ -87,7 +95,8 @@ class PlainNet:
         for shift, factor in self.standardization:
             obs = obs - shift
             obs *= factor
-            np.maximum(np.minimum(obs, self.model.obs_clip, out=obs), -self.model.obs_clip, out=obs)
+            np.minimum(obs, _filled(obs.shape, self.model.obs_clip), out=obs)
+            np.maximum(obs, _filled(obs.shape, -self.model.obs_clip), out=obs)
         outputs[:] = self.policy_head.forward(self.towers[ACTOR].forward(obs.T)).T
         if self.log_std is None:
             actions[:, 0] = (outputs + scaled_noise).argmax(1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn, SupportsFloat
+from typing import Any, NoReturn, SupportsFloat
 
 import numpy as np
 import torch
@@ -38,8 +38,17 @@ class Report:
 def tally_reports(tally: Tally, reports: Sequence[Report]) -> None:
     """Each minibatch's means."""
     reports = [report for report in reports if report.samples]
+    samples = np.array([report.samples for report in reports])
     for name in reports[0].sums if reports else ():
-        tally.add(name, [float(report.sums[name]) / report.samples for report in reports])
+        tally.add(name, sums_of(reports, name) / samples)
+
+
+def sums_of(reports: Sequence[Report], name: str) -> np.ndarray:
+    """`[reports]`. Tensors leave their device together, not one at a time."""
+    sums: list[Any] = [report.sums[name] for report in reports]
+    if sums and all(isinstance(value, Tensor) for value in sums):
+        return torch.stack(sums).cpu().numpy().astype(np.float64)
+    return np.array([float(value) for value in sums])
 
 
 Shortcut = Callable[[Mapping[Tensor, np.ndarray]], Report]
@@ -55,6 +64,7 @@ class Learner:
         self.optimizer = optimizer_for(config, self.parameters, self.weights)
         self.reducer, self.max_norm = reducer, config.max_grad_norm
         self.gradient = torch.empty_like(self.weights)
+        self._gradient_array = self.gradient.numpy() if self.gradient.is_cpu else None
         self._allocate(0)
 
     def step(
@@ -79,12 +89,19 @@ class Learner:
             self._blame(losses)
         if self.max_norm is not None and norm > self.max_norm:
             mean *= self.max_norm / norm
-        self.optimizer.step(self.gradient.copy_(torch.from_numpy(mean)), lr)
+        self._receive(mean)
+        self.optimizer.step(self.gradient, lr)
         return reports, norm
 
     def check_weights(self) -> None:
         if not self.weights.isfinite().all():
             raise NonFiniteError("the optimizer's step made weights that are not finite")
+
+    def _receive(self, mean: np.ndarray) -> None:
+        if self._gradient_array is None:
+            self.gradient.copy_(torch.from_numpy(mean))
+        else:
+            self._gradient_array[:] = mean
 
     def _allocate(self, shards: int) -> None:
         self.rows = self.weights.new_zeros(shards, len(self.weights))  # a shortcut writes only its own body's

@@ -29,14 +29,15 @@ class Adam:
         self.weights, self.eps = weights, eps
         self.mean, self.square = torch.zeros_like(weights), torch.zeros_like(weights)
         self.steps = 0
+        self._arrays = [_quickest(tensor) for tensor in (weights, self.mean, self.square)]
 
     def step(self, gradient: Tensor, lr: float) -> None:
         self.steps += 1
-        self.mean.lerp_(gradient, 1 - self.betas[0])
-        self.square.lerp_(gradient * gradient, 1 - self.betas[1])
-        mean_bias, square_bias = (1 - beta**self.steps for beta in self.betas)
-        size = self.square.sqrt().div_(math.sqrt(square_bias)).add_(self.eps)
-        self.weights.sub_((self.mean / size).mul_(lr / mean_bias))
+        (weights, mean, square), slope, (first, second) = self._arrays, _quickest(gradient), self.betas
+        _average(mean, slope, first)
+        _average(square, slope * slope, second)
+        root_of_bias = math.sqrt(1 - second**self.steps)
+        _descend(weights, mean, square, lr * root_of_bias / (1 - first**self.steps), self.eps * root_of_bias)
 
     def state_dict(self) -> dict[str, Any]:
         return {"mean": self.mean, "square": self.square, "steps": self.steps}
@@ -55,14 +56,33 @@ class RmsProp:
         self.square = torch.zeros_like(weights)
 
     def step(self, gradient: Tensor, lr: float) -> None:
-        self.square.lerp_(gradient * gradient, 1 - self.decay)
-        self.weights.sub_((gradient / self.square.sqrt().add_(self.eps)).mul_(lr))
+        weights, square, slope = map(_quickest, (self.weights, self.square, gradient))
+        _average(square, slope * slope, self.decay)
+        _descend(weights, slope, square, lr, self.eps)
 
     def state_dict(self) -> dict[str, Any]:
         return {"square": self.square}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.square.copy_(state["square"])
+
+
+def _quickest(tensor: Tensor) -> Any:
+    """The same memory as whichever of an array and a tensor has less overhead. Their operators agree."""
+    return tensor.detach().numpy() if tensor.is_cpu else tensor
+
+
+def _average(past: Any, new: Any, decay: float) -> None:
+    past *= decay
+    past += (1 - decay) * new
+
+
+def _descend(weights: Any, direction: Any, square: Any, rate: float, eps: float) -> None:
+    size = square**0.5
+    size += eps
+    change = direction / size
+    change *= rate
+    weights -= change
 
 
 class TorchOptimizer:

@@ -1,5 +1,6 @@
 """Reductions over shards whose results don't depend on which rank hosts which shard."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,13 +33,20 @@ class Reducer:
         """
         if self.shards == 1:  # nothing to add up
             return rows[0] * np.float32(1 / max(samples, 1)), samples
-        largest = self.world.allreduce(_nan_as_inf(np.array([np.abs(rows).max()], np.float64)), "max")[0]
-        if np.isinf(largest):
+        own = float(max(rows.max(), -rows.min()))
+        largest = self.world.allreduce(np.array([math.inf if math.isnan(own) else own]), "max")[0]
+        if math.isinf(largest):
             return None, samples
-        scale = fixed_point.scale_for(largest, self.shards)
-        total = self.world.allreduce(np.append(fixed_point.integer_sum(rows, scale), samples), "sum")
-        samples = int(total[-1])
-        return (total[:-1] * (1 / scale / max(samples, 1))).astype(np.float32), samples
+        scale, total = fixed_point.single_scale_for(largest, self.shards), np.empty(rows.shape[1] + 1, np.int64)
+        # Scaling by a power of two is exact in the rows' own precision.
+        total[:-1], total[-1] = rows[0] * scale, samples
+        for row in rows[1:]:
+            total[:-1] += (row * scale).astype(np.int64)
+        samples = int(self.world.allreduce(total, "sum")[-1])
+        mean = total[:-1].astype(np.float32)
+        mean /= scale
+        mean *= 1 / max(samples, 1)
+        return mean, samples
 
     def moments(self, parts: Sequence[Moments]) -> Moments:
         """Merges in two passes, the mean and then the spread around it, so that nothing cancels."""
@@ -48,9 +56,9 @@ class Reducer:
             return Moments(
                 np.full(shape, part.count, float), np.array(part.mean, float), np.array(part.m2, float)
             )
-        counts = np.array([np.broadcast_to(part.count, shape).ravel() for part in parts])
+        counts = np.array([np.full(shape, part.count, float).ravel() for part in parts])
         means = np.array([np.ravel(part.mean) for part in parts])
-        count, total = np.split(self.sum(np.hstack([counts, counts * means])), 2)
+        count, total = self.sum(np.concatenate([counts, counts * means], 1)).reshape(2, -1)
         mean = total / np.maximum(count, 1)
         m2 = self.sum(np.array([np.ravel(part.m2) for part in parts]) + counts * (means - mean) ** 2)
         return Moments(count.reshape(shape), mean.reshape(shape), m2.reshape(shape))

@@ -13,6 +13,7 @@ from dppo.parallel.watchdog import beat
 from dppo.rollout.collector import Rollout
 
 _SAMPLES_IN_ONE_PASS = 4096
+_DTYPES = {"f": torch.float32, "i": torch.int64, "u": torch.int64, "b": torch.bool}
 
 
 @dataclass
@@ -50,8 +51,10 @@ class Batch:
             self.states[ACTOR] = rollout.actor_states.flatten(0, 1)
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        dtype = torch.float32 if values.dtype.kind == "f" else None
-        return torch.tensor(values, dtype=dtype, device=self.model.device)
+        """A copy in torch's own, aligned memory."""
+        own = torch.empty(values.shape, dtype=_DTYPES[values.dtype.kind])
+        own.numpy()[...] = values
+        return own.to(self.model.device)
 
     @torch.no_grad()
     def values(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:

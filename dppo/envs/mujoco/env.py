@@ -23,13 +23,11 @@ class BatchedMujoco(BatchedEnv):
         self.position = task.position()
 
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, Info]:
-        physics, task = self.physics, self.task
-        ids = np.flatnonzero(mask)
-        physics.reset(ids)
-        for index in ids.tolist():
-            rng = np.random.default_rng(int(seeds[index]))
-            physics.qpos[index], physics.qvel[index] = task.draw_start(rng)
-        physics.forward(ids)
+        task, (ids,) = self.task, mask.nonzero()
+        starts, positions = np.empty((len(ids), self.physics.qpos_qvel.shape[1])), self.physics.qpos.shape[1]
+        for row, seed in zip(starts, seeds[ids].tolist(), strict=True):
+            row[:positions], row[positions:] = task.draw_start(np.random.Generator(np.random.PCG64(seed)))
+        self.physics.start(ids, starts)
         self.steps[ids] = 0
         self.position[ids] = task.position()[ids]
         return task.observe(), task.whereabouts()

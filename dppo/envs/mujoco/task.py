@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dppo.envs.batched import Info
+from dppo.envs.mujoco.lean import lean_model
 from dppo.envs.mujoco.physics import Physics
 
 Outcome = tuple[np.ndarray, np.ndarray, Info]
@@ -27,7 +28,7 @@ class Task(ABC):
     def __init__(self, env: Any, size: int, threads: int) -> None:
         self.env = env
         self.dt = env.dt
-        self.physics = Physics(env.model, size, threads, self.contact_forces)
+        self.physics = Physics(lean_model(env.model, env.fullpath), size, threads, self.contact_forces)
         self.qpos, self.qvel = self.physics.qpos, self.physics.qvel
         self.prepare()
 
