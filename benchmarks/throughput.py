@@ -1,6 +1,6 @@
 """Steady-state training speed of dppo and its peers at the same settings.
 
-    python -m benchmarks.throughput mujoco recurrent cnn a2c dqn streams
+    python -m benchmarks.throughput mujoco other-envs shards recurrent cnn a2c dqn streams
 
 Contenders take turns, each sample in a fresh process, so that a drift in the machine's speed reaches all
 of them. A sample is about 2.5 s of whole iterations, after start-up and two iterations of warm-up. Samples
@@ -86,12 +86,10 @@ class Case:
     contenders: tuple[Dppo | Peer, ...]
 
 
-MUJOCO_PEERS = (
-    Peer("Stable-Baselines3", "sb3"),
-    Peer("SBX + EnvPool", "sbx_envpool"),
-    Peer("rl_games + EnvPool", "rl_games_envpool"),
-    Peer("bare physics", "physics"),
-)
+SB3, SBX = Peer("Stable-Baselines3", "sb3"), Peer("SBX + EnvPool", "sbx_envpool")
+PHYSICS, LEAN_PHYSICS = Peer("bare physics", "physics"), Peer("bare physics, lean", "physics", ("--lean",))
+MUJOCO_PEERS = (SB3, SBX, Peer("rl_games + EnvPool", "rl_games_envpool"), PHYSICS, LEAN_PHYSICS)
+ONE_CORE = {"ranks": 1, "sim_threads": 1}
 # RecurrentPPO trains through whole rollouts, so dppo's chunks are as long.
 LSTM = {"memory": "lstm", "chunk_steps": Workload.rollout_steps}
 NATURE_CNN = {"cnn_channels": (32, 64, 64), "shared_network": True}
@@ -114,9 +112,24 @@ DQN_WORKLOADS = {  # and enough iterations to time dppo
 }
 
 SUITES = {
-    "mujoco": (
-        Case("HalfCheetah-v5", Workload("HalfCheetah-v5"), (Dppo("dppo", 34), *MUJOCO_PEERS)),
-        Case("Hopper-v5", Workload("Hopper-v5"), (Dppo("dppo", 18), *MUJOCO_PEERS)),
+    "mujoco": tuple(
+        Case(env, Workload(env), (Dppo("dppo", 2 * n), Dppo("dppo, one core", n, ONE_CORE), *MUJOCO_PEERS))
+        for env, n in (("HalfCheetah-v5", 22), ("Hopper-v5", 11))
+    ),
+    "other-envs": (
+        Case("Ant-v5", Workload("Ant-v5"), (Dppo("dppo", 8), SB3, SBX, PHYSICS)),
+        Case("Humanoid-v5", Workload("Humanoid-v5"), (Dppo("dppo", 5), SB3, SBX, PHYSICS)),
+        Case("Pendulum-v1, in plain Python", Workload("Pendulum-v1"), (Dppo("dppo", 30), SB3)),
+    ),
+    "shards": (
+        Case(
+            "HalfCheetah-v5 on one core",
+            Workload("HalfCheetah-v5"),
+            tuple(
+                Dppo(f"--shards {shards}", iterations, ONE_CORE | {"shards": shards})
+                for shards, iterations in ((1, 22), (4, 16), (16, 8), (64, 3))
+            ),
+        ),
     ),
     "recurrent": (
         Case(
@@ -277,6 +290,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("suites", nargs="+", choices=SUITES, metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--repeats", type=int, default=5, help="samples of each contender (default 5)")
     parser.add_argument("--fresh", action="store_true", help="replace the saved samples")
+    parser.add_argument("--table", action="store_true", help="only print what is measured")
     parser.add_argument("--peers-venv", type=Path, help="a venv with the peers (default: make .venv-peers)")
     parser.add_argument("--results", type=Path, default=common.RESULTS, help="folder of the saved samples")
     args = parser.parse_args()
@@ -291,12 +305,16 @@ def main() -> None:
         print(f"Warning: the set-ups are for 2 cores, and there are {common.cores()}.", file=sys.stderr)
     SCRATCH.mkdir(parents=True, exist_ok=True)
     try:
-        python = prepare_peers(args.peers_venv) if any(map(has_peers, args.suites)) else Path(sys.executable)
+        needs_peers = any(map(has_peers, args.suites)) and not args.table
+        python = prepare_peers(args.peers_venv) if needs_peers else Path(sys.executable)
         for suite in dict.fromkeys(args.suites):
-            samples = run_suite(suite, args.repeats, args.fresh, python, args.results)
+            if args.table:
+                samples = json.loads((args.results / f"throughput-{suite}.json").read_text())["samples"]
+            else:
+                samples = run_suite(suite, args.repeats, args.fresh, python, args.results)
             for case in SUITES[suite]:
                 print(f"\n{table(case, samples)}\n", flush=True)
-    except BenchmarkError as error:
+    except (BenchmarkError, FileNotFoundError) as error:
         sys.exit(f"error: {error}")
 
 

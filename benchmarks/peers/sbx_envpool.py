@@ -15,7 +15,7 @@ from sbx import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
 from benchmarks.peers import sb3_common
-from benchmarks.peers.workload import peer_parser
+from benchmarks.peers.workload import Workload, peer_parser
 
 
 class PoolVecEnv(VecEnv):
@@ -58,28 +58,31 @@ class PoolVecEnv(VecEnv):
         return [False] * self.num_envs
 
 
-def main() -> None:
-    parser = peer_parser(__doc__)
-    parser.add_argument("--pool-threads", type=int, default=2)
-    parser.add_argument("--pin-threads", action=argparse.BooleanOptionalAction, default=True)
-    args = parser.parse_args()
-    workload = args.workload
+def make_model(workload: Workload, pool_threads: int = 2, pin_threads: bool = True, **changes: Any) -> PPO:
     jax.config.update("jax_compilation_cache_dir", "jax-cache")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     torch.set_num_threads(1)  # torch only carries the buffers
     pool = envpool.make_gymnasium(
         workload.env,
         num_envs=workload.num_envs,
-        num_threads=args.pool_threads,
-        thread_affinity_offset=0 if args.pin_threads else -1,
+        num_threads=pool_threads,
+        thread_affinity_offset=0 if pin_threads else -1,
         seed=workload.seed,
     )
     envs = sb3_common.normalized(PoolVecEnv(pool), workload)
     network = {"net_arch": list(workload.hidden), "log_std_init": workload.log_std}  # separate, tanh
-    model = PPO("MlpPolicy", envs, policy_kwargs=network, **sb3_common.ppo_arguments(workload))
+    return PPO("MlpPolicy", envs, policy_kwargs=network, **sb3_common.ppo_arguments(workload) | changes)
+
+
+def main() -> None:
+    parser = peer_parser(__doc__)
+    parser.add_argument("--pool-threads", type=int, default=2)
+    parser.add_argument("--pin-threads", action=argparse.BooleanOptionalAction, default=True)
+    args = parser.parse_args()
+    model = make_model(args.workload, args.pool_threads, args.pin_threads)
     # The value of a lone observation is first needed at a time limit, long after the warm-up: compile it now.
-    model.vf.apply(model.policy.vf_state.params, envs.reset()[:1])
-    sb3_common.time_learning(model, workload)
+    model.vf.apply(model.policy.vf_state.params, model.env.reset()[:1])
+    sb3_common.time_learning(model, args.workload)
 
 
 if __name__ == "__main__":

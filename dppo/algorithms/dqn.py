@@ -1,9 +1,11 @@
 """Deep Q-learning (Mnih et al. 2015), and its double form (van Hasselt et al. 2016)."""
 
 import numpy as np
+from torch import Tensor
 
 from dppo.algorithms.drills import Drill
 from dppo.algorithms.q_learning import QLearning
+from dppo.algorithms.q_network import of_actions
 from dppo.rollout.replay import Replay
 from dppo.rollout.shard import Shard
 
@@ -29,7 +31,15 @@ class Dqn(QLearning):
     def values_that_choose(self, body: int, drill: Drill, of_target: np.ndarray) -> np.ndarray:
         return of_target
 
+    def bootstrap(self, body: int, drill: Drill) -> Tensor:
+        values = self.target.forward(body, drill.later)
+        return of_actions(values, self.models[body].scores(values, drill.later.inputs).argmax(1))
+
 
 class DoubleDqn(Dqn):
     def values_that_choose(self, body: int, drill: Drill, of_target: np.ndarray) -> np.ndarray:
         return self.online.values(body, drill.later)
+
+    def bootstrap(self, body: int, drill: Drill) -> Tensor:
+        scores = self.models[body].scores(self.online.forward(body, drill.later), drill.later.inputs)
+        return of_actions(self.target.forward(body, drill.later), scores.argmax(1))

@@ -72,7 +72,7 @@ def _drill(bodies: Sequence[Body], body: int, shard: int, places: np.ndarray, co
     shown = None
     if others:  # in half of the samples the body is alone, as it is when its saved policy plays
         halves = own.shards[shard].rng("company").random((len(places), 1)) < 0.5
-        shown = torch.tensor(halves, dtype=torch.float32, device=own.model.device)
+        shown = own.model.upload(halves).float()
 
     def company(at: np.ndarray) -> dict[int, dict[str, torch.Tensor]]:
         return {

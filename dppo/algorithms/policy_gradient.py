@@ -241,7 +241,9 @@ class PolicyGradient(Algorithm):
         assert self.policy_slope
         batch, known = lesson.batch, self._gradients
         if batch.shard not in known or known[batch.shard].lesson is not lesson:
-            known[batch.shard] = PlainGradient(self._nets[batch.model], lesson, self.config, self.policy_slope)
+            known[batch.shard] = PlainGradient(
+                self._nets[batch.model], lesson, self.config, self.policy_slope
+            )
         return known[batch.shard]
 
     def _last_epochs_kl(self, history: Sequence[list[Report]]) -> float:

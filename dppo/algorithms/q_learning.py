@@ -1,7 +1,7 @@
 """What the value-based methods share: rounds of temporal-difference steps on each shard's replay."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -13,7 +13,7 @@ from torch.nn import functional
 from dppo.algorithms.base import Algorithm, Body, Rollouts, Task
 from dppo.algorithms.drills import Drill, drills, replay_of
 from dppo.algorithms.exploration import Exploration
-from dppo.algorithms.q_network import QNetwork
+from dppo.algorithms.q_network import QNetwork, of_actions
 from dppo.config import Config
 from dppo.nets.q import QModel
 from dppo.optim.learner import Loss, Report, tally_reports
@@ -29,6 +29,15 @@ from dppo.streams.objective import observe_raw, term_weights
 
 
 class QLearning(Algorithm):
+    bootstrap: Callable[[int, Drill], Tensor] | None = None
+    """Optional: `next_values` as a tensor that never leaves the device."""
+
+    def __init_subclass__(cls) -> None:
+        """A parent's `bootstrap` doesn't hold for changed targets."""
+        changes = {"next_values", "values_that_choose", "scores", "targets"} & vars(cls).keys()
+        if changes and "bootstrap" not in vars(cls):
+            cls.bootstrap = None
+
     def __init__(self, config: Config, tasks: Sequence[Task], reducer: Reducer, device: str) -> None:
         super().__init__(config, tasks, reducer, device)
         self.models = [cast(QModel, body.model) for body in self.bodies]
@@ -90,9 +99,8 @@ class QLearning(Algorithm):
         if not len(drill):
             return Loss(0)
         model, loss = self.models[body], Loss(len(drill))
-        targets = torch.from_numpy(self._output_targets(body, drill)).to(model.device)
-        rows, actions = torch.arange(len(drill)), torch.from_numpy(drill.actions)
-        taken = self.online.forward(body, drill.now)[:, rows, actions]
+        targets = self._targets_on_device(body, drill)
+        taken = of_actions(self.online.forward(body, drill.now), model.upload(drill.actions))
         for name, value, target in zip(model.critics, taken, targets, strict=True):
             if self.config.q_loss == "huber":
                 error = functional.huber_loss(value, target, reduction="sum")
@@ -180,6 +188,15 @@ class QLearning(Algorithm):
     def _output_targets(self, body: int, drill: Drill) -> np.ndarray:
         mean, std = self._statistics[body]
         return ((self.targets(body, drill) - mean) / std).astype(np.float32)
+
+    @torch.no_grad()
+    def _targets_on_device(self, body: int, drill: Drill) -> Tensor:
+        upload = self.models[body].upload
+        if self.bootstrap is None:
+            return upload(self._output_targets(body, drill))
+        mean, std = self._statistics[body]
+        known = (drill.returns + drill.discounts * mean - mean) / std
+        return upload(known) + upload(drill.discounts) * self.bootstrap(body, drill)
 
     def _move_popart(self, body: int, by_shard: Sequence[Drill]) -> None:
         """Collective. The target network is rescaled too, so that the two can be averaged."""

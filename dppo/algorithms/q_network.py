@@ -34,6 +34,11 @@ class View:
         return View(cut(self.inputs), {body: cut(inputs) for body, inputs in self.others.items()}, shown)
 
 
+def of_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """values `[critics, N, actions]`, actions `[N]` -> `[critics, N]`"""
+    return values.gather(2, actions.view(1, -1, 1).expand(len(values), -1, 1)).squeeze(2)
+
+
 class QNetwork:
     def __init__(self, models: Sequence[QModel], concat: bool) -> None:
         self.models, self.concat = models, concat and len(models) > 1

@@ -1,9 +1,11 @@
 """SARSA (Rummery and Niranjan 1994): the values of the exploring policy itself."""
 
 import numpy as np
+from torch import Tensor
 
 from dppo.algorithms.drills import Drill
 from dppo.algorithms.q_learning import QLearning
+from dppo.algorithms.q_network import of_actions
 from dppo.rollout.replay import Replay
 from dppo.rollout.shard import Shard
 
@@ -18,7 +20,19 @@ class Sarsa(QLearning):
         """After a time limit no action is taken, and the policy's expectation stands in."""
         values = self.target.values(body, drill.later)
         result = values[:, np.arange(len(drill)), drill.next_actions]
-        if (cut := (drill.next_actions < 0) & drill.discounts.any(0)).any():
+        if (cut := _is_cut(drill)).any():
             chances = self.models[body].distribution.chances(self.scores(body, values, drill)).numpy()
             result[:, cut] = (values * chances).sum(-1)[:, cut]
         return result
+
+    def bootstrap(self, body: int, drill: Drill) -> Tensor:
+        model, values = self.models[body], self.target.forward(body, drill.later)
+        result = of_actions(values, model.upload(drill.next_actions.clip(0)))
+        if (cut := _is_cut(drill)).any():
+            chances = model.distribution.chances(model.scores(values, drill.later.inputs))
+            result = (values * chances).sum(-1).where(model.upload(cut), result)
+        return result
+
+
+def _is_cut(drill: Drill) -> np.ndarray:
+    return (drill.next_actions < 0) & drill.discounts.any(0)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +18,7 @@ from dppo.spaces.interface import MASK, Interface
 from dppo.spaces.observations import CRITIC, Field, Obs
 
 ACTOR = "actor"
+_DTYPES = {"f": torch.float32, "i": torch.int64, "u": torch.int64, "b": torch.bool}
 
 
 @dataclass
@@ -146,6 +148,12 @@ class ActorCritic(nn.Module):
             for name, tower in self.towers.items()
             if tower.memory
         }
+
+    def upload(self, values: np.ndarray) -> Tensor:
+        """A copy on the device, for which the host doesn't wait. Floats become float32."""
+        own = torch.empty(values.shape, dtype=_DTYPES[values.dtype.kind])  # aligned, as in dense.py
+        own.numpy()[...] = values
+        return own.to(self.device, non_blocking=True)
 
     def prepare(self, obs: Obs) -> Inputs:
         """Fields `[N, ...]` as tensors on the device, with vectors standardized."""

@@ -1,6 +1,6 @@
 """Named samples that shards gather between metric rows, and their summary over all shards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,9 @@ class Tally:
 class Summarizer:
     """Merges and empties tallies. Shards may know different names, and may know none."""
 
-    def __init__(self, reducer: Reducer) -> None:
-        self.reducer = reducer
+    def __init__(self, reducer: Reducer, counted: Mapping[str, str] | None = None) -> None:
+        """`counted` gives a metric that holds the number of a name's samples."""
+        self.reducer, self.counted = reducer, counted or {}
         self.names: list[str] = []
 
     def __call__(self, tallies: Sequence[Tally]) -> dict[str, float]:
@@ -56,9 +57,10 @@ class Summarizer:
         moments = self.reducer.moments([Moments(*rows[:, :3].T) for rows in table])
         negated_low, high = np.split(self.reducer.max(np.hstack([-table[..., 3], table[..., 4]])), 2)
         columns = {"mean": moments.mean, "std": moments.std, "min": 0.0 - negated_low, "max": high + 0.0}
-        return {
+        counts = {name: float(count) for name, count in zip(self.names, moments.count, strict=True) if count}
+        return {metric: counts[name] for metric, name in self.counted.items() if name in counts} | {
             f"{name}_{column}": float(values[index])
             for index, name in enumerate(self.names)
-            if moments.count[index]
+            if name in counts
             for column, values in columns.items()
         }

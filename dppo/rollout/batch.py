@@ -13,7 +13,6 @@ from dppo.parallel.watchdog import beat
 from dppo.rollout.collector import Rollout
 
 _SAMPLES_IN_ONE_PASS = 4096
-_DTYPES = {"f": torch.float32, "i": torch.int64, "u": torch.int64, "b": torch.bool}
 
 
 @dataclass
@@ -51,10 +50,7 @@ class Batch:
             self.states[ACTOR] = rollout.actor_states.flatten(0, 1)
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        """A copy in torch's own, aligned memory."""
-        own = torch.empty(values.shape, dtype=_DTYPES[values.dtype.kind])
-        own.numpy()[...] = values
-        return own.to(self.model.device)
+        return self.model.upload(values)
 
     @torch.no_grad()
     def values(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -130,7 +126,7 @@ class Batch:
 
     def minibatch(self, part: np.ndarray) -> Minibatch:
         if part.ndim == 1:
-            samples = torch.from_numpy(part).to(self.model.device)
+            samples = self.tensor(part)
             return Minibatch(Sequences(self._inputs_at(samples)), None, samples)
         places = self.tensor(np.where(part < 0, ~part, part))
         states = {name: states[places[0]] for name, states in self.states.items()}

@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import subprocess
@@ -127,6 +128,44 @@ def test_whole_episodes_match_gymnasium(task):
 def test_a_tasks_own_settings_are_honoured(task, settings):
     envs = [make(task, max_episode_steps=30, **settings) for _ in range(3)]
     assert follow_gymnasium(batched_mujoco(envs[0], 3, 1), envs, 45) >= 3
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_runs_on_a_lean_model_that_moves_alike_from_wild_poses(task):
+    stock, model = make(task).unwrapped.model, started(task).physics.model
+    from dppo.envs.mujoco.lean import trial
+
+    assert (model.ncam, model.nlight) == (0, 0)
+    assert model.geom_contype.any() == (task in ("Humanoid", "HumanoidStandup", "Pusher"))
+    poses = 400 if "Humanoid" in task else 3000
+    assert trial(model, poses).tobytes() == trial(stock, poses).tobytes()
+
+
+def test_a_lean_model_that_moves_differently_is_not_used(monkeypatch, tmp_path):
+    env = make("Hopper").unwrapped
+    from dppo.envs.mujoco import lean
+
+    monkeypatch.setattr(lean, "_may_touch", lambda model, first, second: first == 0)  # no limb meets another
+    model = lean.lean_model(env.model, str(shutil.copy(env.fullpath, tmp_path)))
+    assert (model.npair, model.ncam) == (0, env.model.ncam)
+
+
+def test_mujoco_stops_timing_itself_but_keeps_a_users_clock():
+    env, mujoco = make("Hopper").unwrapped, import_mujoco()
+    from dppo.envs.mujoco import lean
+
+    def time_of_a_step():
+        lean.stop_profiling()
+        data = mujoco.MjData(env.model)
+        mujoco.mj_step(env.model, data)
+        return data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration
+
+    mujoco.set_mjcb_time(itertools.count().__next__)
+    try:
+        assert time_of_a_step() > 0
+    finally:
+        mujoco.set_mjcb_time(None)
+    assert time_of_a_step() == 0
 
 
 def test_an_edited_model_is_honoured():

@@ -13,7 +13,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 _log = logging.getLogger(__name__)
-_TRIAL_POSES = 48
+_TRIAL_POSES = 96
 
 
 def stop_profiling() -> None:
@@ -53,7 +53,7 @@ def _lean_twin(xml_path: str) -> tuple[bytes, mujoco.MjModel] | None:
         twin = spec.compile()
     if stock.ntree == 1:
         twin.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND.value
-    if not np.array_equal(_trial(stock), _trial(twin), equal_nan=True):
+    if not np.array_equal(trial(stock), trial(twin), equal_nan=True):
         _log.debug("%s is simulated as it is: its lean twin moves differently", xml_path)
         return None
     return _physical_content(stock), twin
@@ -61,24 +61,28 @@ def _lean_twin(xml_path: str) -> tuple[bytes, mujoco.MjModel] | None:
 
 def _list_contact_pairs(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
     """Names the geoms that may touch. In models this small, searching for them costs more than testing all."""
+    pairs = [list(pair) for pair in itertools.combinations(range(model.ngeom), 2) if _may_touch(model, *pair)]
+    # Between moving bodies of several geoms, contacts would come in another order, and round differently.
+    if any(
+        (bodies := model.geom_bodyid[both]).all() and model.body_geomnum[bodies].max() > 1 for both in pairs
+    ):
+        return
     geoms = list(spec.geoms)
     for index, geom in enumerate(geoms):
         geom.name = geom.name or f"geom {index}"
         geom.contype = geom.conaffinity = 0
-    for first, second in itertools.combinations(range(model.ngeom), 2):
-        if _may_touch(model, first, second):
-            both = [first, second]
-            sliding, torsional, rolling = model.geom_friction[both].max(0)
-            spec.add_pair(
-                geomname1=geoms[first].name,
-                geomname2=geoms[second].name,
-                condim=int(model.geom_condim[both].max()),
-                friction=[sliding, sliding, torsional, rolling, rolling],
-                solref=model.geom_solref[both].mean(0),
-                solimp=model.geom_solimp[both].mean(0),
-                margin=model.geom_margin[both].sum(),
-                gap=model.geom_gap[both].sum(),
-            )
+    for both in pairs:
+        sliding, torsional, rolling = model.geom_friction[both].max(0)
+        spec.add_pair(
+            geomname1=geoms[both[0]].name,
+            geomname2=geoms[both[1]].name,
+            condim=int(model.geom_condim[both].max()),
+            friction=[sliding, sliding, torsional, rolling, rolling],
+            solref=model.geom_solref[both].mean(0),
+            solimp=model.geom_solimp[both].mean(0),
+            margin=model.geom_margin[both].sum(),
+            gap=model.geom_gap[both].sum(),
+        )
 
 
 def _may_touch(model: mujoco.MjModel, first: int, second: int) -> bool:
@@ -90,12 +94,12 @@ def _may_touch(model: mujoco.MjModel, first: int, second: int) -> bool:
     return bool(parent != child and (not parent or model.body_weldid[model.body_parentid[child]] != parent))
 
 
-def _trial(model: mujoco.MjModel) -> np.ndarray:
-    """The states two steps after wild poses, in which limbs cross each other and the floor."""
-    batch, rng = Batch(model, _TRIAL_POSES, nthread=1), np.random.default_rng(0)
+def trial(model: mujoco.MjModel, poses: int = _TRIAL_POSES) -> np.ndarray:
+    """The states a step after wild poses, in which limbs cross each other and the floor."""
+    batch, rng = Batch(model, poses, nthread=1), np.random.default_rng(0)
     qpos = batch.bind("qpos")
-    qpos += rng.uniform(-1.5, 1.5, qpos.shape)
-    batch.step(nstep=2)
+    qpos += rng.uniform(-1, 1, qpos.shape) * np.linspace(0.3, np.pi, poses)[:, None]
+    batch.step()
     return np.array(batch.state)
 
 
