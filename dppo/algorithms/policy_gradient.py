@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dppo.algorithms.base import Algorithm, Body, Rollouts, Task
+from dppo.algorithms.course import Course
 from dppo.algorithms.plain_gradient import PlainGradient, PolicySlope
 from dppo.algorithms.targets import Estimator, Lesson
 from dppo.config import Config
@@ -20,56 +20,10 @@ from dppo.nets.distributions import Distribution
 from dppo.nets.plain import PlainNet
 from dppo.optim.learner import Loss, Report, sums_of, tally_reports
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.backlog import rewind_critics
-from dppo.rollout.batch import Batch, Minibatch
-from dppo.rollout.collector import Rollout
-from dppo.rollout.normalization import update_normalizers
+from dppo.rollout.batch import Minibatch
 from dppo.rollout.shard import Shard
-from dppo.streams.objective import objective_terms, whole_episode_terms
 
 KL = "policy/kl"
-
-
-class _Course:
-    """One body's rollouts of an iteration, from which each epoch's lessons are made."""
-
-    def __init__(
-        self, body: Body, estimator: Estimator, rollouts: Sequence[Rollout], progress: float
-    ) -> None:
-        self.body, self.estimator = body, estimator
-        if body.config.whole_episodes:
-            rollouts, self.terms = whole_episode_terms(body.streams, rollouts, progress)
-        else:
-            self.terms = objective_terms(body.streams, rollouts, progress)
-        self.batches = [Batch(rollout, body.model) for rollout in rollouts]
-        with torch.no_grad():
-            log_prob = body.model.distribution.log_prob
-            self.old = [
-                log_prob(batch.rollout.outputs.flatten(0, 1), batch.actions) for batch in self.batches
-            ]
-        self.targets = estimator.estimate(self.batches, self.terms, first=True)
-
-    def lessons(self, epoch: int) -> list[tuple[Lesson, list[np.ndarray]]]:
-        """Collective. Each shard's lesson, and its minibatches. A lesson that hasn't changed is the same object."""
-        config, batches, targets = self.body.config, self.batches, self.targets
-        deals = [batch.deal(config.minibatches, config.chunk_steps) for batch in batches]
-        by_minibatch = any(term.stream.settings.normalization == "minibatch" for term in self.terms)
-        if epoch and config.recompute_advantages:
-            fresh = self.estimator.estimate(batches, self.terms, first=False)
-            targets = [replace(new, values=first.values) for new, first in zip(fresh, targets, strict=True)]
-        if not epoch or config.recompute_advantages or by_minibatch:
-            advantages = self.estimator.weighted_advantages(batches, targets, self.terms, deals)
-            lesson = partial(Lesson, streams=self.body.streams)
-            self.latest = list(map(lesson, batches, self.old, targets, advantages))
-        return list(zip(self.latest, deals, strict=True))
-
-    def finish(self, reducer: Reducer) -> None:
-        """Collective."""
-        for stream in self.body.streams:
-            stream.learn([batch.shard for batch in self.batches])
-        update_normalizers(self.body.model, self.batches, reducer)
-        for batch in self.batches if self.body.config.whole_episodes else ():
-            rewind_critics(batch)
 
 
 class PolicyGradient(Algorithm):
@@ -113,7 +67,7 @@ class PolicyGradient(Algorithm):
         config = self.config
         self.rate.begin_iteration(progress)
         courses = [
-            _Course(body, self.estimators[body], own, progress)
+            Course(body, self.estimators[body], own, progress)
             for body, own in zip(self.bodies, rollouts, strict=True)
         ]
         shards = [batch.shard for course in courses for batch in course.batches]

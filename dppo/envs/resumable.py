@@ -38,7 +38,7 @@ class ResumableEnv:
 
     def reset(self, mask: np.ndarray) -> None:
         seeds = np.zeros(self.num_envs, np.int64)
-        seeds[mask] = draw_seeds(self.rng, np.count_nonzero(mask))
+        seeds[mask] = draw_seeds(self.rng, int(np.count_nonzero(mask)))
         if self.journal:
             self.journal.note_reset(mask, seeds, self.reset_options)
         self._reset(mask, seeds, self.reset_options)
