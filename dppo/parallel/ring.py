@@ -1,10 +1,11 @@
 """Heartbeats around a ring of the ranks, for faults that a rank's own sentinel can't report.
 
 Each rank pings its successor, at the same cost for any number of ranks. Silence means that the
-predecessor's host or link is gone. A ping also counts how many ranks in a row are merely waiting:
+predecessor's host or link is gone. A ping also counts how many ranks in a row have long been waiting:
 once that count has gone around the ring, the ranks are waiting for each other.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +31,7 @@ class Ring:
         self.waiting_in_a_row = 0
         self.silent_seconds = self.idle_seconds = 0.0
         self.last_look = time.monotonic()
-        self.closing = self.predecessor_left = self.lost_predecessor = False
+        self.closing = self.predecessor_left = self.lost_predecessor = self.has_waited_long = False
 
     def exchange(self, working: bool, patience: float) -> None:
         """Pings, and raises if the predecessor has been silent for `patience` seconds."""
@@ -39,9 +40,10 @@ class Ring:
         elapsed, self.last_look = min(now - self.last_look, patience / 4), now
         self.silent_seconds += elapsed
         self.idle_seconds = 0.0 if working else self.idle_seconds + elapsed
+        self.has_waited_long = self.idle_seconds > patience / 2
         self._receive()
         if not self.closing:
-            self._send(0 if working else self.waiting_in_a_row + 1)
+            self._send(self.waiting_in_a_row + 1 if self.has_waited_long else 0)
         if not patience or self.predecessor_left:
             return
         if self.silent_seconds > patience:
@@ -54,6 +56,10 @@ class Ring:
             raise RuntimeError(
                 f"all ranks have waited for each other for {patience:.3g} s: their collectives differ"
             )
+
+    def longest_pause(self, patience: float) -> float:
+        """Until the next ping. The count must go around twice within the patience, however long the ring."""
+        return patience / (8 * self.world.size) if self.has_waited_long else math.inf
 
     def close(self) -> None:
         """Collective. Leaves no message in flight."""

@@ -128,7 +128,9 @@ class Watchdog:
         self.next_beat = now + (min(self.timeout / 50, 0.25) or 0.25)
         self._write(b"\n")
         if self.ring:
-            self.ring.exchange(self.worked, self.timeout - self.margin / 2)
+            patience = self.timeout - self.margin / 2
+            self.ring.exchange(self.worked, patience)
+            self.next_beat = min(self.next_beat, now + self.ring.longest_pause(patience))
         self.worked = False
 
     def record_failure(self, report: str) -> bool:
