@@ -49,6 +49,7 @@ class Stopping:
         self.signals, self.stop_file, self.began = signals, stop_file, began
         self.last_look = self.last_checkpoint = self.last_file_look = time.monotonic()
         self.longest_iteration = 0.0
+        self.is_saving = False
 
     def decide(self, steps_of_launch: int, callback_asks: bool) -> Verdict:
         """Collective, once an iteration."""
@@ -63,12 +64,15 @@ class Stopping:
         stop, checkpoint = self.world.allreduce(
             np.array([max(map(_REASONS.index, reasons)), due], np.int64), "max"
         )
+        self.is_saving = bool(checkpoint)
         if checkpoint:
             self.last_checkpoint = now
         return Verdict(_REASONS[stop], bool(checkpoint))
 
     def acknowledge(self, reason: str | None) -> None:
-        """The stop file goes once it is obeyed, so that the same command resumes."""
+        """Once the verdict is obeyed. The stop file goes, so that the same command resumes."""
+        if self.is_saving:  # or a checkpoint that outlasts the interval would follow every iteration
+            self.last_checkpoint = time.monotonic()
         if reason == STOP_FILE and self.world.is_root:
             with contextlib.suppress(OSError):
                 self.stop_file.unlink()
