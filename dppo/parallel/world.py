@@ -122,15 +122,20 @@ class World:
     def wait(self, request: Any, on_poll: Callable[[], None] | None = None) -> None:
         start = now = time.perf_counter()
         while not request.Test():
-            if now - start < _YIELD_SECONDS:
-                os.sched_yield()
+            if nap := nap_seconds(now - start):
+                time.sleep(nap)
             else:
-                time.sleep(min((now - start) / 500, 0.002))
+                os.sched_yield()
             self.on_wait()
             if on_poll:
                 on_poll()
             now = time.perf_counter()
         self.wait_seconds += time.perf_counter() - start
+
+
+def nap_seconds(waited: float) -> float:
+    """How long a rank that has waited this long sleeps between polls."""
+    return 0.0 if waited < _YIELD_SECONDS else min(waited / 500, 0.002)
 
 
 def _pieces(data: bytearray) -> list[memoryview]:

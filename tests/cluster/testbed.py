@@ -97,6 +97,18 @@ class Hosts:
             _ip(f"-n {self.names[1]} link set eth0 up")
             wait_until(self._linked, "the link")
 
+    @contextlib.contextmanager
+    def limited_to(self, bits_per_second):
+        """In each direction. The bucket holds two frames, so that a pause saves up next to nothing."""
+        bucket = f"root tbf rate {bits_per_second:.0f}bit burst 3100 limit 16mb"
+        for name in self.names:
+            _ip(f"netns exec {name} tc qdisc add dev eth0 {bucket}")
+        try:
+            yield
+        finally:
+            for name in self.names:
+                _ip(f"netns exec {name} tc qdisc delete dev eth0 root")
+
     def _linked(self):
         return all("state UP" in _ip(f"-n {name} link show eth0") for name in self.names)
 

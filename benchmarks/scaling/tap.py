@@ -1,0 +1,53 @@
+"""Notes every MPI call of a World, whichever of its methods makes it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dppo.parallel.world import World
+
+
+@dataclass(frozen=True)
+class Call:
+    kind: str
+    size: int
+    """Bytes of all its buffers on this rank."""
+    compute: float
+    """Seconds since the previous call was completed."""
+
+
+class Tap:
+    """Takes the place of the world's communicator."""
+
+    def __init__(self, world: World) -> None:
+        self.comm, self.wait = world.comm, world.wait
+        self.calls: list[Call] = []
+        self.free_since = time.perf_counter()
+        vars(world).update(comm=self, wait=self._wait)
+
+    def take(self) -> list[Call]:
+        calls, self.calls = self.calls, []
+        return calls
+
+    def __getattr__(self, kind: str) -> Callable[..., Any]:
+        method = getattr(self.comm, kind)
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            self.calls.append(Call(kind, _bytes(arguments), time.perf_counter() - self.free_since))
+            return method(*arguments, **keywords)
+
+        setattr(self, kind, call)
+        return call
+
+    def _wait(self, *arguments: Any, **keywords: Any) -> None:
+        self.wait(*arguments, **keywords)
+        self.free_since = time.perf_counter()
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, tuple):
+        return sum(map(_bytes, value))
+    return memoryview(value).nbytes if isinstance(value, np.ndarray | memoryview | bytes | bytearray) else 0
