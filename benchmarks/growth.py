@@ -28,7 +28,13 @@ from benchmarks.samples import Sample, Samples
 
 FACTOR = 10
 BASE = "base"
-OPTIONS = {"preset": False, "device": "cpu", "sim_threads": 1, "validate_every": 0, "video": False}
+OPTIONS: dict[str, Any] = {
+    "preset": False,
+    "device": "cpu",
+    "sim_threads": 1,
+    "validate_every": 0,
+    "video": False,
+}
 _PPO = {"num_envs": 32, "rollout_steps": 64, "epochs": 4, "minibatches": 4}
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "mujoco": ("PPO on HalfCheetah-v5", _PPO | {"env": "HalfCheetah-v5", "steps": 4096}),
@@ -61,7 +67,7 @@ def enlarged(options: Mapping[str, Any], size: str) -> dict[str, Any]:
 def measure(options: dict[str, Any]) -> Sample:
     """In a new process. A tiny run first loads whatever is loaded on first use."""
     options = OPTIONS | options | {"log_level": "error"}
-    tiny = {"num_envs": 2, "rollout_steps": 8, "minibatches": 1, "steps": 32}
+    tiny: dict[str, Any] = {"num_envs": 2, "rollout_steps": 8, "minibatches": 1, "steps": 32}
     with tempfile.TemporaryDirectory(dir=common.WORK) as folder:
         dppo.train(**options | tiny, out=Path(folder, "tiny"))
         _forget_peak()

@@ -83,6 +83,8 @@ class Job:
 
 
 def two_ranks() -> list[str | Path]:
+    if common.cores() < 2:
+        raise BenchmarkError("two ranks need a core each")
     mpiexec = find_mpiexec()
     if not mpiexec or not (mpi_library() or "").startswith("MPICH"):
         raise BenchmarkError("the model is of MPICH's all-reduce: `pip install mpich`")

@@ -30,6 +30,8 @@ class Servant:
 
     def __init__(self, trainer: Trainer, address: str) -> None:
         self.trainer, self.world, self.tap = trainer, trainer.world, Tap(trainer.world)
+        # Woken by one process, two ranks would often share a core, and a message would cost a task switch.
+        os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[self.world.rank]})
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(address)
             self.channel = connection.makefile("rw")

@@ -1,7 +1,6 @@
 """What was measured, what the model predicts from it, and how far off it is on two hosts."""
 
 import itertools
-import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -132,7 +131,7 @@ def _sensitivity(cases: Sequence[Measured]) -> str:
         steady = measured * (1 + shares["stragglers"] / (shares["compute"] + shares["all-reduces"]))
         drifting = case.efficiency(RANKS_OF_THE_GOAL, link, all_spread=True)
         factor = affordable_stragglers(shares, GOAL / case.lone_share)
-        affordable = f"{factor * case.iteration().spread:.1%}" if 0 <= factor < math.inf else ""
+        affordable = "out of reach" if factor < 0 else f"{factor * case.iteration().spread:.1%}"
         rows.append([case.title, link, *map("{:.0%}".format, (steady, measured, drifting)), affordable])
     header = [f"Predicted efficiency at {RANKS_OF_THE_GOAL} ranks", "Link", "With no spread", "As measured"]
     return markdown_table([*header, "If ranks also drift apart", f"Most spread for {GOAL:.0%}"], rows)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from dppo.parallel.world import World
 
 
@@ -50,4 +48,4 @@ class Tap:
 def _bytes(value: Any) -> int:
     if isinstance(value, tuple):
         return sum(map(_bytes, value))
-    return memoryview(value).nbytes if isinstance(value, np.ndarray | memoryview | bytes | bytearray) else 0
+    return len(value) if isinstance(value, bytes | bytearray) else getattr(value, "nbytes", 0)
