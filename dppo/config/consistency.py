@@ -1,25 +1,21 @@
-"""Checks of options against each other."""
+"""Checks of options against each other. Features that never go together are listed in combinations.py."""
 
 import re
 from typing import Any
 
+from dppo.config.combinations import VALUE_BASED, check_combination, shares_a_network
 from dppo.config.options import flag, options_of
 from dppo.errors import InputError
 
-VALUE_BASED = ("dqn", "double-dqn", "sarsa")
+__all__ = ["VALUE_BASED", "check_consistency"]
 
 
 def check_consistency(config: Any) -> None:
-    for problem in (
-        _sizes(config),
-        _bodies(config),
-        _value_methods(config),
-        _networks(config),
-        _algorithm(config),
-        _constraints(config),
-        _curiosity(config),
-    ):
-        if problem:
+    if problem := _sizes(config) or _bodies(config):
+        raise InputError(problem)
+    check_combination(config)
+    for check in (_trunk, _value_methods, _networks, _algorithm, _constraints, _curiosity):
+        if problem := check(config):
             raise InputError(problem)
 
 
@@ -55,11 +51,13 @@ def _bodies(config: Any) -> str | None:
             f"{flag(misfit)} has {len(getattr(config, misfit))} values. "
             f"Give one{f', or one for each of the {count} bodies' if count > 1 else ''}."
         )
-    if len(set(config.agents or [""])) == count:
+    return None
+
+
+def _trunk(config: Any) -> str | None:
+    if not shares_a_network(config):
         return None
     if config.multi_task == "concat":
-        if config.algo not in VALUE_BASED:
-            return f"--multi-task concat is for dqn, double-dqn and sarsa; {config.algo} takes heads"
         return None if config.hidden else "--multi-task concat joins the bodies in a layer: set --hidden"
     if min(len(config.hidden), len(config.critic_hidden or config.hidden)) < 2 or config.critic_hidden == ():
         return "each body has a first hidden layer of its own and shares the rest, so it takes two or more"
@@ -70,15 +68,6 @@ def _value_methods(config: Any) -> str | None:
     algo = config.algo
     if algo not in VALUE_BASED:
         return None
-    if config.memory:
-        return (
-            f"{algo} learns from single transitions, which can't train --memory. Give it a window, as in "
-            "--frames 4 --frame-encoder gru, or use --algo ppo."
-        )
-    if config.critic_keys or not (config.critic and config.shared_network):
-        return (
-            f"{algo} acts on its Q network, so it takes no --critic-keys, --no-critic or --no-shared-network"
-        )
     if config.whole_episodes or config.lr_schedule == "adaptive" or config.target_kl:
         return (
             f"--whole-episodes, --target-kl and --lr-schedule adaptive are for policy gradients, not {algo}"
@@ -102,12 +91,8 @@ def _misfit_list(config: Any, group: str, count: int) -> str | None:
 
 
 def _networks(config: Any) -> str | None:
-    if config.shared_network and config.critic_keys:
-        return "--critic-keys needs a critic of its own, which --shared-network takes away"
     if config.shared_network and config.critic_hidden is not None:
         return "--critic-hidden needs a critic of its own, which --shared-network takes away"
-    if not config.critic and (config.popart or config.reward_scaler == "popart"):
-        return "PopArt rescales a critic, and --no-critic leaves none"
     if config.frame_encoder != "stack" and config.frames == 1:
         return f"--frame-encoder {config.frame_encoder} reads a window: set its length with --frames"
     if config.state_dependent_std and config.distribution == "beta":
@@ -128,8 +113,6 @@ def _algorithm(config: Any) -> str | None:
         return (
             "reinforce learns from the returns of whole episodes; for bootstrapped advantages use --algo a2c"
         )
-    if algo in ("a2c", "a3c", "option-critic") and not config.critic:
-        return f"{algo} needs a critic; without one, use --algo reinforce or ppo"
     if config.normalize_advantages == "episode" and not config.whole_episodes:
         return "--normalize-advantages episode needs --whole-episodes"
     if config.critic_lr is not None and (config.shared_network or not config.critic):
@@ -162,13 +145,6 @@ def _curiosity(config: Any) -> str | None:
             if not config.task_weight
             else None
         )
-    if config.curiosity == "rnd":
-        if config.curiosity_encoder == "shared" or config.curiosity_features not in (None, "random"):
-            return "rnd predicts a fixed random network, so its features can't be learned, raw or shared"
-        if config.curiosity_memory:
-            return "rnd has no forward model for --curiosity-memory to make recurrent"
-    if config.curiosity_encoder == "shared" and config.curiosity_features == "raw":
-        return "raw features use no encoder, so there is none to share"
     if config.curiosity_gamma is not None and not (config.curiosity_critic and config.critic):
         return (
             "--curiosity-gamma needs a curiosity critic; added to the task reward, it has the task's discount"

@@ -9,14 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from dppo.config import Config
-from dppo.errors import InputError
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.distributions import Categoricals
 from dppo.nets.encoders import Inputs
-from dppo.spaces.actions import ActionLayout
 from dppo.spaces.interface import MASK, Interface
 
-_MOST_ACTIONS = 4096
 _RANDOM = 1e15  # noise that drowns any value
 _FORBIDDEN = -1e30  # and a value that it can't lift
 
@@ -69,7 +66,7 @@ class QModel(ActorCritic):
     weights: Tensor
 
     def __init__(self, interface: Interface, config: Config, critics: Mapping[str, bool]) -> None:
-        counts = _choices(interface.actions, config)
+        counts = interface.actions.categories
         super().__init__(interface, config, critics, Exploring(counts), values=math.prod(counts))
         del self.policy_head
         self.register_buffer("weights", torch.eye(len(critics))[0].clone())
@@ -95,17 +92,3 @@ class QModel(ActorCritic):
         logits = outputs.new_full((policy.outputs, sum(self.counts)), _FORBIDDEN)
         logits.scatter_(1, policy.mask_columns, 0.0)
         return greedy if self.acts_greedily else policy.chances(outputs), logits.expand(len(outputs), -1, -1)
-
-
-def _choices(actions: ActionLayout, config: Config) -> list[int]:
-    others = "Use --algo ppo, a2c, reinforce or option-critic."
-    if actions.continuous:
-        raise InputError(
-            f"{config.algo} needs discrete actions, and those of {config.env} are {actions.space}. {others}"
-        )
-    if (count := math.prod(actions.categories)) > _MOST_ACTIONS:
-        raise InputError(
-            f"{config.algo} learns a value for each action, up to {_MOST_ACTIONS:,}, and {actions.space} "
-            f"has {count:,}. {others}"
-        )
-    return actions.categories

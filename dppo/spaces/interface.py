@@ -1,12 +1,13 @@
 """All that a policy must know of its env, which travels with the policy."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dppo.config import Config
-from dppo.errors import InputError
+from dppo.config.combinations import CONTINUOUS, MANY, MOST_ACTION_VALUES, UNBOUNDED, Facts, check_combination
 from dppo.spaces import tree
 from dppo.spaces.actions import ActionLayout
 from dppo.spaces.observations import Obs, ObservationLayout
@@ -27,11 +28,7 @@ class Interface:
     ) -> "Interface":
         observations = ObservationLayout(observation_space, config.obs_keys, config.critic_keys)
         actions = ActionLayout(action_space)
-        if config.distribution != "gaussian" and actions.unbounded:
-            raise InputError(
-                f"a {config.distribution} policy needs bounded actions, and {actions.unbounded[0]} has no "
-                "finite range. Use --distribution gaussian."
-            )
+        check_combination(config, _facts_of(actions))
         return cls(observations, actions, mask_key, config.frames)
 
     @classmethod
@@ -61,3 +58,15 @@ class Interface:
         return {
             name: np.concatenate([window[name][:, 1:], new[:, None]], axis=1) for name, new in frame.items()
         }
+
+
+def _facts_of(actions: ActionLayout) -> Facts:
+    count = math.prod(actions.categories)
+    return {
+        CONTINUOUS: bool(actions.continuous),
+        UNBOUNDED: bool(actions.unbounded),
+        MANY: count > MOST_ACTION_VALUES,
+        "space": actions.space,
+        "part": next(iter(actions.unbounded), ""),
+        "count": f"{count:,}" if count < 10**18 else "far more",  # Python won't print thousands of digits
+    }
