@@ -1,7 +1,6 @@
-"""The stream around a curiosity module: it asks for rewards, and trains the module on what was seen."""
+"""The stream around a curiosity module: it asks for rewards, and hands what was seen to the module's training."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,24 +12,22 @@ from dppo.config import Config
 from dppo.errors import InputError, NonFiniteError, suggest
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.layers import seeded
-from dppo.optim.learner import Learner, Loss, Report, tally_reports
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.collector import Rollout
-from dppo.rollout.shard import Shard, share
+from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface
 from dppo.streams.curiosity import experience as raw
 from dppo.streams.curiosity.disagreement import Disagreement
-from dppo.streams.curiosity.features import Features, Losses
 from dppo.streams.curiosity.icm import Icm
 from dppo.streams.curiosity.micm import Micm
-from dppo.streams.curiosity.module import CuriosityModule, Setup, Transitions
+from dppo.streams.curiosity.module import CuriosityModule, Setup
 from dppo.streams.curiosity.ndigo import Ndigo
 from dppo.streams.curiosity.preparation import Preparation
 from dppo.streams.curiosity.rnd import Rnd
+from dppo.streams.curiosity.training import NAME, Training, draw_chance
 from dppo.streams.settings import StreamSettings
 from dppo.streams.stream import Stream
 
-NAME = "curiosity"
 _FORGETTING = 0.2  # the reward falls by orders of magnitude as the module learns, and its scale must follow
 MODULES: dict[str, Any] = {"icm": Icm, "micm": Micm, "disagreement": Disagreement, "rnd": Rnd, "ndigo": Ndigo}
 
@@ -41,23 +38,14 @@ class Curiosity(Stream):
         self.config, self.task = config, task
         self.sizes = [0.0, 0.0]
         """The latest rollouts' total absolute reward: curiosity's, and the task's."""
-        self.fresh: dict[int, raw.Experience] = {}
-        """Each shard's latest rollout, cut into sequences."""
 
     def attach(self, model: ActorCritic, interface: Interface) -> None:
         config, self.setup = self.config, Setup(self.config, interface, model)
         with seeded(config.seed, NAME):
             self.module, self.preparation = _make_module(self.setup), Preparation(self.setup)
         self.networks = nn.ModuleList([self.module, self.preparation]).eval().to(model.device)
-        own = {"optimizer": config.curiosity_optimizer, "lr": config.curiosity_lr}
-        own_config = config.replace(**own, max_grad_norm=config.curiosity_max_grad_norm)
-        self.learner = Learner(self.module.parameters(), own_config, self.reducer)
-        is_sequential = self.module.state_size or self.module.history
-        self.length = max(config.chunk_steps, 2 * self.module.history + 2) if is_sequential else 1
-        self.shapers = [
-            part for part in self.module.modules() if isinstance(part, Features) and part.trains_the_policy
-        ]
-        self.trains_the_policy = bool(self.shapers)
+        self.training = Training(self.module, self.preparation, config, self.reducer)
+        self.learner, self.trains_the_policy = self.training.learner, bool(self.training.shapers)
 
     @property
     def weight(self) -> float:
@@ -79,61 +67,10 @@ class Curiosity(Stream):
         return signals
 
     def policy_terms(self, shard: Shard, samples: int) -> dict[str, tuple[float, Tensor]]:
-        """A shared encoder has one optimizer, the policy's, which gets the features' losses from here."""
-        fresh = self.fresh[shard.index]
-        chosen = shard.rng(NAME).integers(raw.count(fresh), size=-(-samples // self.length))
-
-        def shaping(data: Transitions) -> Losses:
-            return {
-                f"shared_{k}": v
-                for part in self.shapers
-                for k, v in part.losses(data, *part.of(data)).items()
-            }
-
-        return self._loss(shaping, *self._with_chance(raw.take(fresh, chosen), shard)).terms
+        return self.training.policy_terms(shard, samples)
 
     def learn(self, shards: Sequence[Shard]) -> None:
-        config = self.config
-        size = self._per_shard(config.curiosity_cache_batch, shards)
-        caches = [
-            raw.Cache(shard.kept.setdefault(NAME, {}), capacity)
-            for shard, capacity in zip(shards, self._per_shard(config.curiosity_cache, shards), strict=True)
-        ]
-        history: list[list[Report]] = [[] for _ in shards]
-
-        def remembered(index: int) -> raw.Experience:
-            return caches[index].sample(size[index], shards[index].rng(NAME), self.fresh[shards[index].index])
-
-        def step(batches: Sequence[raw.Experience]) -> None:
-            losses = [
-                partial(self._loss, self.module.losses, *self._with_chance(*pair))
-                for pair in zip(batches, shards, strict=True)
-            ]
-            for past, report in zip(history, self.learner.step(losses, config.curiosity_lr)[0], strict=True):
-                past.append(report)
-
-        for _ in range(config.curiosity_epochs):
-            orders = [shard.rng(NAME).permutation(raw.count(self.fresh[shard.index])) for shard in shards]
-            for turn in range(config.minibatches):
-                batches = [
-                    raw.take(self.fresh[s.index], order[turn :: config.minibatches])
-                    for s, order in zip(shards, orders, strict=True)
-                ]
-                if config.curiosity_cache and config.curiosity_cache_mode == "mixed":
-                    batches = [raw.join(batch, remembered(index), 1) for index, batch in enumerate(batches)]
-                step(batches)
-        for _ in range(
-            config.minibatches if config.curiosity_cache and config.curiosity_cache_mode == "pass" else 0
-        ):
-            step([remembered(index) for index in range(len(shards))])
-
-        self.learner.check_weights()
-        refresh = self._per_shard(config.curiosity_cache_refresh, shards)
-        for shard, cache, wanted, past in zip(shards, caches, refresh, history, strict=True):
-            if config.curiosity_cache:
-                cache.refresh(self.fresh[shard.index], wanted, shard.rng(NAME))
-            tally_reports(shard.tally, past)
-        self.fresh.clear()
+        self.training.learn(shards)
 
     def metrics(self) -> dict[str, float]:
         metrics = super().metrics() | {f"{NAME}/weight": self.weight}
@@ -160,36 +97,12 @@ class Curiosity(Stream):
         new["previous_actions"][0] = past["actions"][-1]
         new["previous_actions"][new["starts"]] = 0
         whole = raw.join(past, new, 0)
-        reward, states = module.reward(self.preparation(*self._with_chance(whole, shard)))
+        reward, states = module.reward(self.preparation(whole, draw_chance(module, whole, shard)))
         if states is not None:
             whole["state"][1:] = states[:-1].cpu().numpy()
         shard.carry[f"{NAME}/past"] = {name: values[steps:].copy() for name, values in whole.items()}
-        self.fresh[shard.index] = raw.cut(
-            {name: v[-steps - module.history :] for name, v in whole.items()}, self.length
-        )
+        self.training.receive(shard, {name: v[-steps - module.history :] for name, v in whole.items()})
         return np.where(new["valid"], reward[-steps:].double().cpu().numpy(), 0.0)
-
-    def _with_chance(self, experience: raw.Experience, shard: Shard) -> tuple[raw.Experience, np.ndarray]:
-        return experience, shard.rng(NAME).random((*experience["valid"].shape, self.module.draws), np.float32)
-
-    def _loss(
-        self, compute: Callable[[Transitions], Losses], experience: raw.Experience, chance: np.ndarray
-    ) -> Loss:
-        if not raw.count(experience):
-            return Loss(0)
-        data = self.preparation(experience, chance)
-        terms = {
-            f"{NAME}/{name}": (weight, (loss * data.valid).sum())
-            for name, (weight, loss) in compute(data).items()
-        }
-        return Loss(int(experience["valid"].sum()), terms)
-
-    def _per_shard(self, transitions: int, shards: Sequence[Shard]) -> list[int]:
-        """Each shard's part, in sequences and at least one, of a global number of transitions."""
-        return [
-            max(1, len(share(transitions // self.length, self.reducer.shards, shard.index)))
-            for shard in shards
-        ]
 
 
 def _settings(config: Config) -> StreamSettings:

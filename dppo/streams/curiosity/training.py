@@ -1,0 +1,122 @@
+"""Trains a curiosity module on each shard's latest rollout, and on what its cache keeps of earlier ones."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from dppo.config import Config
+from dppo.optim.learner import Learner, Loss, Report, tally_reports
+from dppo.parallel.reductions import Reducer
+from dppo.rollout.shard import Shard, share
+from dppo.streams.curiosity import experience as raw
+from dppo.streams.curiosity.features import Features, Losses
+from dppo.streams.curiosity.module import CuriosityModule, Transitions
+from dppo.streams.curiosity.preparation import Preparation
+
+NAME = "curiosity"
+
+
+def draw_chance(module: CuriosityModule, experience: raw.Experience, shard: Shard) -> np.ndarray:
+    return shard.rng(NAME).random((*experience["valid"].shape, module.draws), np.float32)
+
+
+class Training:
+    def __init__(
+        self, module: CuriosityModule, preparation: Preparation, config: Config, reducer: Reducer
+    ) -> None:
+        self.module, self.preparation, self.config, self.reducer = module, preparation, config, reducer
+        own = config.replace(
+            optimizer=config.curiosity_optimizer,
+            lr=config.curiosity_lr,
+            max_grad_norm=config.curiosity_max_grad_norm,
+        )
+        self.learner = Learner(module.parameters(), own, reducer)
+        is_sequential = module.state_size or module.history
+        self.length = max(config.chunk_steps, 2 * module.history + 2) if is_sequential else 1
+        self.shapers = [
+            part for part in module.modules() if isinstance(part, Features) and part.trains_the_policy
+        ]
+        self.fresh: dict[int, raw.Experience] = {}
+        """Each shard's latest rollout, cut into sequences."""
+
+    def receive(self, shard: Shard, experience: raw.Experience) -> None:
+        self.fresh[shard.index] = raw.cut(experience, self.length)
+
+    def policy_terms(self, shard: Shard, samples: int) -> dict[str, tuple[float, Tensor]]:
+        """A shared encoder has one optimizer, the policy's, which gets the features' losses from here."""
+        fresh = self.fresh[shard.index]
+        chosen = shard.rng(NAME).integers(raw.count(fresh), size=-(-samples // self.length))
+
+        def shaping(data: Transitions) -> Losses:
+            return {
+                f"shared_{k}": v
+                for part in self.shapers
+                for k, v in part.losses(data, *part.of(data)).items()
+            }
+
+        return self._deferred_loss(shaping, raw.take(fresh, chosen), shard)().terms
+
+    def learn(self, shards: Sequence[Shard]) -> None:
+        """Collective."""
+        config, turns = self.config, self.config.minibatches
+        cache_mode = config.curiosity_cache_mode if config.curiosity_cache else None
+        history: list[list[Report]] = [[] for _ in shards]
+
+        def step(batches: Sequence[raw.Experience]) -> None:
+            losses = [
+                self._deferred_loss(self.module.losses, *pair) for pair in zip(batches, shards, strict=True)
+            ]
+            for past, report in zip(history, self.learner.step(losses, config.curiosity_lr)[0], strict=True):
+                past.append(report)
+
+        for _ in range(config.curiosity_epochs):
+            orders = [shard.rng(NAME).permutation(raw.count(self.fresh[shard.index])) for shard in shards]
+            for turn in range(turns):
+                batches = [
+                    raw.take(self.fresh[shard.index], order[turn::turns])
+                    for shard, order in zip(shards, orders, strict=True)
+                ]
+                if cache_mode == "mixed":
+                    batches = [raw.join(b, self._recall(s), 1) for b, s in zip(batches, shards, strict=True)]
+                step(batches)
+        for _ in range(turns if cache_mode == "pass" else 0):
+            step([self._recall(shard) for shard in shards])
+
+        self.learner.check_weights()
+        for shard, past in zip(shards, history, strict=True):
+            if cache_mode:
+                wanted = self._share(config.curiosity_cache_refresh, shard)
+                self._cache(shard).refresh(self.fresh[shard.index], wanted, shard.rng(NAME))
+            tally_reports(shard.tally, past)
+        self.fresh.clear()
+
+    def _deferred_loss(
+        self, compute: Callable[[Transitions], Losses], experience: raw.Experience, shard: Shard
+    ) -> Callable[[], Loss]:
+        """Its chance is drawn now, so that the shard's generator doesn't depend on how often it is called."""
+        return partial(self._loss, compute, experience, draw_chance(self.module, experience, shard))
+
+    def _loss(
+        self, compute: Callable[[Transitions], Losses], experience: raw.Experience, chance: np.ndarray
+    ) -> Loss:
+        if not raw.count(experience):
+            return Loss(0)
+        data = self.preparation(experience, chance)
+        terms = {
+            f"{NAME}/{name}": (weight, (loss * data.valid).sum())
+            for name, (weight, loss) in compute(data).items()
+        }
+        return Loss(int(experience["valid"].sum()), terms)
+
+    def _cache(self, shard: Shard) -> raw.Cache:
+        return raw.Cache(shard.kept.setdefault(NAME, {}), self._share(self.config.curiosity_cache, shard))
+
+    def _recall(self, shard: Shard) -> raw.Experience:
+        wanted = self._share(self.config.curiosity_cache_batch, shard)
+        return self._cache(shard).sample(wanted, shard.rng(NAME), self.fresh[shard.index])
+
+    def _share(self, transitions: int, shard: Shard) -> int:
+        """The shard's part, in sequences and at least one, of a global number of transitions."""
+        return max(1, len(share(transitions // self.length, self.reducer.shards, shard.index)))
