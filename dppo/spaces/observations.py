@@ -67,8 +67,12 @@ class ObservationLayout:
                 self._add(CRITIC, path, leaf)
             elif not keys or _is_under(path, keys):
                 self._add("", path, leaf)
-        if all(name.startswith(CRITIC) for name in self.fields):
+        if not self.actor_fields:
             raise InputError(f"nothing is left for the actor to see in the observation space {space}")
+
+    @property
+    def actor_fields(self) -> dict[str, Field]:
+        return {name: described for name, described in self.fields.items() if not name.startswith(CRITIC)}
 
     @property
     def bytes_per_observation(self) -> int:
@@ -76,11 +80,8 @@ class ObservationLayout:
 
     def encode(self, batched: Any, critic_fields: bool = True) -> Obs:
         """Always makes new arrays."""
-        return {
-            name: self._encode_field(described, batched)
-            for name, described in self.fields.items()
-            if critic_fields or not name.startswith(CRITIC)
-        }
+        fields = self.fields if critic_fields else self.actor_fields
+        return {name: self._encode_field(described, batched) for name, described in fields.items()}
 
     def encode_each(self, observations: Sequence[Any], critic_fields: bool = True) -> Obs:
         """The same for a list of single observations, which need hold only the parts in use."""

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from dppo.spaces import tree
 from dppo.spaces.interface import Interface
-from dppo.spaces.observations import CRITIC, Field
+from dppo.spaces.observations import Field
 
 OBS, ACTION, ACTION_MASK, STATE, NEXT_STATE = "obs", "action", "action_mask", "state", "next_state"
 
@@ -18,7 +18,7 @@ def port_name(root: str, path: tree.Path) -> str:
 
 
 def actor_fields(interface: Interface) -> dict[str, Field]:
-    return {name: f for name, f in interface.observations.fields.items() if not name.startswith(CRITIC)}
+    return interface.observations.actor_fields
 
 
 def observed_leaves(interface: Interface) -> dict[tree.Path, Any]:

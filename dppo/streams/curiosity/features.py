@@ -10,7 +10,7 @@ from dppo.config import Config
 from dppo.nets.actor_critic import ACTOR
 from dppo.nets.encoders import Inputs, WindowEncoder
 from dppo.nets.layers import initialized
-from dppo.spaces.observations import CRITIC, Field
+from dppo.spaces.observations import Field
 from dppo.streams.curiosity.module import Setup, Transitions
 
 Losses = dict[str, tuple[float, Tensor]]
@@ -88,7 +88,7 @@ class Features(nn.Module):
 
 
 def visible_fields(setup: Setup) -> dict[str, Field]:
-    return {name: f for name, f in setup.interface.observations.fields.items() if not name.startswith(CRITIC)}
+    return setup.interface.observations.actor_fields
 
 
 def own_encoder(setup: Setup, extra_layers: int = 0) -> nn.Module:
