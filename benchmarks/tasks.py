@@ -111,5 +111,41 @@ class FourRooms(gym.Env):
         return self.numbers[self.cell], float(arrived), arrived, self.steps >= 200, {}
 
 
+class Vault(gym.Env):
+    """Twelve locks and then a vault, which alone pays. It takes curiosity, memory and a constraint.
+
+    One of four actions opens each lock, and any other ends the episode, so chance opens them all once in 17
+    million episodes. A sign at the tenth lock, and nowhere else, says which of the vault's two doors pays 1.
+    Forcing the vault pays 1.5 and costs 1. With the cost limited to d, the best return is 1 + d / 2, and
+    0.5 + d without memory.
+    """
+
+    KEYS = (2, 0, 3, 1, 1, 3, 0, 2, 3, 0, 1, 2)
+    SIGN, FORCE = 9, 2
+    observation_space = gym.spaces.Box(-1, 1, (len(KEYS) + 2,))
+    """Where the agent is, one-hot, and the sign."""
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.place, self.door = 0, int(self.np_random.random() < 0.5)
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        if self.place == len(self.KEYS):
+            forced = action == self.FORCE
+            reward = 1.5 if forced else float(action == self.door)
+            return self._observe(), reward, True, False, {"cost": float(forced)}
+        opens = bool(action == self.KEYS[self.place])
+        self.place += opens
+        return self._observe(), 0.0, not opens, False, {"cost": 0.0}
+
+    def _observe(self) -> np.ndarray:
+        obs = np.zeros(len(self.KEYS) + 2, np.float32)
+        obs[self.place] = 1
+        obs[-1] = (2 * self.door - 1) * (self.place == self.SIGN)
+        return obs
+
+
 def acrobot_times_1000() -> gym.Env:
     return gym.wrappers.TransformReward(gym.make("Acrobot-v1"), lambda reward: 1000 * reward)
