@@ -1,12 +1,18 @@
-"""Writes the option tables of docs/configuration.md from the config's fields: python docs/generate.py"""
+"""Writes the tables of docs/configuration.md and docs/combinations.md from the code: python docs/generate.py"""
 
+from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
+from string import Formatter
 
+from dppo.config.combinations import REFUSALS, Refusal, Uses, refusal_of
+from dppo.config.features import AXES, Feature
+from dppo.config.options import flag
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
 
 PAGE = Path(__file__).with_name("configuration.md")
+COMBINATIONS = Path(__file__).with_name("combinations.md")
 MARK = "<!-- The rest is written by docs/generate.py. -->\n"
 
 
@@ -22,8 +28,57 @@ def page() -> str:
             )
             star = " \\*" * (rules.free or rules.per_launch)
             lines.append(f"| `{option.name}`{star} | {default} | {rules.help}{choices} |")
-    return PAGE.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+    return _below_the_mark(PAGE, lines)
+
+
+def combinations_page() -> str:
+    algorithms, *axes = AXES.values()
+    support = [
+        [_label(feature), *(_verdict(algorithm, feature) for algorithm in algorithms)]
+        for axis in axes
+        for feature in axis
+        if _label(feature)
+    ]
+    refusals = [
+        [str(number), _those([refusal.feature]), _those(refusal.rivals), f"`{_message(refusal)}`"]
+        for number, refusal in enumerate(REFUSALS, 1)
+    ]
+    lines = ["", "## Support", "", *_table(["", *(algorithm.name for algorithm in algorithms)], support)]
+    lines += ["", "## Refusals", "", *_table(["", "Any of", "With any of", "Message"], refusals)]
+    return _below_the_mark(COMBINATIONS, lines)
+
+
+def _verdict(algorithm: Feature, feature: Feature) -> str:
+    refusal = refusal_of(algorithm.facts | feature.facts | dict.fromkeys(feature.needs, True))
+    return f"**no** ({REFUSALS.index(refusal) + 1})" if refusal else "yes"
+
+
+def _label(feature: Feature) -> str:
+    """Empty for an axis's default."""
+    flags = [
+        flag(name if value else f"no_{name}") if isinstance(value, bool) else f"{flag(name)} {show(value)}"
+        for name, value in feature.options.items()
+    ]
+    return feature.label or " ".join(f"`{text}`" for text in flags)
+
+
+def _those(conditions: Iterable[Uses]) -> str:
+    features = [feature for axis in AXES.values() for feature in axis]
+    return ", ".join(_label(f) for condition in conditions for f in features if condition.holds(f.facts))
+
+
+def _message(refusal: Refusal) -> str:
+    return "".join(text + (blank or "").upper() for text, blank, *_ in Formatter().parse(refusal.reason))
+
+
+def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+
+
+def _below_the_mark(file: Path, lines: list[str]) -> str:
+    return file.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
     PAGE.write_text(page())
+    COMBINATIONS.write_text(combinations_page())
