@@ -165,13 +165,17 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("suites", nargs="+", choices=SUITES)
-    parser.add_argument("--only", default="", help="Only cases whose name holds this text.")
+    parser.add_argument("--only", default="", help="Only cases whose name holds this regular expression.")
     parser.add_argument("--seeds", nargs="+", type=int, help="Only these of the cases' seeds.")
     parser.add_argument("--fresh", action="store_true", help="Measure again what is already measured.")
     parser.add_argument("--table", action="store_true", help="Only print what is measured.")
     arguments = parser.parse_args()
     for suite in arguments.suites:
-        cases = [] if arguments.table else [case for case in SUITES[suite] if arguments.only in case.name]
+        cases = (
+            []
+            if arguments.table
+            else [case for case in SUITES[suite] if re.search(arguments.only, case.name)]
+        )
         for case, seed in ((c, s) for c in cases for s in c.seeds if s in (arguments.seeds or c.seeds)):
             folder = common.WORK / "learning" / re.sub(r"\W+", "-", f"{suite} {case.name} {seed}")
             if arguments.fresh:

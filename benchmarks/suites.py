@@ -32,9 +32,45 @@ LIMIT = {"cost_limit": 25}
 CLASSICS = {"CartPole-v1": "475", "Acrobot-v1": "-90", "MountainCar-v0": "-115"}
 PAIR = ("CartPole-v1", "Acrobot-v1")
 UNEQUAL_PAIR = ("CartPole-v1", "benchmarks/tasks.py:acrobot_times_1000")
+VAULT = "benchmarks/tasks.py:Vault"
+ALL_THREE = {"memory": "gru", "cost_limit": 0.1, "curiosity": "rnd"}
+
+NEW_SEEDS = (31, 32, 33, 34, 35)
+"""No preset was tuned or revised on these."""
+MILLION = {"steps": 1_000_000}
+RUNNERS = {"HalfCheetah": "5,800", "Hopper": "2,600", "Walker2d": "3,600", "Ant": "3,000"}
+PENDULUMS = {"InvertedPendulum": "solved at 950", "InvertedDoublePendulum": "solved at 9,100"}
+OTHER_BODIES = {"HumanoidStandup": 5, "Swimmer": 10, "Reacher": 100, "Pusher": 100}  # and their episodes
+CLASSIC_CONTROL = {
+    "CartPole-v1": "solved at 475",
+    "Acrobot-v1": "solved at -100",
+    "MountainCar-v0": "solved at -110",
+    "MountainCarContinuous-v0": "solved at 90",
+    "Pendulum-v1": "",
+}
+LARGE_BATCH = {"config": "examples/large_batch.toml"}
 
 SUITES: dict[str, list[Case]] = {
-    "ppo": [Case("HalfCheetah", "HalfCheetah-v5", {"steps": 1_000_000}, "4,000", episodes=20)],
+    "ppo": [
+        *(Case(name, f"{name}-v5", MILLION, goal, NEW_SEEDS, 20) for name, goal in RUNNERS.items()),
+        *(Case(name, f"{name}-v5", {}, goal, NEW_SEEDS, 20) for name, goal in PENDULUMS.items()),
+        Case("Humanoid", "Humanoid-v5", {}, "5,000 within 10M steps", NEW_SEEDS[:3], 20),
+        *(Case(name, f"{name}-v5", {}, "", NEW_SEEDS[:3], count) for name, count in OTHER_BODIES.items()),
+    ],
+    "classic": [Case(env, env, {}, goal, NEW_SEEDS) for env, goal in CLASSIC_CONTROL.items()],
+    "untuned": [
+        Case("LunarLander-v3", "LunarLander-v3", {}, "Gymnasium's 200", NEW_SEEDS[:3], 20),
+    ],
+    "large-batch": [Case("HalfCheetah", "HalfCheetah-v5", LARGE_BATCH, "", NEW_SEEDS[:3], 20)],
+    "vault": [
+        Case(name, VAULT, ALL_THREE | changes, goal, episodes=1000)
+        for name, changes, goal in (
+            ("GRU, limit and RND", {}, "0.9 at a cost of 0.1 or less"),
+            ("No memory", {"memory": None}, "at most 0.6"),
+            ("No constraint", {"multiplier": "fixed", "multiplier_init": 0}, "breaks the limit"),
+            ("No curiosity", {"curiosity": None}, "finds no reward"),
+        )
+    ],
     "spaces": [
         Case("CartPole without velocities, GRU", NO_VELOCITIES, {"memory": "gru"}, "475"),
         Case("CartPole without velocities, no memory", NO_VELOCITIES, {}, "below 475"),

@@ -60,12 +60,11 @@ def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
     values = {key: value for key, value in table.items() if key != "with"}
     for variant in variants:
         values |= table.get("with", {}).get(variant, {})
-    if given.get("shared_network"):
-        values = {
-            key: value
-            for key, value in values.items()
-            if key not in ("critic_hidden", "critic_lr", "critic_steps")
-        }
+    # A preset gives way where it would contradict the user.
+    for key in ("critic_hidden", "critic_lr", "critic_steps") if given.get("shared_network") else ():
+        values.pop(key, None)
+    if not given.get("critic", True) and values.get("reward_scaler") == "popart":
+        del values["reward_scaler"]
     return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
 
 

@@ -15,7 +15,7 @@ from dppo.nets.layers import Head, Mlp
 from dppo.nets.memory import Memory
 from dppo.nets.normalizers import Normalizer
 from dppo.spaces.interface import MASK, Interface
-from dppo.spaces.observations import CRITIC, Field, Obs
+from dppo.spaces.observations import Field, Obs
 
 ACTOR = "actor"
 _DTYPES = {"f": torch.float32, "i": torch.int64, "u": torch.int64, "b": torch.bool}
@@ -104,8 +104,7 @@ class ActorCritic(nn.Module):
                 if f.kind == "vector" and config.normalize_obs
             }
         )
-        visible = {name: described for name, described in fields.items() if not name.startswith(CRITIC)}
-        self.towers = {ACTOR: Tower(ACTOR, visible, config.hidden, config)}
+        self.towers = {ACTOR: Tower(ACTOR, interface.observations.actor_fields, config.hidden, config)}
         self.distribution = distribution or distribution_for(interface.actions, config)
         self.policy_head = Head(self.towers[ACTOR].size, self.distribution.outputs, 0.01)
         widths = config.hidden if config.critic_hidden is None else config.critic_hidden

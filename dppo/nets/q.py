@@ -50,11 +50,10 @@ class Exploring(Categoricals):
 
     def chances(self, outputs: Tensor) -> Tensor:
         """Of each action, `[N, outputs]`."""
-        epsilon, temperature = float(self.epsilon), float(self.temperature)
-        if temperature:
-            keen = ((outputs - outputs.amax(-1, keepdim=True)) / temperature).softmax(-1)
-        else:
-            keen = functional.one_hot(outputs.argmax(-1), self.outputs).to(outputs.dtype)
+        epsilon, temperature = self.epsilon.to(outputs.dtype), self.temperature.to(outputs.dtype)
+        soft = ((outputs - outputs.amax(-1, keepdim=True)) / temperature).softmax(-1)
+        greedy = functional.one_hot(outputs.argmax(-1), self.outputs).to(outputs.dtype)
+        keen = soft.where(temperature > 0, greedy)  # an `if` would read the device
         uniform = torch.where(outputs > _FORBIDDEN / 2, 0.0, _FORBIDDEN).softmax(-1)
         return (1 - epsilon) * keen + epsilon * uniform
 

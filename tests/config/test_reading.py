@@ -5,6 +5,8 @@ import pytest
 
 from dppo import Config, InputError
 from dppo.cli.options import parse_train_arguments
+from dppo.config.defaults import preset_tables
+from dppo.config.features import AXES
 from dppo.config.files import read_config, to_toml
 from dppo.config.resolve import new_config, resumed_config
 
@@ -119,6 +121,23 @@ def test_every_preset_is_a_valid_config():
             assert new_config(given).gamma == table.get("gamma", new_config(given).gamma)
             memory = None if new_config(given).is_value_based else "gru"
             assert new_config(given | {"cost_limit": (25,), "memory": memory}).cost_limit == (25,)
+
+
+def test_no_preset_of_ppo_refuses_a_feature_that_the_defaults_take():
+    def is_taken(given):
+        try:
+            return bool(new_config(given))
+        except InputError:
+            return False
+
+    features = [
+        feature.options for axis in AXES.values() for feature in axis if "algo" not in feature.options
+    ]
+    for options in features:
+        by_default = is_taken({"env": "other", **options})
+        for env in (env for env in preset_tables("ppo") if env.endswith("-v5")):
+            assert is_taken({"env": env, **options}) == by_default, (env, options)
+            assert new_config({"env": env}).num_envs >= Config(env=env).num_envs  # so as many ranks fit
 
 
 def test_a_resume_names_each_change_and_lets_free_options_through(tmp_path):
