@@ -45,6 +45,10 @@ def results_file(suite: str) -> Path:
     return common.RESULTS / f"learning-{suite}.json"
 
 
+def folder_of(suite: str, case: str, seed: int) -> Path:
+    return common.WORK / "learning" / re.sub(r"\W+", "-", f"{suite} {case} {seed}")
+
+
 def read_results(suite: str) -> dict[str, dict[str, Any]]:
     """By case, then by seed."""
     file = results_file(suite)
@@ -177,7 +181,7 @@ def main() -> None:
             else [case for case in SUITES[suite] if re.search(arguments.only, case.name)]
         )
         for case, seed in ((c, s) for c in cases for s in c.seeds if s in (arguments.seeds or c.seeds)):
-            folder = common.WORK / "learning" / re.sub(r"\W+", "-", f"{suite} {case.name} {seed}")
+            folder = folder_of(suite, case.name, seed)
             if arguments.fresh:
                 shutil.rmtree(folder, ignore_errors=True)
             if arguments.fresh or str(seed) not in read_results(suite).get(case.name, {}):

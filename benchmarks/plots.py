@@ -1,13 +1,20 @@
-"""Draws the figures of docs/results.md from the saved results: python -m benchmarks.plots"""
+"""Draws the figures of the README and of docs/results.md from the saved results: python -m benchmarks.plots
+
+The README's also needs a run that `python -m benchmarks.learning ppo --only HalfCheetah` leaves behind.
+"""
 
 from typing import Any
 
+import gymnasium
 import matplotlib.pyplot as plt
 import numpy as np
 
+import dppo
 from benchmarks import common
-from benchmarks.learning import read_results
-from benchmarks.suites import DELIBERATION_COSTS, LIMIT
+from benchmarks.learning import folder_of, read_results
+from benchmarks.suites import DELIBERATION_COSTS, LIMIT, NEW_SEEDS
+from dppo.envs import rendering
+from dppo.envs.mujoco import import_mujoco
 
 FIGURES = common.ROOT / "docs" / "figures"
 CONTROLLERS = {"PID": "#0072B2", "Lagrangian": "#D55E00"}
@@ -25,20 +32,52 @@ def save(figure: Any, name: str) -> None:
     figure.savefig(FIGURES / name, dpi=110)
 
 
+def draw_curves(axes: Any, runs: list[dict[str, Any]], metric: str, colour: str, label: str = "") -> None:
+    """The mean and the range of the runs."""
+    curves = np.array([run["curves"][metric].split() for run in runs], float)
+    steps = (np.arange(curves.shape[1]) + 0.5) / curves.shape[1] * runs[0]["steps"] / 1e6
+    known = np.isfinite(curves).all(0)  # episodes end together, so some stretches have none
+    steps, curves = steps[known], curves[:, known]
+    axes.plot(steps, curves.mean(0), color=colour, label=label)
+    axes.fill_between(steps, curves.min(0), curves.max(0), color=colour, alpha=0.18, linewidth=0)
+    axes.set(xlabel="Million steps", ylabel=PANELS[metric])
+
+
+def strides(policy: dppo.Policy, count: int) -> list[np.ndarray]:
+    """Successive frames, once the body is up to speed."""
+    rendering.choose_backend()
+    import_mujoco()
+    env = gymnasium.make(policy.config.env, render_mode="rgb_array", width=360, height=300)
+    rendering.make_cheap(env)
+    obs, frames = env.reset(seed=0)[0], []
+    for step in range(100 + count):
+        obs = env.step(policy.act(obs))[0]
+        if step >= 100:
+            frames.append(rendering.render_frame(env)[60:260, 60:300])
+    rendering.release_renderer(env)
+    return frames
+
+
+def agent() -> None:
+    figure, (film, axes) = plt.subplots(1, 2, figsize=(10, 3.2), width_ratios=(6, 5), layout="constrained")
+    frames = strides(dppo.load_policy(folder_of("ppo", "HalfCheetah", NEW_SEEDS[0])), 6)
+    film.imshow(np.vstack([np.hstack(frames[:3]), np.hstack(frames[3:])]))
+    film.set_axis_off()
+    film.set_title("HalfCheetah-v5 after 1M steps")
+    runs = list(read_results("ppo")["HalfCheetah"].values())
+    draw_curves(axes, runs, "episode/return_mean", CONTROLLERS["PID"])
+    axes.set_title(f"Training: mean and range of {len(runs)} seeds")
+    save(figure, "cheetah.png")
+
+
 def controllers() -> None:
     figure, panels = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
     results = read_results("controllers")
     for name, colour in CONTROLLERS.items():
         runs = list(results[name].values())
         label = f"{name}: total excess {np.mean([run['excess_cost'] for run in runs]):,.0f}"
-        for axes, (metric, title) in zip(panels, PANELS.items(), strict=True):
-            curves = np.array([run["curves"][metric].split() for run in runs], float)
-            steps = (np.arange(curves.shape[1]) + 0.5) / curves.shape[1] * runs[0]["steps"] / 1e6
-            known = np.isfinite(curves).all(0)  # episodes end together, so some stretches have none
-            steps, curves = steps[known], curves[:, known]
-            axes.plot(steps, curves.mean(0), color=colour, label=label)
-            axes.fill_between(steps, curves.min(0), curves.max(0), color=colour, alpha=0.18, linewidth=0)
-            axes.set(xlabel="Million steps", ylabel=title)
+        for axes, metric in zip(panels, PANELS, strict=True):
+            draw_curves(axes, runs, metric, colour, label)
     panels[1].axhline(LIMIT["cost_limit"], color="black", linestyle="--", linewidth=1, label="Limit")
     panels[1].legend(frameon=False)
     figure.suptitle(f"HalfCheetah-v5 under a velocity limit: mean and range of {len(runs)} seeds")
@@ -66,3 +105,4 @@ def deliberation() -> None:
 if __name__ == "__main__":
     controllers()
     deliberation()
+    agent()

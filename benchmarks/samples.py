@@ -41,8 +41,11 @@ def read(file: Path) -> dict[str, Any]:
 class Samples:
     """Goes on from the file's samples, provided that they were taken under the same conditions."""
 
-    def __init__(self, file: Path, settings: Mapping[str, Any], fresh: bool) -> None:
-        conditions = {"hardware": common.hardware(), "versions": common.versions(), "settings": settings}
+    def __init__(
+        self, file: Path, settings: Mapping[str, Any], fresh: bool, versions: Mapping[str, Any] | None = None
+    ) -> None:
+        versions = versions or common.versions()
+        conditions = {"hardware": common.hardware(), "versions": versions, "settings": settings}
         self.file, self.conditions = file, json.loads(json.dumps(conditions))
         self.commit = common.commit()
         self.samples: list[Sample] = []

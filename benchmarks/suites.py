@@ -1,6 +1,6 @@
 """The learning benchmarks: what is trained, on which seeds, and the figure that it should reach.
 
-Options left out come from the presets.
+Options left out come from the presets. LunarLander needs `pip install box2d`.
 """
 
 from dataclasses import dataclass, field

@@ -23,6 +23,7 @@ from typing import Any
 from benchmarks import common
 from benchmarks.common import BenchmarkError
 from benchmarks.peers.workload import WARMUP_ITERATIONS, DqnWorkload, Workload, rate, timed_window
+from benchmarks.samples import Sample, Samples, read
 
 PEERS_VENV = common.ROOT / ".venv-peers"
 REQUIREMENTS = common.ROOT / "benchmarks" / "peers" / "requirements.txt"
@@ -46,8 +47,6 @@ DPPO_OPTIONS = {
     "validate_every": 0,
     "video": False,
 }
-
-Sample = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -219,23 +218,12 @@ def has_peers(suite: str) -> bool:
     return any(isinstance(contender, Peer) for case in SUITES[suite] for contender in case.contenders)
 
 
-def conditions(suite: str, peers_python: Path) -> dict[str, Any]:
-    """What must stay the same for samples to be comparable, as it reads back from JSON."""
+def versions_with(peers_python: Path | None) -> dict[str, Any]:
     versions = {"dppo": common.versions()}
-    if has_peers(suite):
+    if peers_python:
         pins = [line for line in REQUIREMENTS.read_text().splitlines() if "==" in line]
         versions["peers"] = common.versions([pin.split("==")[0].split("[")[0] for pin in pins], peers_python)
-    settings = {"dppo": DPPO_OPTIONS, "cases": [dataclasses.asdict(case) for case in SUITES[suite]]}
-    return json.loads(json.dumps({"hardware": common.hardware(), "versions": versions, "settings": settings}))
-
-
-def earlier_samples(path: Path, current: Mapping[str, Any]) -> list[Sample]:
-    if not path.exists():
-        return []
-    saved = json.loads(path.read_text())
-    if changed := [key for key in current if saved.get(key) != current[key]]:
-        raise BenchmarkError(f"{path} was measured with other {' and '.join(changed)}: add --fresh")
-    return saved["samples"]
+    return versions
 
 
 def turns(suite: str, repeats: int) -> Iterator[tuple[int, Case, Dppo | Peer]]:
@@ -248,23 +236,22 @@ def turns(suite: str, repeats: int) -> Iterator[tuple[int, Case, Dppo | Peer]]:
 
 
 def run_suite(suite: str, repeats: int, fresh: bool, peers_python: Path, results: Path) -> list[Sample]:
-    path = results / f"throughput-{suite}.json"
-    current = conditions(suite, peers_python)
-    samples = [] if fresh else earlier_samples(path, current)
+    settings = {"dppo": DPPO_OPTIONS, "cases": [dataclasses.asdict(case) for case in SUITES[suite]]}
+    versions = versions_with(peers_python if has_peers(suite) else None)
+    saved = Samples(results / f"throughput-{suite}.json", settings, fresh, versions)
     for repeat, case, contender in turns(suite, repeats):
         key = {"case": case.name, "contender": contender.name, "repeat": repeat}
-        if any(key.items() <= sample.items() for sample in samples):
+        if saved.has(**key):
             continue
         started = time.monotonic()
         sample = contender.measure(dataclasses.replace(case.workload, seed=repeat), peers_python)
-        samples.append(key | sample | {"commit": common.commit()})
-        common.save_json(path, current | {"samples": samples})
+        saved.add(**key, **sample)
         print(
             f"[{repeat + 1}/{repeats}] {case.name}, {contender.name}: "
             f"{sample['steps_per_second']:,.0f} steps/s ({time.monotonic() - started:.0f} s)",
             file=sys.stderr,
         )
-    return samples
+    return saved.samples
 
 
 def table(case: Case, samples: list[Sample]) -> str:
@@ -309,12 +296,12 @@ def main() -> None:
         python = prepare_peers(args.peers_venv) if needs_peers else Path(sys.executable)
         for suite in dict.fromkeys(args.suites):
             if args.table:
-                samples = json.loads((args.results / f"throughput-{suite}.json").read_text())["samples"]
+                samples = read(args.results / f"throughput-{suite}.json")["samples"]
             else:
                 samples = run_suite(suite, args.repeats, args.fresh, python, args.results)
             for case in SUITES[suite]:
                 print(f"\n{table(case, samples)}\n", flush=True)
-    except (BenchmarkError, FileNotFoundError) as error:
+    except BenchmarkError as error:
         sys.exit(f"error: {error}")
 
 

@@ -24,24 +24,23 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from benchmarks import common, throughput
 from benchmarks.common import BenchmarkError
 from benchmarks.peers.finish import PROGRESS, REACHED
 from benchmarks.peers.workload import Workload
+from benchmarks.samples import Sample, Samples, read
+from benchmarks.suites import NEW_SEEDS
 from dppo import Config
 from dppo.config.resolve import new_config
 
 SCORES = {"HalfCheetah-v5": 4000, "Hopper-v5": 2000, "Walker2d-v5": 2500}
-SEEDS = (1, 2, 3, 4, 5)
+SEEDS = NEW_SEEDS
 DPPO, SBX, SB3 = "dppo", "SBX + EnvPool, dppo's settings", "Stable-Baselines3, its defaults"
 CAPS = {SBX: 1.5, SB3: 10.0}
 """Times dppo's median."""
 SCRATCH = common.WORK / "time-to-score"
 FILE = "time-to-score.json"
-
-Sample = dict[str, Any]
 
 
 def workload_of(config: Config) -> Workload:
@@ -110,11 +109,11 @@ def median_seconds(runs: Sequence[Sample]) -> tuple[float, bool]:
 
 class Contest:
     def __init__(self, path: Path, fresh: bool, peers_python: Path) -> None:
-        self.path, self.peers_python, self.lock = path, peers_python, threading.Lock()
+        self.peers_python, self.lock = peers_python, threading.Lock()
         presets = {env: dataclasses.asdict(workload_of(new_config({"env": env}))) for env in SCORES}
-        settings = {"settings": {"scores": SCORES, "presets": presets, "caps": CAPS}}
-        self.conditions = json.loads(json.dumps(throughput.conditions("mujoco", peers_python) | settings))
-        self.samples = [] if fresh else throughput.earlier_samples(path, self.conditions)
+        settings = {"scores": SCORES, "presets": presets, "caps": CAPS}
+        self.saved = Samples(path, settings, fresh, throughput.versions_with(peers_python))
+        self.samples = self.saved.samples
 
     def run(self, contender: str, env: str, seed: int) -> None:
         runs = runs_of(self.samples, env, contender)
@@ -126,10 +125,7 @@ class Contest:
             cap = CAPS[contender] * statistics.median(r["seconds"] for r in runs_of(self.samples, env, DPPO))
         sample = race(command(contender, env, seed, self.peers_python), cap)
         with self.lock:
-            self.samples.append({"env": env, "contender": contender, "seed": seed, **sample})
-            common.save_json(
-                self.path, self.conditions | {"commit": common.commit(), "samples": self.samples}
-            )
+            self.saved.add(env=env, contender=contender, seed=seed, **sample)
         print(f"{env}, {contender}, seed {seed}: {sample}", file=sys.stderr)
 
     def run_all(self, contenders: Sequence[str]) -> None:
@@ -173,8 +169,8 @@ def main() -> None:
         if not args.table:
             contest = Contest(args.results / FILE, args.fresh, throughput.prepare_peers(args.peers_venv))
             contest.run_all([DPPO, *(names[peer] for peer in args.peers)])
-        print(table(json.loads((args.results / FILE).read_text())["samples"]))
-    except (BenchmarkError, FileNotFoundError) as error:
+        print(table(read(args.results / FILE)["samples"]))
+    except BenchmarkError as error:
         sys.exit(f"error: {error}")
 
 
