@@ -1,19 +1,17 @@
-"""The life of one rank of `dppo eval`: join, get the policies from rank 0, score them, and leave in order."""
+"""One rank of `dppo eval`: get the policies from rank 0, and score them."""
 
 import contextlib
 import sys
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dppo.config.schema import OPTIONS
-from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError, TrainingError
-from dppo.parallel.connect import connect, rank_variables_hidden
-from dppo.parallel.placement import Seat, usable_cores
+from dppo.errors import InputError
+from dppo.job.membership import joining, read_on_root, wrong_rank_count
+from dppo.parallel.placement import usable_cores
 from dppo.parallel.watchdog import Watchdog
-from dppo.parallel.world import AgreedInputError, World
+from dppo.parallel.world import World
 from dppo.runs.display import printing
 from dppo.runs.policy_files import State, name_for_body, read_policy_states
 
@@ -52,40 +50,21 @@ class Request:
 
 def run_eval_rank(read_request: Callable[[], Request]) -> Results | None:
     """Rank 0 gets the results. Bad input raises on every rank; any other failure aborts a job of several."""
-    with Watchdog(OPTIONS["hang_timeout"].default) as watchdog:
-        world = connect()
-        watchdog.join(world)
-        watchdog.watch_exit()
-        try:
-            with (
-                rank_variables_hidden(),
-                contextlib.redirect_stdout(sys.stderr),  # envs print, and the result must stay parseable
-                printing("warning" if world.is_root else "error"),
-            ):
-                watchdog.watch_peers([seat.host for seat in world.allgather(Seat.here())])
-                results = _score_all(_agree_on_request(world, read_request), world, watchdog)
-        except AgreedInputError:
-            watchdog.leave_peers()
-            raise
-        except BaseException as error:
-            if world.size > 1:
-                code = EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
-                watchdog.abort(f"dppo: error: {watchdog.who}: {_explain(error)}", code)
-            raise
-        watchdog.leave_peers()
+    with (
+        joining(whole_process=True) as member,
+        contextlib.redirect_stdout(sys.stderr),  # envs print, and the result must stay parseable
+        printing("warning" if member.world.is_root else "error"),
+    ):
+        world = member.world
+        request = read_on_root(world, lambda: _fitting(world, read_request()))
+        results = _score_all(request, world, member.watchdog)
     return results if world.is_root else None
 
 
-def _agree_on_request(world: World, read_request: Callable[[], Request]) -> Request:
-    request = None
-    with world.agreeing_on_input():
-        if world.is_root:
-            request = read_request()
-            if request.ranks and world.size not in (request.ranks, request.ranks_to_start):
-                raise InputError(
-                    f"--ranks {request.ranks} contradicts the launcher's {world.size}. Leave it out."
-                )
-    return world.broadcast(request)
+def _fitting(world: World, request: Request) -> Request:
+    if request.ranks and world.size not in (request.ranks, request.ranks_to_start):
+        raise wrong_rank_count(request.ranks, world)
+    return request
 
 
 def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
@@ -93,9 +72,7 @@ def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
     from dppo.runs.policy import Policy
 
     # Only rank 0 reads the policy, since a run that is still training may replace it at any time.
-    with world.agreeing_on_input():
-        states = request.read_states() if world.is_root else {}
-    states = world.broadcast(states)
+    states = read_on_root(world, request.read_states)
     with world.agreeing_on_input():
         policies = {body: Policy(state, request.encoder) for body, state in states.items()}
         timeout = request.overrides.get("hang_timeout", next(iter(policies.values())).config.hang_timeout)
@@ -115,11 +92,3 @@ def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
         )
         for body, policy in policies.items()
     }
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, InputError | TrainingError):
-        return str(error)
-    if isinstance(error, KeyboardInterrupt):
-        return "interrupted"
-    return f"{error!r}\n{traceback.format_exc().rstrip()}"

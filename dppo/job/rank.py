@@ -1,10 +1,8 @@
-"""The life of one rank: join, agree on the plan, work or idle, and leave in order or end the job."""
+"""One rank of `dppo train`: agree on the plan, then work or idle."""
 
 import logging
 import shlex
-import sys
 import time
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,15 +10,15 @@ from typing import Any
 import psutil
 
 from dppo import plugins
-from dppo.config.schema import OPTIONS
-from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError, NonFiniteError, TrainingError
+from dppo.errors import NonFiniteError
+from dppo.job.membership import joining, read_on_root, wrong_rank_count
 from dppo.job.plan import Plan, make_plan
-from dppo.parallel.connect import connect, rank_variables_hidden
 from dppo.parallel.placement import Seat
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import AgreedInputError, World
 from dppo.runs.display import printing
+from dppo.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -37,43 +35,25 @@ def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool 
     The time limit counts from the start of the process if the job is the `whole_process`.
     """
     began = time.monotonic() - (time.time() - psutil.Process().create_time() if whole_process else 0.0)
-    with StopSignals() as signals, Watchdog(OPTIONS["hang_timeout"].default) as watchdog:
-        world, plan = connect(), None
-        watchdog.join(world)
-        if whole_process:
-            watchdog.watch_exit()
+    with StopSignals() as signals, joining(whole_process) as member:
+        world, watchdog = member.world, member.watchdog
+        plan = read_on_root(world, lambda: _plan_for(world, read_options()))
+        for folder in plan.import_folders:
+            plugins.add_import_folder(folder)
+        watchdog.set_timeout(plan.config.hang_timeout, starting=True)
         try:
-            with rank_variables_hidden():
-                seats = world.allgather(Seat.here())
-                watchdog.watch_peers([seat.host for seat in seats])
-                plan = _agree_on_plan(world, read_options)
-                watchdog.set_timeout(plan.config.hang_timeout, starting=True)
-                with printing(plan.config.log_level if world.is_root else "error"):
-                    stopped_by = _work_or_idle(plan, world, seats, watchdog, signals, began)
-        except AgreedInputError:
-            watchdog.leave_peers()
+            with printing(plan.config.log_level if world.is_root else "error"):
+                stopped_by = _work_or_idle(plan, world, member.seats, watchdog, signals, began)
+        except NonFiniteError as error:
+            _offer_replay(error, plan.folder)
             raise
-        except BaseException as error:
-            _fail(error, plan, world, watchdog)
-            raise
-        watchdog.leave_peers()
     return Outcome(plan, stopped_by)
 
 
-def _agree_on_plan(world: World, read_options: Callable[[], Mapping[str, Any]]) -> Plan:
-    plan = None
-    with world.agreeing_on_input():
-        if world.is_root:
-            given = read_options()
-            if given.get("ranks") and given["ranks"] != world.size:
-                raise InputError(
-                    f"--ranks {given['ranks']} contradicts the launcher's {world.size}. Leave it out."
-                )
-            plan = make_plan(given, world.size)
-    agreed: Plan = world.broadcast(plan)
-    for folder in agreed.import_folders:
-        plugins.add_import_folder(folder)
-    return agreed
+def _plan_for(world: World, given: Mapping[str, Any]) -> Plan:
+    if given.get("ranks") and given["ranks"] != world.size:
+        raise wrong_rank_count(given["ranks"], world)
+    return make_plan(given, world.size)
 
 
 def _work_or_idle(
@@ -110,27 +90,8 @@ def _work_or_idle(
     return result
 
 
-def _fail(error: BaseException, plan: Plan | None, world: World, watchdog: Watchdog) -> None:
-    if isinstance(error, NonFiniteError) and plan:
-        folder = plan.folder.path.absolute()
-        replay = [
-            "dppo",
-            "train",
-            "--config",
-            str(folder / "config.toml"),
-            "--out",
-            str(folder),
-            "--ranks",
-            "1",
-        ]
-        if plan.folder.config_file.exists():
-            error.args = (f"{error}\nTo replay this in one process:\n  {shlex.join(replay)}",)
-    place = f"{watchdog.who}: " if world.size > 1 else ""
-    if isinstance(error, InputError | TrainingError):
-        report = f"dppo: error: {place}{error}"
-    else:
-        report = f"dppo: error: {place}{error!r}\n{traceback.format_exc().rstrip()}"
-    if world.size > 1:
-        sys.stdout.flush()
-        watchdog.abort(report, EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
-    watchdog.record_failure(report)
+def _offer_replay(error: NonFiniteError, folder: RunFolder) -> None:
+    if folder.config_file.exists():
+        config, out = (shlex.quote(str(path.absolute())) for path in (folder.config_file, folder.path))
+        replay = f"dppo train --config {config} --out {out} --ranks 1"
+        error.args = (f"{error}\nTo replay this in one process:\n  {replay}",)
