@@ -15,12 +15,13 @@ SLACK = 2  # for a busy machine to tear the job down
 
 
 def failure_of(job, within=HANG_TIMEOUT):
+    """The output of a job that fails in time, and says why only once."""
     began = time.monotonic()
-    assert job.wait() not in (0, 2, 75), job.output
+    job.wait()
     assert time.monotonic() - began < within + SLACK, job.output
-    job.leaves_no_process()
-    assert job.output.count("dppo: error:") == 1, job.output
-    return job.output
+    output = job.fails()
+    assert output.count("dppo: error:") == 1, output
+    return output
 
 
 def name(run, rank):
