@@ -10,28 +10,28 @@ from dppo.errors import InputError
 from dppo.nets.actor_critic import ACTOR
 from dppo.runs import treefile
 from dppo.runs.checkpoints import STATE
-from dppo.runs.folder import RunFolder
+from dppo.runs.folder import POLICY
 from dppo.runs.policy import Policy
-from dppo.runs.policy_files import read_policy_state, read_policy_states
+from dppo.runs.policy_files import read_policy_states, state_of_body
 from dppo.streams import Stream, streams_for
 
 
 def take_weights(team: Team, source: str) -> None:
     """Bodies are matched by name, which for a run of one env is that env's."""
+    states = read_policy_states(source)
+    streams = _saved_streams(Path(next(iter(states.values()))["source"]))
     for body in team.bodies:
-        _take_weights(body, _donor(body, source), source)
+        if None in states and not body.name:
+            state = states[None]
+        else:
+            state = state_of_body(states, body.name or body_names([body.config.env])[0], source)
+        donor = Policy(state, body.config.encoder if state["config"]["encoder"] else None)
+        _take_weights(body, donor, streams.get(donor.body or "", {}), source)
     for agent in team.agents:
         agent.adopt_weights()
 
 
-def _donor(body: Body, source: str) -> Policy:
-    own = body.name or body_names([body.config.env])[0]
-    states = read_policy_states(source, body=body.name or None)
-    state = states[None] if None in states else read_policy_state(source, body=own)
-    return Policy(state, body.config.encoder if state["config"]["encoder"] else None)
-
-
-def _take_weights(body: Body, donor: Policy, source: str) -> None:
+def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str) -> None:
     """Copies the actor, the normalizers, and the critics and scalers of the streams that both runs scale alike."""
     model, theirs, is_q = body.model, donor.model, body.config.is_value_based
     if is_q != donor.config.is_value_based:
@@ -47,7 +47,6 @@ def _take_weights(body: Body, donor: Policy, source: str) -> None:
     if not is_q:
         pairs["policy head"] = model.policy_head, theirs.policy_head
         pairs["distribution"] = model.distribution, theirs.distribution
-    saved = _saved_streams(source, donor.steps, body.name or body_names([body.config.env])[0])
     # A critic's outputs mean something only beside the same scaler and its statistics, on the same kind of trunk.
     alike = [
         stream
@@ -79,13 +78,13 @@ def _take_weights(body: Body, donor: Policy, source: str) -> None:
         target.load_state_dict(origin.state_dict())
 
 
-def _saved_streams(source: str, steps: int, body: str) -> dict[str, Any]:
-    """A policy file on its own has none."""
-    candidates = (RunFolder(source).checkpoint(steps), Path(source), Path(source).parent)
-    checkpoint = next((folder for folder in candidates if (folder / STATE).is_file()), None)
-    agents = treefile.read(checkpoint / STATE)["agents"] if checkpoint else []
-    found = (own for agent in agents for name, own in agent["bodies"].items() if name in ("", body))
-    return next((dict(own["streams"]) for own in found), {})
+def _saved_streams(policy_file: Path) -> dict[str, dict[str, Any]]:
+    """The state of each body's streams. Only the policy of a checkpoint has them beside it."""
+    state_file = policy_file.with_name(STATE)
+    if policy_file.name != POLICY or not state_file.is_file():
+        return {}
+    agents = treefile.read(state_file)["agents"]
+    return {name: dict(own["streams"]) for agent in agents for name, own in agent["bodies"].items()}
 
 
 def _scaling(stream: Stream) -> tuple[object, ...]:

@@ -8,10 +8,10 @@ from typing import Any
 
 from dppo import plugins
 from dppo.config.bodies import plain_name
-from dppo.config.schema import OPTIONS
 from dppo.errors import InputError, suggest
 from dppo.runs import treefile
 from dppo.runs.folder import POLICY, RunFolder
+from dppo.runs.settings import check_options_known
 
 EXPORT_FORMAT = 1
 State = dict[str, Any]
@@ -46,14 +46,22 @@ def read_policy_states(
             states = {str(name): state | {"body": str(name)} for name, state in content["bodies"].items()}
             if not states:
                 raise InputError(f"{file} holds no body's policy: no validation met the cost limits")
-            if body is not None:
-                states = {None: _body_named(body, states, file)}
         else:
             states = {None: _from_export(content, file) if kind == "export" else content}
-            _check_own_name(body, states[None], path)
         # Trust follows from where the file lies, since a file can claim to be of any kind.
         trusted = trust_code or (kind != "export" and _lies_in_a_run(file))
-        return {name: _checked(state, file) | {"trusted": trusted} for name, state in states.items()}
+        for state in states.values():
+            check_options_known(state["config"], file)
+            state |= {"source": str(file), "trusted": trusted}
+        return states if body is None else {None: state_of_body(states, body, path)}
+
+
+def state_of_body(states: dict[str | None, State], body: str, run: str | Path) -> State:
+    """One of what `read_policy_states(run)` gave. A lone policy answers to its env's name."""
+    if None in states:
+        _check_own_name(body, states[None], run)
+        return states[None]
+    return _body_named(body, states)
 
 
 def name_for_body(file: Path, body: str | None) -> Path:
@@ -128,18 +136,17 @@ def _from_export(content: State, file: Path) -> State:
     return dict(state, config=config, import_folder=str(folder))
 
 
-def _body_named(body: str, states: dict[str | None, State], file: Path) -> State:
+def _body_named(body: str, states: dict[str | None, State]) -> State:
     if body in states:
         return states[body]
     names = [str(name) for name in states]
+    file = Path(states[names[0]]["source"])
     is_best = file.name == RunFolder(file.parent).best_policy.name
     note = " A body has no best policy until one of its validations meets the cost limits." * is_best
     raise InputError(f"{file} has no body {body!r}.{suggest(body, names)} It has {', '.join(names)}.{note}")
 
 
-def _check_own_name(body: str | None, state: State, path: Path) -> None:
-    if body is None:
-        return
+def _check_own_name(body: str, state: State, path: str | Path) -> None:
     env = state["config"]["env"]
     name = plugins.Reference.parse(env).name
     if (
@@ -148,11 +155,3 @@ def _check_own_name(body: str | None, state: State, path: Path) -> None:
     ):
         own = state.get("body") or name
         raise InputError(f"{path} has no body {body!r}: its one policy is that of {own}")
-
-
-def _checked(state: State, file: Path) -> State:
-    if unknown := sorted(state["config"].keys() - OPTIONS.keys()):
-        raise InputError(
-            f"{file} has options that this dppo doesn't know ({', '.join(map(repr, unknown))}). Upgrade dppo."
-        )
-    return state | {"source": str(file)}

@@ -7,9 +7,18 @@ from typing import Any
 
 from dppo.config.bodies import body_names
 from dppo.config.schema import OPTIONS
+from dppo.errors import InputError
 
 HEADLINE = ("env", "algo", "memory", "curiosity", "cost_limit")
 Settings = Mapping[str, Any]
+
+
+def check_options_known(config: Settings, source: object) -> None:
+    """A later dppo adds options without raising a format's version, and to ignore one could change the maths."""
+    if unknown := sorted(config.keys() - OPTIONS.keys()):
+        raise InputError(
+            f"{source} has options that this dppo doesn't know ({', '.join(map(repr, unknown))}). Upgrade dppo."
+        )
 
 
 def flat_settings(config: Settings) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 import json
 
 import pytest
+import torch
 
 import dppo
+from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
 from tests.support import TINY, rows, toy, train_tiny
 
@@ -61,6 +63,18 @@ def test_init_from_takes_weights_and_normalizers_and_may_add_a_constraint(tmp_pa
     with pytest.raises(dppo.InputError, match=r"actor doesn't fit.*\(8, 11\) there and \(9, 11\) here"):
         train_tiny("Hopper-v5", tmp_path / "c", init_from=tmp_path / "a", hidden=[9])
     assert not (tmp_path / "c").exists()
+
+
+def test_init_from_gives_each_body_its_namesake_out_of_one_reading(tmp_path, monkeypatch):
+    envs, read, files = ["CartPole-v1", "Acrobot-v1"], treefile.read, []
+    train_tiny(envs, tmp_path / "a", lr=0.01, hidden=[4, 4])
+    monkeypatch.setattr(treefile, "read", lambda path: files.append(path.name) or read(path))
+    train_tiny(envs[::-1], tmp_path / "b", init_from=tmp_path / "a", lr=0, hidden=[4, 4])
+    # A donor that is still training may have moved on by a second reading.
+    assert files == ["policy.safetensors", "state.safetensors"]
+    for body in envs:
+        donor, heir = (dppo.load_policy(tmp_path / name, body=body).model for name in "ab")
+        assert all(map(torch.equal, donor.parameters(), heir.parameters()))
 
 
 def test_only_the_newest_checkpoints_are_kept(tmp_path):
