@@ -10,6 +10,7 @@ from dppo.config.resolve import default_folder, new_config, resumed_config
 from dppo.errors import InputError
 from dppo.parallel.placement import usable_cores
 from dppo.runs.folder import RunFolder
+from dppo.runs.settings import check_options_known
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
     folder = folder_of(given)
     manifest = folder.read_manifest()
     if manifest:
+        check_options_known(manifest["config"], folder.path)
         try:
             resumed = resumed_config(manifest["config"], given, folder.path)
             return Plan(resumed.config, folder, manifest["launches"], resumed.kept)
