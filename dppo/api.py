@@ -17,14 +17,14 @@ from dppo.runs.callbacks import Callback, live_callbacks
 from dppo.runs.folder import RunInfo
 
 Env = str | Callable[..., Any]
+AnyCallback = Callback | type[Callback] | Callable[[Mapping[str, float]], object] | str
 
 
 def train(
     env: Env | Sequence[Env] | Config | None = None,
     config: str | Path | None = None,
     *,
-    callbacks: Sequence[Callback | type[Callback] | Callable[[Mapping[str, float]], object] | str]
-    | None = None,
+    callbacks: Sequence[AnyCallback] | None = None,
     **options: Any,
 ) -> RunInfo:
     """Starts, resumes or extends a run, as `dppo train` does, and returns how it stands.
@@ -33,8 +33,9 @@ def train(
     of such for a multi-task run, or a whole Config, which no preset changes. `config` is a TOML file, and
     `options` are fields of Config; they override both, and take classes where flags take import paths.
 
-    `callbacks` given as import paths are saved with the run. Objects and functions serve this call alone.
-    Under mpiexec, call this on every rank.
+    `callbacks` given as import paths are saved with the run. Objects, classes and functions serve this
+    call alone, unless `ranks` starts other processes: those get them by import path. Under mpiexec, call
+    this on every rank.
     """
     for file in plugins.files_being_imported:
         raise InputError(
@@ -44,14 +45,7 @@ def train(
         options = {name: getattr(env, name) for name in OPTIONS} | {"preset": False} | options
     elif env is not None:
         options["env"] = env
-    if isinstance(callbacks, str) or not isinstance(callbacks, Sequence | None):
-        callbacks = [callbacks]
-    live = [callback for callback in callbacks or () if not isinstance(callback, str)]
-    if live and not expects_peers() and ranks_to_start(given_values(_named(options), config)) > 1:
-        paths, live = [c if isinstance(c, str) else _callback_path(c) for c in callbacks or ()], []
-    else:
-        paths = [callback for callback in callbacks or () if isinstance(callback, str)]
-    options = _named(options | ({"callbacks": paths} if paths or callbacks == [] else {}))
+    options, live = _place_callbacks(callbacks, _named(options), config)
     with live_callbacks(live):
         code = start_job(lambda: given_values(options, config))
     if code not in (0, EXIT_RESUMABLE):
@@ -59,6 +53,25 @@ def train(
         raise failure(f"the ranks ended with exit code {code}; their message is on standard error")
     world = connect()
     return world.broadcast(folder_of(given_values(options, config)).info() if world.is_root else None)
+
+
+def _place_callbacks(
+    callbacks: Any, options: dict[str, Any], config: str | Path | None
+) -> tuple[dict[str, Any], list[Any]]:
+    """The options with the callbacks that go by import path, and those that stay objects in this process."""
+    if callbacks is None:
+        return options, []
+    if isinstance(callbacks, str) or not isinstance(callbacks, Sequence):
+        callbacks = [callbacks]
+    paths = [callback for callback in callbacks if isinstance(callback, str)]
+    live = [callback for callback in callbacks if not isinstance(callback, str)]
+    if live and not expects_peers() and ranks_to_start(given := given_values(options, config)) > 1:
+        # As in one process, paths replace the config's callbacks and objects join them.
+        kept = () if paths else given.get("callbacks", ())
+        named = [each if isinstance(each, str) else _callback_path(each) for each in callbacks]
+        added = [path for path in named if plugins.anchor(path, Path.cwd()) not in kept]
+        return options | {"callbacks": [*kept, *added]}, []
+    return options | ({"callbacks": paths} if paths or not live else {}), live
 
 
 def _named(options: Mapping[str, Any]) -> dict[str, Any]:

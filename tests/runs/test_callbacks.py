@@ -5,6 +5,7 @@ import json
 import pytest
 
 import dppo
+from dppo import plugins
 from tests.support import QUIET, ROOT, python, rows, toy, train_tiny
 from tests.toys import Promotion
 
@@ -82,3 +83,20 @@ def test_wandb_gets_the_rows_offline_under_one_id(tmp_path, monkeypatch):
     logged = b"".join(file.read_bytes() for file in files)
     for row in rows(tmp_path / "run"):
         assert json.dumps(row["policy/entropy_mean"]).encode() in logged
+
+
+@pytest.mark.slow
+def test_a_callback_for_other_ranks_joins_those_of_the_config(tmp_path):
+    (tmp_path / "mine.py").write_text("def first(row): pass")
+    (tmp_path / "also.py").write_text("def second(row): pass")
+    (tmp_path / "run.toml").write_text('callbacks = ["mine.py:first"]')
+    second, _ = plugins.load(f"{tmp_path}/also.py:second")
+    info = train_tiny("CartPole-v1", "run", config="run.toml", callbacks=[second], ranks=2, steps=40)
+    saved = dppo.load_policy(info.run).config.callbacks
+    assert saved == (f"{tmp_path}/mine.py:first", f"{tmp_path}/also.py:second")
+
+
+@pytest.mark.parametrize("nothing", [[], ()])
+def test_an_empty_sequence_drops_the_saved_callbacks(nothing):
+    train_tiny("CartPole-v1", "run", callbacks=["builtins:len"], stop_after_steps=1)
+    assert dppo.load_policy(train_tiny("CartPole-v1", "run", callbacks=nothing).run).config.callbacks == ()
