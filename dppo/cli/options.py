@@ -24,9 +24,12 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
-    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args]
-        parsed, rest = self.parse_known_args(words, namespace)
+        return super().parse_known_args(words, namespace)
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, rest = self.parse_known_args(args, namespace)
         if isinstance(getattr(parsed, "env", None), list) and not any(word.startswith("-") for word in rest):
             # argparse fills a list of positionals only once, and flags may come before or between them.
             parsed.env = [*parsed.env, *(word for word in rest if _ENV_NAME.search(word) or not parsed.env)]

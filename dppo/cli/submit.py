@@ -1,5 +1,7 @@
 """dppo submit: trains as a SLURM job that requeues itself."""
 
+import re
+
 from dppo.cli.options import Parser, parse_train_arguments
 from dppo.cli.slurm_flags import add_slurm_flags, request_of
 from dppo.cluster.submission import submit, write_script
@@ -16,10 +18,10 @@ def main(argv: list[str]) -> int:
     add = parser.add_argument
     add("--dry-run", action="store_true", help="Print the script; write and submit nothing.")
     add("-n", "--ranks", "--ntasks", metavar="N", help="Ranks in all.")
-    add("--seeds", "--array", help="A job array with one run for each seed: 0-4 or 1,5,9.")
+    add("--seeds", "--array", help="A job array with one run for each seed: 0-4, 1,5,9 or 0 1 2.")
     add("--out", metavar="RUN", help="Run folder; with --seeds, the folder of the runs.")
     add_slurm_flags(parser)
-    args, train = parser.parse_known_args([word for word in argv if word != "--"])
+    args, train = parser.parse_known_args(_with_seeds_joined([word for word in argv if word != "--"]))
     given = parse_train_arguments([*train, f"--out={args.out}"] if args.out else train)
     if args.seeds and any(word.partition("=")[0] == "--seed" for word in train):
         parser.error("give --seed or --seeds, not both")
@@ -30,3 +32,14 @@ def main(argv: list[str]) -> int:
     else:
         print(f"Submitted batch job {submit(script)}. Its script is {script.path}.")
     return 0
+
+
+def _with_seeds_joined(argv: list[str]) -> list[str]:
+    """`--seeds 0 1 2`, as a sweep takes it, becomes `--seeds 0,1,2`. A list would swallow an ENV after it."""
+    words: list[str] = []
+    for word in argv:
+        if words[-2:-1] in (["--seeds"], ["--array"]) and re.fullmatch(r"\d[\d,:%-]*", word):
+            words[-1] = f"{words[-1].rstrip(',')},{word}"
+        else:
+            words.append(word)
+    return words

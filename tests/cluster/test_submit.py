@@ -48,6 +48,17 @@ def test_slurm_options_become_directives_wherever_they_stand(script):
     assert lines.endswith("dppo train CartPole-v1 --steps 1M\n")
 
 
+def test_underscores_stand_for_dashes_so_a_dry_run_submits_nothing(capsys):
+    assert main(["submit", "CartPole-v1", "--dry_run", "--ntasks_per_node", "2"]) == 0
+    text = capsys.readouterr().out
+    assert "#SBATCH --ntasks-per-node=2\n" in text and text.endswith("dppo train CartPole-v1\n")
+
+
+def test_seeds_may_be_listed_as_for_a_sweep(script):
+    text = script("--seeds", "0", "1,", "5-7", "CartPole-v1", "--hidden", "8", "8")
+    assert "#SBATCH --array=0,1,5-7\n" in text and "train CartPole-v1 --hidden 8 8 --seed" in text
+
+
 def test_train_arguments_reach_the_ranks_unchanged(script, tmp_path):
     arguments = ["CartPole-v1", "--action-mask", HOSTILE, "--log-std", "-1e-3"]
     assert srun_arguments(script("--", *arguments), tmp_path)[-5:] == arguments
