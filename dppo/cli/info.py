@@ -7,9 +7,9 @@ from typing import Any
 
 from dppo.cli.options import Parser
 from dppo.runs.collection import collect
-from dppo.runs.display import brief
 from dppo.runs.folder import RunFolder
 from dppo.runs.overview import as_records, overview
+from dppo.runs.text import brief
 
 
 def main(argv: list[str]) -> int:

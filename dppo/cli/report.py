@@ -4,8 +4,7 @@ from pathlib import Path
 
 from dppo.cli.options import Parser, number
 from dppo.parallel.connect import is_first_process
-from dppo.runs.overview import aligned
-from dppo.runs.settings import printable
+from dppo.runs.text import aligned, printable
 
 
 def main(argv: list[str]) -> int:

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Literal
 
 from dppo.parallel.placement import Seat, choose_device, core_share
+from dppo.runs.text import counted
 
 _SLOW_ALLREDUCE_SECONDS = 1e-3
 
@@ -32,7 +33,7 @@ class RankFacts:
 
 def hosts(ranks: Sequence[RankFacts]) -> Finding:
     counts = Counter(rank.seat.host for rank in ranks)
-    return Finding("hosts", "ok", ", ".join(f"{host} ({_many(n, 'rank')})" for host, n in counts.items()))
+    return Finding("hosts", "ok", ", ".join(f"{host} ({counted(n, 'rank')})" for host, n in counts.items()))
 
 
 def cores(ranks: Sequence[RankFacts]) -> Finding:
@@ -73,7 +74,7 @@ def gpus(ranks: Sequence[RankFacts]) -> Finding:
         cure = "CPUs and GPUs round differently. Give every rank a GPU, or use --device cpu."
         return Finding("GPUs", "warning", text, cure)
     if idle := {gpu for rank in ranks for gpu in rank.gpus}.difference(taken):
-        cure = f"{_many(len(idle), 'visible GPU')} would idle. Start one rank for each GPU."
+        cure = f"{counted(len(idle), 'visible GPU')} would idle. Start one rank for each GPU."
         return Finding("GPUs", "warning", text, cure)
     return Finding("GPUs", "ok", text)
 
@@ -103,7 +104,3 @@ def spans(numbers: Collection[int]) -> str:
     groups = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
     runs = [[number for _, number in group] for _, group in groups]
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -24,7 +24,8 @@ from dppo.report.statistics import RESAMPLES
 from dppo.report.videos import choose_videos
 from dppo.runs.collection import Entry, collect
 from dppo.runs.columns import sample_names
-from dppo.runs.overview import count_statuses, counted
+from dppo.runs.overview import count_statuses
+from dppo.runs.text import counted
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import numpy as np
 from dppo.config.schema import OPTIONS
 from dppo.report.runs import Run
 from dppo.runs.collection import natural_order
-from dppo.runs.settings import HEADLINE, Settings, differing, printable, shown
+from dppo.runs.settings import HEADLINE, Settings, differing, shown
+from dppo.runs.text import printable
 
 Item = TypeVar("Item")
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dppo.errors import InputError
-from dppo.runs.disk import replace_file
+from dppo.runs.disk import replace_file, why_unwritable
 
 _LISTING = ".dppo-report.json"
 _OWN_FILE = re.compile(r"index\.html|(figures|tables)/\w[\w.+-]*")
@@ -32,11 +32,8 @@ class Stems:
 
 
 def check_writable(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(
-            f"can't write the report to {folder}: {existing} is not a folder that you may write to"
-        )
+    if cause := why_unwritable(folder):
+        raise InputError(f"can't write the report to {folder}: {cause}")
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -13,7 +13,8 @@ from dppo.report.statistics import CONFIDENCE, estimate, interquartile_mean
 from dppo.report.tables import score_definition
 from dppo.report.timing import PARTS, seconds_by_part
 from dppo.runs.columns import FINAL_SHARE
-from dppo.runs.settings import cost_limits, printable
+from dppo.runs.settings import cost_limits
+from dppo.runs.text import printable
 
 _MOST_ROWS = 20
 _FEATURES = {

@@ -20,6 +20,14 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def why_unwritable(folder: Path) -> str | None:
+    """What keeps files from being made in `folder`, which need not exist yet."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
+        return None
+    return f"{existing} is not a folder that you may write to"
+
+
 def write_durably(path: Path, data: bytes) -> None:
     with open(path, "wb") as stream:
         stream.write(data)

@@ -12,6 +12,7 @@ import psutil
 
 from dppo.config import Config
 from dppo.runs.metrics import Row
+from dppo.runs.text import brief
 
 _LAUNCHERS = ("mpiexec", "mpirun", "prterun", "orterun", "srun")
 _LIVE_SECONDS = 0.2
@@ -118,9 +119,3 @@ class Progress:
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(1.0, done, width=50), f"{done:.0%}")
         self.live.update(Group(bar, Text(text)), refresh=True)
-
-
-def brief(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -10,7 +10,7 @@ from typing import Any
 from dppo.config import Config
 from dppo.config.files import storable, to_toml
 from dppo.errors import InputError
-from dppo.runs.disk import replace_file
+from dppo.runs.disk import replace_file, why_unwritable
 from dppo.runs.lock import RunLock
 from dppo.runs.treefile import check_format
 
@@ -99,11 +99,8 @@ class RunFolder:
 
     def check_usable(self) -> None:
         """For a new run: it must be able to write here, and must overwrite nobody's files."""
-        existing = next(path for path in (self.path, *self.path.absolute().parents) if os.path.exists(path))
-        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-            raise InputError(
-                f"can't write the run to {self.path}: {existing} is not a folder that you may write to"
-            )
+        if cause := why_unwritable(self.path):
+            raise InputError(f"can't write the run to {self.path}: {cause}")
         for path in (self.config_file, self.metrics_file, self.checkpoints, self.tensorboard, self.videos):
             if path.exists():
                 raise InputError(f"{self.path} is no run, yet holds {path.name}, which a run would overwrite")

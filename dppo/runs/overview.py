@@ -7,9 +7,9 @@ from typing import Any
 
 from dppo.runs.collection import Entry
 from dppo.runs.columns import latest
-from dppo.runs.display import brief
 from dppo.runs.folder import RunInfo
-from dppo.runs.settings import differing, printable, shown
+from dppo.runs.settings import differing, shown
+from dppo.runs.text import aligned, brief, counted, printable
 
 _STATUSES = ("finished", "running", "waiting", "stopped", "dead", "failed", "unreadable")
 
@@ -52,16 +52,6 @@ def count_statuses(statuses: Iterable[str], noun: str = "run") -> str:
     counts = Counter(statuses)
     parts = ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status])
     return f"{counted(counts.total(), noun)}: {parts}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def _differing_fields(entries: Sequence[Entry]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from dppo.config.bodies import body_names
 from dppo.config.schema import OPTIONS
 from dppo.errors import InputError
+from dppo.runs.text import printable as printable  # also importable from here
 
 HEADLINE = ("env", "algo", "memory", "curiosity", "cost_limit")
 Settings = Mapping[str, Any]
@@ -62,11 +63,6 @@ def cost_limits(settings: Settings) -> dict[str, float]:
         key if key == "cost" else f"cost/{key}": limits[index % len(limits)]
         for index, key in enumerate(settings["cost_keys"] if limits else ())
     }
-
-
-def printable(text: str) -> str:
-    """Line breaks, escape codes and undecodable bytes, spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _text(value: Any, text_of: Callable[[Any], str]) -> str:

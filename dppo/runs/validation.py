@@ -12,11 +12,11 @@ from dppo.maths.seeds import draw_seeds, generator
 from dppo.runs import treefile
 from dppo.runs.bodies import merged_policies, merged_row
 from dppo.runs.disk import replace_file
-from dppo.runs.display import brief
 from dppo.runs.evaluation import evaluate, film, meets_limits
 from dppo.runs.folder import RunFolder
 from dppo.runs.metrics import Row
 from dppo.runs.policy import Policy, policy_state
+from dppo.runs.text import brief
 
 _SHARE_OF_TIME = 0.08
 _FIRST_GUESS_AT_VIDEO_SECONDS = 3.0

@@ -16,6 +16,7 @@ import numpy as np
 from dppo.envs.rendering import RenderingError, choose_backend, release_renderer, render_frame
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
+from dppo.runs.disk import why_unwritable
 
 __all__ = ["RenderingError", "check_destination", "record"]
 
@@ -31,11 +32,8 @@ def check_destination(path: Path) -> None:
         raise InputError(f"A video's name must end in {' or '.join(_FORMATS)}, which {path} does not.")
     if os.path.isdir(path):
         raise InputError(f"A video can't be written to {path}, which is a folder.")
-    existing = next(folder for folder in path.absolute().parents if os.path.exists(folder))
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(
-            f"A video can't be written to {path}: {existing} is not a folder that you may write to."
-        )
+    if cause := why_unwritable(path.absolute().parent):
+        raise InputError(f"A video can't be written to {path}: {cause}.")
 
 
 def record(env: gymnasium.Env[Any, Any], act: Act, path: Path, seed: int, seconds: float) -> None:

@@ -19,9 +19,8 @@ from dppo.config.schema import OPTIONS
 from dppo.errors import InputError, suggest
 from dppo.runs.columns import read_columns, sample_names
 from dppo.runs.disk import replace_file
-from dppo.runs.display import brief
-from dppo.runs.overview import aligned
 from dppo.runs.settings import body_prefixes, cost_limits, shown
+from dppo.runs.text import aligned, brief
 from dppo.sweep.axes import Axis, Range, options_setting
 from dppo.sweep.schedule import Planned, Schedule
 from dppo.sweep.spec import Sweep

@@ -15,8 +15,7 @@ from dppo.errors import EXIT_BAD_INPUT, EXIT_RESUMABLE
 from dppo.parallel.launcher import die_with_parent, kill_below
 from dppo.parallel.signals import StopSignals
 from dppo.runs.disk import replace_file, writing
-from dppo.runs.display import brief
-from dppo.runs.settings import printable
+from dppo.runs.text import brief, printable
 from dppo.runs.trials import Trial
 from dppo.sweep.schedule import Planned, Schedule
 
