@@ -82,22 +82,24 @@ def add_import_folder(folder: str | Path) -> None:
 
 def explain(error: BaseException) -> str:
     """One line for an exception in users' code: what it is and where it was raised."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[0] != "<"]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")
+    ]
     users = [f for f in frames if "site-packages" not in f.filename and not _is_internal(f.filename)]
     place = f" ({users[-1].filename}, line {users[-1].lineno})" if users else ""
     return f"{type(error).__name__}: {error}{place}"
 
 
 def _is_internal(filename: str) -> bool:
-    return filename.startswith((str(Path(__file__).parent), str(Path(ast.__file__).parent)))
+    return any(Path(filename).is_relative_to(Path(own).parent) for own in (__file__, ast.__file__))
 
 
 def _keywords(call: str, text: str) -> dict[str, Any]:
     try:
         node = ast.parse("f" + call, mode="eval").body
-        if isinstance(node, ast.Call) and not node.args:
+        if isinstance(node, ast.Call) and not node.args and all(keyword.arg for keyword in node.keywords):
             return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in node.keywords}
-    except (SyntaxError, ValueError):
+    except (SyntaxError, TypeError, ValueError):
         pass
     raise InputError(f"can't read the arguments of {text!r}: write key=value with plain Python literals")
 
