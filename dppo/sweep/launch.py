@@ -33,7 +33,7 @@ def schedule_of(sweep: Sweep) -> Schedule:
     if not sweep.is_search:
         return Grid(sweep)
     if not find_spec("optuna"):
-        raise InputError('a search needs Optuna. In dppo\'s checkout: pip install ".[optuna]"')
+        raise InputError("a search needs the extra `optuna`: pip install optuna")
     from dppo.sweep.search import Search
 
     return Search(sweep)

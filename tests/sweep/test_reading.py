@@ -198,4 +198,4 @@ def test_only_a_search_needs_optuna(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert main(["sweep", "CartPole-v1", "--grid", "lr=0.1", "--dry-run"]) == 0
     assert main(["sweep", "CartPole-v1", "--search", "lr=0.1..1"]) == 2
-    assert ".[optuna]" in capsys.readouterr().err
+    assert "pip install optuna" in capsys.readouterr().err
