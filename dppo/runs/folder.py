@@ -76,7 +76,9 @@ class RunFolder:
         """None if no run was ever started here."""
         try:
             manifest = json.loads(self.manifest_file.read_bytes())
-            version, _, _ = int(manifest["format"]), dict(manifest["config"]), manifest["launches"][-1]
+            version = int(manifest["format"])
+            if version <= FORMAT:  # a newer one may be laid out otherwise
+                _ = dict(manifest["config"]), manifest["launches"][-1]
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, LookupError, TypeError) as error:
