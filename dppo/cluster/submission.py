@@ -13,6 +13,7 @@ from typing import Any
 from dppo.cluster import sbatch
 from dppo.config import Config
 from dppo.config.resolve import default_folder
+from dppo.config.schema import OPTIONS
 from dppo.errors import InputError
 from dppo.parallel.connect import mpi_library, srun_plugin
 from dppo.plugins import Reference
@@ -61,6 +62,7 @@ def write_script(
         first_run["out"] = given.get("out") and str(folder / f"seed{seed}")
     config = check(first_run, count_ranks(request))
     look_up_env(config)
+    look_up_algorithm(config)
     train = shlex.join(arguments)
     if request.array:
         train += ' --seed "$SLURM_ARRAY_TASK_ID"'
@@ -81,6 +83,14 @@ def look_up_env(config: Config) -> None:
             from dppo.envs.factory import EnvFactory
 
             EnvFactory(body)
+
+
+def look_up_algorithm(config: Config) -> None:
+    """As for envs, only a plain name. The default is spared the wait for torch."""
+    if config.algo != OPTIONS["algo"].default and ":" not in config.algo:
+        from dppo.algorithms import algorithm_named
+
+        algorithm_named(config.algo)
 
 
 def srun_lines(request: Request) -> list[str]:

@@ -117,8 +117,9 @@ def _check(schedule: Schedule, ranks: int) -> None:
             kept.update(make_plan(planned.options, 1).kept)
     if not usable and (refusal := examples[0].refusal(ranks)):
         raise refusal
-    for planned in {(p.options.get("env"), p.options.get("envs")): p for p in usable}.values():
-        submission.look_up_env(new_config(planned.options))
+    for planned in {tuple(map(p.options.get, ("env", "envs", "algo"))): p for p in usable}.values():
+        submission.look_up_env(config := new_config(planned.options))
+        submission.look_up_algorithm(config)
     if kept and any(not planned.trial.run.manifest_file.exists() for planned in examples):
         say(
             f"Note: runs that exist keep their {', '.join(map(flag, sorted(kept)))}, which new ones won't get."

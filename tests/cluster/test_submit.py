@@ -88,6 +88,7 @@ def test_times_are_read_as_sbatch_reads_them_or_with_units(text, seconds):
     [
         (["CartPole-v1", "--stepz", "5"], "Did you mean --steps?"),
         (["CartPol-v1"], "Did you mean CartPole-v1?"),
+        (["CartPole-v1", "--algo", "dqm"], "Did you mean dqn?"),
         (["CartPole-v1", "--gamma", "2"], "at most 1"),
         (["CartPole-v1", "-N", "4", "--ntasks-per-node", "4", "--num-envs", "8"], "--num-envs 16"),
         (["CartPole-v1", "--ranks", "auto"], "--ranks: expected a whole number"),

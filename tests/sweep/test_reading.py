@@ -118,6 +118,7 @@ def test_trials_are_packed_onto_the_cores(read, monkeypatch, flags, count, threa
         ("CartPol-v1 --seeds 0", "Did you mean CartPole-v1?"),
         ("--grid env=CartPole-v1,Acrobat-v1", "Did you mean Acrobot-v1?"),
         ("CartPole-v1 Acrobat-v1 --seeds 0", "Did you mean Acrobot-v1?"),
+        ("CartPole-v1 --grid algo=ppo,dqm", "Did you mean dqn?"),
         ("CartPole-v1 --grd lr=1", "Did you mean --grid?"),
         ("CartPole-v1 --seeds 3-1", "such as 0 1 2"),
         ("CartPole-v1 --seeds 0 --seed 1", "--seed or --seeds"),
