@@ -141,4 +141,6 @@ def _source(base: dict[str, Any], given: Mapping[str, Any], prefix: str, folder:
 
 
 def _set_by(options: Mapping[str, Any]) -> set[str]:
-    return {*options, *(f"env_kwargs.{key}" for key in options.get("env_kwargs", {}))}
+    task = {"env", "envs"}  # either one replaces the other
+    names = {*options, *(task if task & options.keys() else ())}
+    return {*names, *(f"env_kwargs.{key}" for key in options.get("env_kwargs", {}))}

@@ -130,6 +130,7 @@ def test_trials_are_packed_onto_the_cores(read, monkeypatch, flags, count, threa
         ("CartPole-v1 --grid lr=1 lr=2", "given twice"),
         ("CartPole-v1 --grid hidden=[8,8", "not closed"),
         ("CartPole-v1 --grid lr=1,2 --lr 3", "both fixed and varied"),
+        ("CartPole-v1 Acrobot-v1 --grid env=Ant-v5,Hopper-v5", "both fixed and varied"),
         ("CartPole-v1 --grid lr=1..2", "a range is for a search"),
         ("CartPole-v1 --grid out=a,b", "names its runs' folders"),
         ("CartPole-v1 --grid epochs=2,3 --algo a2c", "takes --epochs 1"),
