@@ -9,7 +9,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from dppo.errors import InputError, suggest
+from dppo.errors import InputError
 from dppo.report import tables
 from dppo.report.figures import Curves, Drawing
 from dppo.report.formats import Table, csv_text, to_csv, to_latex, to_markdown
@@ -23,7 +23,7 @@ from dppo.report.runs import RETURN, Run, load_runs
 from dppo.report.statistics import RESAMPLES
 from dppo.report.videos import choose_videos
 from dppo.runs.collection import Entry, collect
-from dppo.runs.columns import sample_names
+from dppo.runs.columns import sample_names, suggest_metric
 from dppo.runs.overview import count_statuses
 from dppo.runs.text import counted
 
@@ -76,8 +76,7 @@ def _check_logged(runs: Sequence[Run], left_out: dict[str, str], view: View) -> 
             run.columns.has(prefix + metric) for run in runs for prefix in ("", *run.entry.prefixes.values())
         ):
             known = set().union(*(sample_names(run.entry.folder.metrics_file) for run in runs[:20]))
-            hint = f" Did you mean {metric}_mean?" if f"{metric}_mean" in known else suggest(metric, known)
-            raise InputError(f"no run has logged {metric}.{hint}")
+            raise InputError(f"no run has logged {metric}.{suggest_metric(metric, known)}")
 
 
 def _sections(tasks: Sequence[Task], view: View) -> list[Section]:

@@ -6,14 +6,14 @@ several times faster than decoding each row, which is kept for files that dppo d
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dppo.errors import InputError
+from dppo.errors import InputError, suggest
 
 FINAL_SHARE = 0.1
 _BLOCK_BYTES = 1 << 21
@@ -70,6 +70,12 @@ def read_columns(path: Path, names: Iterable[str]) -> Columns:
 def sample_names(path: Path) -> set[str]:
     """The metrics of the first and the last rows."""
     return {name for row in (*_sample(path, at_end=False), *_sample(path, at_end=True)) for name in row}
+
+
+def suggest_metric(metric: str, known: Collection[str]) -> str:
+    """As `suggest`, but it also knows a name without its group or its statistic, such as `return`."""
+    whole = sorted(name for name in known if f"/{name}".endswith((f"/{metric}", f"/{metric}_mean")))
+    return f" Did you mean {' or '.join(sorted(whole, key=len)[:3])}?" if whole else suggest(metric, known)
 
 
 def latest(path: Path, name: str) -> float | None:

@@ -16,8 +16,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from dppo.config.files import checked_values, to_toml
 from dppo.config.schema import OPTIONS
-from dppo.errors import InputError, suggest
-from dppo.runs.columns import read_columns, sample_names
+from dppo.errors import InputError
+from dppo.runs.columns import read_columns, sample_names, suggest_metric
 from dppo.runs.disk import replace_file
 from dppo.runs.settings import body_prefixes, cost_limits, shown
 from dppo.runs.text import aligned, brief
@@ -186,11 +186,9 @@ class Search(Schedule):
             }
             columns = read_columns(run.metrics_file, [metric, *limits])
             if not columns.has(metric):
-                hint = (
-                    ""
-                    if metric.startswith("episode/return")
-                    else suggest(metric, sample_names(run.metrics_file))
-                )
+                hint = suggest_metric(metric, sample_names(run.metrics_file))
+                if metric == Sweep.metric:
+                    hint = " No episode ended: a new search needs more --steps."
                 raise InputError(
                     f"{run.path} logged no {metric}, so the search can't score it.{hint} "
                     "With another --metric, the same command goes on."

@@ -190,6 +190,7 @@ def test_against_time_finished_seeds_are_drawn_until_the_quickest_ends():
         (["absent"], "absent is not a run folder"),
         (["runs/fresh"], "nothing to report"),
         (["runs", "--metric", "episode/return"], "Did you mean episode/return_mean?"),
+        (["runs", "--metric", "return"], "Did you mean episode/return_mean"),
         (["runs", "--plot", "time/train_secs"], "Did you mean time/train_seconds?"),
         (["runs", "--smooth", "10"], "at most 1"),
         (["runs", "--x", "episodes"], "invalid choice"),
