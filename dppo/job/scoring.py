@@ -84,9 +84,10 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
         raise InputError(f"{str(error).rstrip('.')}.{advice}") from error
     interface = probe(factory)
     if interface.signature() != policy.interface.signature():
-        raise InputError(
-            f"the env has {interface.signature()}, but the policy {policy.interface.signature()}"
+        has, wants = (
+            f"{own.observations.space} -> {own.actions.space}" for own in (interface, policy.interface)
         )
+        raise InputError(" ".join(f"the env has the spaces {has}, but the policy {wants}".split()))
     if interface.actions.space != policy.action_space:
         log.warning(
             "the env takes %s, but the policy acts in %s", interface.actions.space, policy.action_space

@@ -91,6 +91,8 @@ class RunFolder:
     def require_manifest(self) -> dict[str, Any]:
         if (manifest := self.read_manifest()) is None:
             cause = "has no run.json" if self.path.exists() else "doesn't exist"
+            if inner := min(self.path.glob("*/run.json"), default=None):
+                cause = f"holds runs. Name one, such as {inner.parent}"
             raise InputError(f"{self.path} is not a run folder: it {cause}")
         return manifest
 

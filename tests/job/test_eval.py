@@ -9,6 +9,7 @@ from dppo.runs.policy import action_generator
 from tests.policies import answer, lively_state, refusal, replay, save
 from tests.policy_toys import Everything, named
 from tests.support import cli, toy, train_tiny
+from tests.written_runs import write_run
 
 KWARGS = {"obs": ["box", "discrete"], "actions": ["box", "discrete"]}
 
@@ -56,7 +57,7 @@ def test_any_kept_checkpoint_can_be_scored(tmp_path, capsys):
         (["--episodes", "0"], "at least 1"),
         (["--video", "a.avi"], ".mp4 or .gif"),
         (["--video", "policy/a.mp4"], "not a folder that you may write to"),
-        (["--env", "Pendulum-v1"], "but the policy"),
+        (["--env", "Pendulum-v1"], "(1,), float32), but the policy Box("),
         (["--encoder", toy("Encoder")], "dppo's own encoder"),
         (["--table"], "needs Discrete observations"),
         (["--table", "--json"], "leave out --json"),
@@ -90,3 +91,8 @@ def test_the_numbers_are_the_same_on_any_number_of_ranks(tmp_path, capsys):
 def test_bad_input_under_mpiexec_is_told_once(arguments, message):
     job = cli("eval", *arguments, ranks=2)
     assert (job.returncode, job.stdout, len(job.stderr.splitlines())) == (2, "", 1) and message in job.stderr
+
+
+def test_a_folder_of_runs_is_answered_with_one_of_them(capsys):
+    write_run("sweep/seed3", {"episode/return_mean": [1]})
+    assert refusal(capsys, "eval", "sweep").endswith("it holds runs. Name one, such as sweep/seed3")
