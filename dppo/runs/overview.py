@@ -8,10 +8,11 @@ from typing import Any
 from dppo.runs.collection import Entry
 from dppo.runs.columns import latest
 from dppo.runs.folder import RunInfo
-from dppo.runs.settings import differing, shown
+from dppo.runs.settings import HEADLINE, differing, shown
 from dppo.runs.text import aligned, brief, counted, printable
 
 _STATUSES = ("finished", "running", "waiting", "stopped", "dead", "failed", "unreadable")
+_MANY_SETTINGS = 6
 
 
 def overview(entries: Sequence[Entry]) -> str:
@@ -27,13 +28,17 @@ def overview(entries: Sequence[Entry]) -> str:
         ],
         "steps/s": [brief(info.steps_per_second if info else None) for info in infos],
     }
-    for name in _differing_fields(entries):
+    names = _differing_fields(entries)
+    telling = names if len(names) <= _MANY_SETTINGS else _telling(names, readable)
+    for name in telling:
         texts = iter(shown([entry.settings.get(name) for entry in readable]))
         columns[name] = [next(texts) if entry.settings else "-" for entry in entries]
     lines = aligned([list(columns), *zip(*columns.values(), strict=True)])
     reasons = [
         printable(f"{entry.name}: {entry.status}: {entry.reason}") for entry in entries if entry.reason
     ]
+    if omitted := len(names) - len(telling):
+        reasons.append(f"--json also has {counted(omitted, 'setting')} that would tell no more runs apart.")
     return "\n".join([*lines, "", *reasons, count_statuses(entry.status for entry in entries)])
 
 
@@ -56,6 +61,19 @@ def count_statuses(statuses: Iterable[str], noun: str = "run") -> str:
 
 def _differing_fields(entries: Sequence[Entry]) -> list[str]:
     return differing([entry.settings for entry in entries if entry.settings])
+
+
+def _telling(names: Sequence[str], entries: Sequence[Entry]) -> list[str]:
+    """Leaves out what follows from earlier columns, as dozens of presets do from the env and the algorithm."""
+
+    def kinds(chosen: Sequence[str]) -> int:
+        return len({repr([entry.settings.get(name) for name in chosen]) for entry in entries})
+
+    kept = [name for name in names if name in HEADLINE]
+    for name in names:
+        if kinds([*kept, name]) > kinds(kept):
+            kept.append(name)
+    return kept
 
 
 def _return(entry: Entry) -> float | None:

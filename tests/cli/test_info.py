@@ -37,6 +37,15 @@ def test_one_table_has_each_status_and_the_settings_that_differ(capsys):
     assert " ".join(lines[-1]) == "5 runs: 1 finished, 1 running, 1 stopped, 1 dead, 1 unreadable"
 
 
+def test_of_many_differing_settings_the_table_keeps_those_that_tell_runs_apart(capsys):
+    preset = {"gamma": 0.9, "epochs": 3, "hidden": (8,), "clip": 0.1, "num_envs": 4, "layer_norm": True}
+    write_run("all/a", ROWS, env="Ant-v5", **preset)
+    write_run("all/b", ROWS, lr=0.1)
+    write_run("all/c", ROWS, lr=0.2)
+    lines = table(capsys, "all")
+    assert lines[0][6:] == ["env", "lr"] and lines[-2][:5] == ["--json", "also", "has", "6", "settings"]
+
+
 def test_json_lists_each_run_once_however_it_is_reached(capsys):
     write_run("all/a", ROWS, lr=0.100001)
     edit_config(write_run("all/b", ROWS, lr=0.100002), env="", envs=["A-v0", "B-v0"])
