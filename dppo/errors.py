@@ -6,6 +6,8 @@ from difflib import get_close_matches
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_RESUMABLE = 75
+# What other libraries call dppo's options. By spelling, learning_rate is nearest to target_rate.
+_OTHER_NAMES = {"learning_rate": "lr", "total_timesteps": "steps", "buffer_size": "replay_size"}
 
 
 class InputError(ValueError):
@@ -23,5 +25,8 @@ class NonFiniteError(TrainingError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known word, or nothing if none is near."""
     by_lower = {name.lower(): name for name in known}
-    nearest = get_close_matches(word.lower(), by_lower, n=1)
+    word = word.lower()
+    for theirs, ours in _OTHER_NAMES.items():
+        word = {theirs: ours, f"--{theirs.replace('_', '-')}": f"--{ours.replace('_', '-')}"}.get(word, word)
+    nearest = get_close_matches(word, by_lower, n=1)
     return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
