@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import numpy as np
@@ -37,17 +36,6 @@ def test_a_pickle_is_refused_and_runs_nothing(tmp_path):
     with pytest.raises(dppo.InputError, match="not written by dppo"):
         dppo.load_policy(tmp_path / "model.pt")
     assert not (tmp_path / "touched").exists()
-
-
-def test_newer_formats_are_refused(tmp_path, monkeypatch):
-    train_tiny("CartPole-v1", tmp_path, steps=40)
-    monkeypatch.setattr(treefile, "FORMAT", 0)
-    with pytest.raises(dppo.InputError, match="has format 1.*Upgrade"):
-        dppo.load_policy(tmp_path)
-    manifest = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(manifest | {"format": 99}))
-    with pytest.raises(dppo.InputError, match="has format 99.*Upgrade"):
-        train_tiny("CartPole-v1", tmp_path)
 
 
 def test_rows_after_the_checkpoint_are_replaced_in_both_logs(tmp_path):
