@@ -10,7 +10,7 @@ from typing import Any
 from dppo.config import Config
 from dppo.config.files import storable, to_toml
 from dppo.errors import InputError
-from dppo.runs.disk import replace_file
+from dppo.runs.disk import replace_file, why_unwritable
 from dppo.runs.lock import RunLock
 from dppo.runs.treefile import check_format
 
@@ -76,7 +76,9 @@ class RunFolder:
         """None if no run was ever started here."""
         try:
             manifest = json.loads(self.manifest_file.read_bytes())
-            version, _, _ = int(manifest["format"]), dict(manifest["config"]), manifest["launches"][-1]
+            version = int(manifest["format"])
+            if version <= FORMAT:  # a newer one may be laid out otherwise
+                _ = dict(manifest["config"]), manifest["launches"][-1]
         except (FileNotFoundError, NotADirectoryError):
             return None
         except (OSError, ValueError, LookupError, TypeError) as error:
@@ -89,6 +91,8 @@ class RunFolder:
     def require_manifest(self) -> dict[str, Any]:
         if (manifest := self.read_manifest()) is None:
             cause = "has no run.json" if self.path.exists() else "doesn't exist"
+            if inner := min(self.path.glob("*/run.json"), default=None):
+                cause = f"holds runs. Name one, such as {inner.parent}"
             raise InputError(f"{self.path} is not a run folder: it {cause}")
         return manifest
 
@@ -99,11 +103,8 @@ class RunFolder:
 
     def check_usable(self) -> None:
         """For a new run: it must be able to write here, and must overwrite nobody's files."""
-        existing = next(path for path in (self.path, *self.path.absolute().parents) if os.path.exists(path))
-        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-            raise InputError(
-                f"can't write the run to {self.path}: {existing} is not a folder that you may write to"
-            )
+        if cause := why_unwritable(self.path):
+            raise InputError(f"can't write the run to {self.path}: {cause}")
         for path in (self.config_file, self.metrics_file, self.checkpoints, self.tensorboard, self.videos):
             if path.exists():
                 raise InputError(f"{self.path} is no run, yet holds {path.name}, which a run would overwrite")

@@ -20,7 +20,8 @@ from dppo.parallel.signals import StopSignals
 from dppo.runs.disk import replace_file
 from dppo.runs.folder import RunFolder
 from dppo.runs.lock import RunLock
-from dppo.runs.overview import count_statuses, counted
+from dppo.runs.overview import count_statuses
+from dppo.runs.text import counted
 from dppo.sweep.schedule import Grid, Planned, Schedule
 from dppo.sweep.spec import Sweep
 from dppo.sweep.workers import Workers, say
@@ -32,7 +33,7 @@ def schedule_of(sweep: Sweep) -> Schedule:
     if not sweep.is_search:
         return Grid(sweep)
     if not find_spec("optuna"):
-        raise InputError('a search needs Optuna. In dppo\'s checkout: pip install ".[optuna]"')
+        raise InputError("a search needs the extra `optuna`: pip install optuna")
     from dppo.sweep.search import Search
 
     return Search(sweep)
@@ -116,8 +117,9 @@ def _check(schedule: Schedule, ranks: int) -> None:
             kept.update(make_plan(planned.options, 1).kept)
     if not usable and (refusal := examples[0].refusal(ranks)):
         raise refusal
-    for planned in {(p.options.get("env"), p.options.get("envs")): p for p in usable}.values():
-        submission.look_up_env(new_config(planned.options))
+    for planned in {tuple(map(p.options.get, ("env", "envs", "algo"))): p for p in usable}.values():
+        submission.look_up_env(config := new_config(planned.options))
+        submission.look_up_algorithm(config)
     if kept and any(not planned.trial.run.manifest_file.exists() for planned in examples):
         say(
             f"Note: runs that exist keep their {', '.join(map(flag, sorted(kept)))}, which new ones won't get."

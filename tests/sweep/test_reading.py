@@ -118,17 +118,21 @@ def test_trials_are_packed_onto_the_cores(read, monkeypatch, flags, count, threa
         ("CartPol-v1 --seeds 0", "Did you mean CartPole-v1?"),
         ("--grid env=CartPole-v1,Acrobat-v1", "Did you mean Acrobot-v1?"),
         ("CartPole-v1 Acrobat-v1 --seeds 0", "Did you mean Acrobot-v1?"),
+        ("CartPole-v1 --grid algo=ppo,dqm", "Did you mean dqn?"),
         ("CartPole-v1 --grd lr=1", "Did you mean --grid?"),
         ("CartPole-v1 --seeds 3-1", "such as 0 1 2"),
         ("CartPole-v1 --seeds 0 --seed 1", "--seed or --seeds"),
         ("CartPole-v1 --grid lr", "expected NAME=A,B"),
         ("CartPole-v1 --grid lr=", "no value to try"),
         ("CartPole-v1 --grid lrr=1", "Did you mean lr?"),
+        ("CartPole-v1 --grid learning_rate=1", "Did you mean lr?"),
+        ("CartPole-v1 --seeds 0 --learning-rate 1", "Did you mean --lr?"),
         ("CartPole-v1 --grid gamma=0.9,2", "--grid gamma: must be at most 1"),
         ("CartPole-v1 --grid lr=0,001", "commas separate"),
         ("CartPole-v1 --grid lr=1 lr=2", "given twice"),
         ("CartPole-v1 --grid hidden=[8,8", "not closed"),
         ("CartPole-v1 --grid lr=1,2 --lr 3", "both fixed and varied"),
+        ("CartPole-v1 Acrobot-v1 --grid env=Ant-v5,Hopper-v5", "both fixed and varied"),
         ("CartPole-v1 --grid lr=1..2", "a range is for a search"),
         ("CartPole-v1 --grid out=a,b", "names its runs' folders"),
         ("CartPole-v1 --grid epochs=2,3 --algo a2c", "takes --epochs 1"),
@@ -198,4 +202,4 @@ def test_only_a_search_needs_optuna(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert main(["sweep", "CartPole-v1", "--grid", "lr=0.1", "--dry-run"]) == 0
     assert main(["sweep", "CartPole-v1", "--search", "lr=0.1..1"]) == 2
-    assert ".[optuna]" in capsys.readouterr().err
+    assert "pip install optuna" in capsys.readouterr().err
