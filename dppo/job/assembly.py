@@ -33,6 +33,7 @@ from dppo.runs.lock import RunLock
 from dppo.runs.provenance import describe_launch
 from dppo.runs.reporter import Reporter
 from dppo.runs.stopping import Stopping
+from dppo.runs.text import counted
 from dppo.runs.validation import Subject, Validator
 from dppo.trainer import Trainer
 
@@ -159,7 +160,7 @@ def _announce(plan: Plan, steps: int, ranks: int, launches: Sequence[dict[str, o
         "%s %s on %s in %s: %d envs%s in %s on %s (%s)",
         f"Resuming at {steps:,} steps:" if steps else "Training",
         *(config.algo, config.task_label, plan.folder.path, config.num_envs, " each" * bool(config.envs)),
-        *(_count(plan.shards, "shard"), _count(ranks, "rank"), now["device"]),
+        *(counted(plan.shards, "shard"), counted(ranks, "rank"), now["device"]),
     )
     _mention_kept(plan)
     for key in ("versions", "processor", "device") if steps and plan.launches else ():
@@ -191,7 +192,3 @@ def _conclude(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
             log.warning(
                 "no validation%s met the cost limits, so there is no best checkpoint", name and f" of {name}"
             )
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number} {thing}{'s' * (number != 1)}"

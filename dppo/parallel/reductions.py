@@ -37,10 +37,8 @@ class Reducer:
         largest = self.world.allreduce(np.array([math.inf if math.isnan(own) else own]), "max")[0]
         if math.isinf(largest):
             return None, samples
-        scale, total = (
-            fixed_point.single_scale_for(largest, self.shards),
-            np.empty(rows.shape[1] + 1, np.int64),
-        )
+        scale = fixed_point.single_scale_for(largest, self.shards)
+        total = np.empty(rows.shape[1] + 1, np.int64)
         # Scaling by a power of two is exact in the rows' own precision.
         total[:-1], total[-1] = rows[0] * scale, samples
         for row in rows[1:]:
