@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# For a machine with a GPU and many cores: the CUDA path, equal weights with several ranks on one GPU,
-# and scaling up to 16 ranks. It uses the Python on PATH, which needs dppo's dependencies, pytest and a CUDA torch.
+# For a machine with a GPU and many cores: the CUDA path, an image policy against the CPU path, equal weights with
+# several ranks on one GPU, and scaling up to 16 ranks. It uses the Python on PATH, which needs dppo's dependencies,
+# pytest, minigrid and a CUDA torch.
 #   benchmarks/gpu.sh [OUTPUT_FOLDER]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -19,6 +20,9 @@ measure() {
 
 python -m dppo doctor | tee "$out/doctor.txt" || true
 measure cuda HalfCheetah-v5 --steps 50k --device cuda
+for device in cpu cuda; do # an image policy
+    measure "images-$device" benchmarks/tasks.py:minigrid_pixels --steps 20k --cnn-channels 32 64 64 --device "$device"
+done
 DPPO_TEST_DEVICE=cuda python -m pytest -q tests/test_equal_weights.py | tee "$out/equal-weights.txt"
 for ranks in 1 2 4 8 16; do # weak scaling: 32 envs and 100k steps for each rank
     measure "ranks-$ranks" HalfCheetah-v5 --device cpu --ranks "$ranks" --sim-threads 1 \

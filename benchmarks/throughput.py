@@ -1,6 +1,6 @@
 """Steady-state training speed of dppo and its peers at the same settings.
 
-    python -m benchmarks.throughput mujoco other-envs shards recurrent cnn a2c dqn streams
+    python -m benchmarks.throughput mujoco physics other-envs shards recurrent cnn a2c dqn streams
 
 Contenders take turns, each sample in a fresh process, so that a drift in the machine's speed reaches all
 of them. A sample is about 2.5 s of whole iterations, after start-up and two iterations of warm-up. Samples
@@ -114,6 +114,10 @@ SUITES = {
     "mujoco": tuple(
         Case(env, Workload(env), (Dppo("dppo", 2 * n), Dppo("dppo, one core", n, ONE_CORE), *MUJOCO_PEERS))
         for env, n in (("HalfCheetah-v5", 22), ("Hopper-v5", 11))
+    ),
+    "physics": tuple(
+        Case(env, Workload(env), (LEAN_PHYSICS, Peer("one thread", "physics", ("--lean", "--threads", "1"))))
+        for env in ("HalfCheetah-v5", "Hopper-v5")
     ),
     "other-envs": (
         Case("Ant-v5", Workload("Ant-v5"), (Dppo("dppo", 8), SB3, SBX, PHYSICS)),
