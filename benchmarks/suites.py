@@ -36,7 +36,7 @@ VAULT = "benchmarks/tasks.py:Vault"
 ALL_THREE = {"memory": "gru", "cost_limit": 0.1, "curiosity": "rnd"}
 
 NEW_SEEDS = (31, 32, 33, 34, 35)
-"""No preset was tuned or revised on these."""
+"""No preset was tuned or revised on these, but for Humanoid's on the first, which its case leaves out."""
 MILLION = {"steps": 1_000_000}
 RUNNERS = {"HalfCheetah": "5,800", "Hopper": "2,600", "Walker2d": "3,600", "Ant": "3,000"}
 PENDULUMS = {"InvertedPendulum": "solved at 950", "InvertedDoublePendulum": "solved at 9,100"}
@@ -54,7 +54,7 @@ SUITES: dict[str, list[Case]] = {
     "ppo": [
         *(Case(name, f"{name}-v5", MILLION, goal, NEW_SEEDS, 20) for name, goal in RUNNERS.items()),
         *(Case(name, f"{name}-v5", {}, goal, NEW_SEEDS, 20) for name, goal in PENDULUMS.items()),
-        Case("Humanoid", "Humanoid-v5", {}, "5,000 within 10M steps", NEW_SEEDS[:3], 20),
+        Case("Humanoid", "Humanoid-v5", {}, "5,000 within 10M steps", NEW_SEEDS[1:4], 20),
         *(Case(name, f"{name}-v5", {}, "", NEW_SEEDS[:3], count) for name, count in OTHER_BODIES.items()),
     ],
     "classic": [Case(env, env, {}, goal, NEW_SEEDS) for env, goal in CLASSIC_CONTROL.items()],
