@@ -44,15 +44,15 @@ def draw_curves(axes: Any, runs: list[dict[str, Any]], metric: str, colour: str,
 
 
 def strides(policy: dppo.Policy, count: int) -> list[np.ndarray]:
-    """Successive frames, once the body is up to speed."""
+    """Successive frames from the middle of an episode."""
     rendering.choose_backend()
     import_mujoco()
     env = gymnasium.make(policy.config.env, render_mode="rgb_array", width=360, height=300)
     rendering.make_cheap(env)
     obs, frames = env.reset(seed=0)[0], []
-    for step in range(100 + count):
+    for step in range(500 + count):
         obs = env.step(policy.act(obs))[0]
-        if step >= 100:
+        if step >= 500:
             frames.append(rendering.render_frame(env)[60:260, 60:300])
     rendering.release_renderer(env)
     return frames
