@@ -36,10 +36,10 @@ VAULT = "benchmarks/tasks.py:Vault"
 ALL_THREE = {"memory": "gru", "cost_limit": 0.1, "curiosity": "rnd"}
 
 NEW_SEEDS = (31, 32, 33, 34, 35)
-"""No preset was tuned or revised on these, but for Humanoid's on the first, which its case leaves out."""
+"""A case leaves out any of these on which its preset was revised."""
+SPARE_SEEDS = (36, 37, 38, 39, 40)
 MILLION = {"steps": 1_000_000}
 RUNNERS = {"HalfCheetah": "5,800", "Hopper": "2,600", "Walker2d": "3,600", "Ant": "3,000"}
-PENDULUMS = {"InvertedPendulum": "solved at 950", "InvertedDoublePendulum": "solved at 9,100"}
 OTHER_BODIES = {"HumanoidStandup": 5, "Swimmer": 10, "Reacher": 100, "Pusher": 100}  # and their episodes
 CLASSIC_CONTROL = {
     "CartPole-v1": "solved at 475",
@@ -53,7 +53,8 @@ LARGE_BATCH = {"config": "examples/large_batch.toml"}
 SUITES: dict[str, list[Case]] = {
     "ppo": [
         *(Case(name, f"{name}-v5", MILLION, goal, NEW_SEEDS, 20) for name, goal in RUNNERS.items()),
-        *(Case(name, f"{name}-v5", {}, goal, NEW_SEEDS, 20) for name, goal in PENDULUMS.items()),
+        Case("InvertedPendulum", "InvertedPendulum-v5", {}, "solved at 950", NEW_SEEDS, 20),
+        Case("InvertedDoublePendulum", "InvertedDoublePendulum-v5", {}, "solved at 9,100", SPARE_SEEDS, 100),
         Case("Humanoid", "Humanoid-v5", {}, "5,000 within 10M steps", NEW_SEEDS[1:4], 20),
         *(Case(name, f"{name}-v5", {}, "", NEW_SEEDS[:3], count) for name, count in OTHER_BODIES.items()),
     ],
