@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.scaling.tap import Tap
-from dppo.job import assembly, rank, start
+from dppo.job import assembly, membership, start
 from dppo.parallel.connect import mpi_library
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import World
@@ -73,7 +73,7 @@ def last_iteration(monkeypatch, tmp_path):
             sys.setprofile(count)
             iterate(trainer)
 
-        monkeypatch.setattr(rank, "connect", lambda: world)
+        monkeypatch.setattr(membership, "connect", lambda: world)
         monkeypatch.setattr(Trainer, "iterate", counted)
         monkeypatch.setattr(Trainer, "save", lambda *_: sys.setprofile(None))
         steps = 6 * 16 * ranks * (len(env) if isinstance(env, list) else 1)
