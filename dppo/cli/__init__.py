@@ -35,7 +35,7 @@ def main(argv: list[str] | None = None) -> int:
         return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if argv[0] == "train":
+        if argv[0] == "train" and "--dry-run" not in argv:  # the run is unfinished
             raise
         return 0
 

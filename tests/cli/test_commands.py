@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tomllib
 
 import av
@@ -185,3 +188,12 @@ def test_a_script_without_a_main_guard_trains_once_and_eval_asks_for_the_guard(t
     job = python("mine.py", cwd=tmp_path)
     assert (job.returncode, job.stderr, job.stdout.count("Finished")) == (0, "", 1)
     assert 'under `if __name__ == "__main__":`' in cli("eval", "run", cwd=tmp_path).stderr
+
+
+def test_a_dry_run_ends_quietly_when_its_reader_has_left(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "dppo", "train", "CartPole-v1", "--dry-run"]
+    done = subprocess.run(command, cwd=tmp_path, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, "")
