@@ -18,6 +18,7 @@ COMMANDS = {
     "doctor": "test MPI, cores, GPUs and rendering",
     "submit": "train in a SLURM job that requeues itself",
 }
+DESCRIBING_FLAGS = frozenset({"-h", "--help", "--dry-run", "--dry_run"})
 _INTERRUPTED = 130
 
 
@@ -35,7 +36,7 @@ def main(argv: list[str] | None = None) -> int:
         return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if argv[0] == "train" and "--dry-run" not in argv:  # the run is unfinished
+        if argv[0] == "train" and DESCRIBING_FLAGS.isdisjoint(argv):  # the run is unfinished
             raise
         return 0
 

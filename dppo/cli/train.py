@@ -8,7 +8,7 @@ from dppo.parallel.signals import STOP_SIGNALS, StopSignals
 
 
 def main(argv: list[str]) -> int:
-    if {"-h", "--help", "--dry-run", "--dry_run"} & set(argv):
+    if DESCRIBING_FLAGS & set(argv):
         return _describe(argv)
     try:
         with StopSignals():
