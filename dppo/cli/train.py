@@ -3,6 +3,7 @@
 import atexit
 import signal
 
+from dppo.cli import DESCRIBING_FLAGS
 from dppo.cli.options import parse_train_arguments, train_parser
 from dppo.parallel.signals import STOP_SIGNALS, StopSignals
 
