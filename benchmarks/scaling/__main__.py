@@ -55,6 +55,11 @@ CASES = {
     "cheetah-long": Case(
         "HalfCheetah-v5, 32 envs x 256 steps", Workload("HalfCheetah-v5", num_envs=32, rollout_steps=256), 4
     ),
+    "cheetah-longest": Case(
+        "HalfCheetah-v5, 32 envs x 2,048 steps",
+        Workload("HalfCheetah-v5", num_envs=32, rollout_steps=2048),
+        2,
+    ),
     "humanoid": Case("Humanoid-v5, 32 envs x 64 steps", Workload("Humanoid-v5", num_envs=32), 4),
 }
 
