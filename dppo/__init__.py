@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dppo.config import Config
     from dppo.envs.batched import BatchedEnv, Step
     from dppo.errors import InputError, TrainingError
+    from dppo.robots import MujocoTask
     from dppo.runs.callbacks import Callback
     from dppo.runs.folder import RunInfo
     from dppo.runs.policy import Policy, load_policy
@@ -25,6 +26,7 @@ _HOMES = {
     "Config": "dppo.config",
     "CuriosityModule": "dppo.streams.curiosity.module",
     "InputError": "dppo.errors",
+    "MujocoTask": "dppo.robots",
     "Policy": "dppo.runs.policy",
     "PolicyGradient": "dppo.algorithms",
     "RunInfo": "dppo.runs.folder",
@@ -40,6 +42,7 @@ __all__ = [
     "Config",
     "CuriosityModule",
     "InputError",
+    "MujocoTask",
     "Policy",
     "PolicyGradient",
     "RunInfo",

@@ -16,6 +16,8 @@ from dppo.errors import InputError, suggest
 
 _REFERENCE = re.compile(r"(?:(?P<source>.+?\.py|[\w.]+):)?(?P<name>[^():]+)(?P<call>\(.*\))?", re.DOTALL)
 files_being_imported: list[Path] = []
+import_folders: list[Path] = []
+"""Where users' own modules and models are looked for, such as the folder in which a run began."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ def anchor(text: str, folder: Path) -> str:
 
 
 def add_import_folder(folder: str | Path) -> None:
+    if Path(folder) not in import_folders:
+        import_folders.append(Path(folder))
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dppo.algorithms.targets import Lesson
@@ -22,7 +23,11 @@ class PlainGradient:
     def __init__(self, net: PlainNet, lesson: Lesson, config: Config, policy_slope: PolicySlope) -> None:
         self.net, self.lesson, self.config, self.policy_slope = net, lesson, config, policy_slope
         batch, targets = lesson.batch, lesson.targets
-        obs = batch.inputs["vector"][: len(batch.actions), 0]
+        # A critic reads all fields in their order, and the actor only `vector`, which is the first or the last.
+        fields = list(net.model.towers.values())[-1].encoder.fields
+        obs = torch.cat([batch.inputs[name][: len(batch.actions), 0] for name in fields], 1)
+        width = fields["vector"].shape[0]
+        self.actor_rows = slice(width) if next(iter(fields)) == "vector" else slice(-width, None)
         columns = [
             obs,
             batch.actions,
@@ -53,7 +58,10 @@ class PlainGradient:
             sums["policy/loss"], slope = self.policy_slope(log_probs, log_ratio, advantages)
             return self.config.policy_coef * slope
 
-        features = {name: tower.forward(obs) for name, tower in net.towers.items()}
+        features = {
+            name: tower.forward(obs[self.actor_rows] if name == ACTOR else obs)
+            for name, tower in net.towers.items()
+        }
         outputs = net.policy_head.forward(features[ACTOR])
         if net.log_std is None:
             slope = self._categorical(outputs, actions[0].astype(np.intp), slope_of, sums)

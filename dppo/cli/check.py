@@ -42,7 +42,8 @@ def main(argv: list[str]) -> int:
     ).findings():
         findings.append(finding)
         if not arguments.json:
-            print(f"{finding.verdict:8}{finding.topic:9}{finding.text}", flush=True)
+            text = finding.text.replace("\n", "\n" + " " * 17)
+            print(f"{finding.verdict:8}{finding.topic:9}{text}", flush=True)
     if arguments.json:
         print(json.dumps({finding.topic: asdict(finding) for finding in findings}))
     return EXIT_FAILED if any(finding.verdict == "problem" for finding in findings) else 0

@@ -102,6 +102,8 @@ def _print_results(results: Results, as_json: bool) -> None:
         if index:
             print()
         summary = {name: value for name, value in result.items() if not isinstance(value, list | dict)}
+        summary |= {f"info/{key}": mean for key, mean in result["info"].items()}
+        summary |= {f"final_info/{key}": mean for key, mean in result["final_info"].items() if "/" not in key}
         print_fields({"body": body} | summary)
 
 

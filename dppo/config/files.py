@@ -11,6 +11,7 @@ from typing import Any
 import tomli_w
 
 from dppo import plugins
+from dppo.config.env_arguments import anchored
 from dppo.config.schema import OPTIONS
 from dppo.config.values import convert, literal
 from dppo.errors import InputError, suggest
@@ -75,6 +76,8 @@ def _as_stored(value: Any) -> Any:
 def _anchor(name: str, value: Any, folder: Path) -> Any:
     if not value:
         return value
+    if name == "env_kwargs":
+        return anchored(value, folder)
     if name == "init_from":
         path = Path(value).expanduser()
         return str((folder / path if (folder / path).exists() else path).resolve())

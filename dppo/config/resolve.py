@@ -7,6 +7,7 @@ from typing import Any
 
 from dppo.config.bodies import plain_name
 from dppo.config.defaults import preset_tables
+from dppo.config.env_arguments import only_models_moved, task_variant
 from dppo.config.files import checked_values, read_config
 from dppo.config.schema import OPTIONS, Config
 from dppo.errors import InputError
@@ -31,8 +32,9 @@ def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def new_config(given: Mapping[str, Any]) -> Config:
-    values = overlay(preset_values(given) if given.get("preset", True) else {}, given)
+def new_config(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> Config:
+    """`own_preset` is one that the env brings along."""
+    values = overlay(preset_values(given, own_preset) if given.get("preset", True) else {}, given)
     if given.get("option_loss") == "a2c":
         values["epochs"] = given.get("epochs", 1)
     return Config(**values)
@@ -43,6 +45,7 @@ def default_folder(given: Mapping[str, Any]) -> Path:
     envs = given.get("envs") or [given.get("env") or "env"]
     named = [*envs[:_MOST_NAMED], given.get("algo", "ppo"), given.get("memory"), given.get("curiosity")]
     parts = [Reference.parse(text).name for text in named if text]
+    parts[1:1] = task_variant(envs[0], given.get("env_kwargs", {})) if len(envs) == 1 else []
     parts += [f"of{len(envs)}"] * (len(envs) > _MOST_NAMED) + ["concat"] * (
         given.get("multi_task") == "concat"
     )
@@ -50,13 +53,13 @@ def default_folder(given: Mapping[str, Any]) -> Path:
     return Path("runs") / plain_name("-".join([*parts, f"seed{given.get('seed', 0)}"]))
 
 
-def preset_values(given: Mapping[str, Any]) -> dict[str, Any]:
+def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The env's preset, under its variants for the features in use."""
     algo = given.get("algo", "ppo")
     env = "+".join(sorted(text.rpartition(":")[2] for text in given.get("envs") or [given.get("env", "")]))
     variants = [name for name in ("memory", "cost_limit", "curiosity") if given.get(name)]
     variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
-    table = preset_tables(algo).get(env, {})
+    table = own_preset or preset_tables(algo).get(env, {})
     values = {key: value for key, value in table.items() if key != "with"}
     for variant in variants:
         values |= table.get("with", {}).get(variant, {})
@@ -112,6 +115,8 @@ def show(value: Any) -> str:
 
 def _only_moved(name: str, old: Any, new: Any) -> bool:
     """Whether users' files are merely in another place, as after copying a project to a cluster."""
+    if name == "env_kwargs":
+        return only_models_moved(old, new)
     if name == "init_from":
         return bool(old and new) and Path(old).name == Path(new).name and not Path(old).exists()
     if not OPTIONS[name].rules.code or not old or not new:

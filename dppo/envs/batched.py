@@ -51,6 +51,12 @@ class BatchedEnv(ABC):
     takes_reset_options: bool = False
     """Whether `reset` reads that."""
 
+    critic_keys: tuple[str, ...] = ()
+    """Parts of a Dict observation that only the critics see, beside those that `--critic-keys` names."""
+
+    render_fps: float | None = None
+    """Steps in a second of simulated time, so that videos play at the true speed."""
+
     @abstractmethod
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[Any, Info]:
         """Starts an episode from `seeds[i]` in each env where `mask[i]`; other rows of the result are ignored."""
@@ -58,6 +64,10 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, actions: Any, active: np.ndarray | None = None) -> Step:
         """Steps the envs. Those outside `active` are reset before their rows are used again."""
+
+    def render(self) -> Any:
+        """Define it to get videos: a picture of the first env, uint8 `[height, width, 3]`."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Releases the simulator."""

@@ -38,6 +38,7 @@ class EnvCheck:
 
     def findings(self) -> Iterator[Finding]:
         trials = {
+            "path": self._path,
             "spaces": self._spaces,
             "values": self._values,
             "costs": self._costs,
@@ -53,6 +54,10 @@ class EnvCheck:
                     yield Finding(topic, "problem", str(error))
                 except Exception as error:
                     yield Finding(topic, "problem", f"the env raised {explain(error)}")
+
+    def _path(self) -> tuple[Verdict, str]:
+        self._new_env(started=False)
+        return "ok", "\n".join([self.factory.path, *self.factory.notes])
 
     def _spaces(self) -> tuple[Verdict, str]:
         observations, actions = self.interface.observations, self.interface.actions

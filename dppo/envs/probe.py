@@ -1,6 +1,7 @@
 """Tries one copy of an env, so that what is wrong with it shows before a run begins."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,8 +19,11 @@ def probe(factory: EnvFactory) -> Interface:
     config = factory.config
     with closing(factory.batched(1)) as env:
         # Spaces first: their faults explain whatever a reset would raise.
-        Interface.of(env.observation_space, env.action_space, None, config)
-        interface = Interface.of(env.observation_space, env.action_space, _mask_key(env, factory), config)
+        interface = Interface.of(env.observation_space, env.action_space, None, config, env.critic_keys)
+        robot = factory.definition.robot if factory.definition else None
+        interface = replace(
+            interface, mask_key=_mask_key(env, factory), robot=robot, model_record=factory.model_record
+        )
         encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)
         encoded.reset(encoded.everyone, np.zeros(1, np.int64))
         if config.constraint_keys:

@@ -66,10 +66,7 @@ def make_cheap(env: gymnasium.Env[Any, Any]) -> None:
     mujoco = import_mujoco()
     core: Any = env.unwrapped
     model, renderer = core.model, core.mujoco_renderer
-    model.vis.quality.offsamples = 0
-    model.vis.quality.shadowsize = 0
-    model.light_castshadow[:] = 0
-    model.mat_reflectance[:] = 0
+    drop_effects(model)
     if (core.width, core.height) == _GYMNASIUM_SIZE:
         core.width, core.height = renderer.width, renderer.height = _CHEAP_SIZE
     # Gymnasium's default camera stands still while the body runs out of the picture.
@@ -79,6 +76,14 @@ def make_cheap(env: gymnasium.Env[Any, Any]) -> None:
     floor = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, "floor")
     if floor >= 0 and model.geom_type[floor] == mujoco.mjtGeom.mjGEOM_PLANE:
         _make_endless(model, floor)
+
+
+def drop_effects(model: Any) -> None:
+    """Shadows, reflections and multisampling take four fifths of a frame's time without a GPU."""
+    model.vis.quality.offsamples = 0
+    model.vis.quality.shadowsize = 0
+    model.light_castshadow[:] = 0
+    model.mat_reflectance[:] = 0
 
 
 def _make_endless(model: Any, plane: int) -> None:
@@ -116,15 +121,26 @@ def _hushed() -> Iterator[None]:
         sys.unraisablehook = hook
 
 
+def backend_problem(error: Exception) -> str:
+    """What to say when MuJoCo could make no GL context."""
+    backend = os.environ.get("MUJOCO_GL") or "unset"
+    return (
+        f"MuJoCo can't render with MUJOCO_GL {backend}. Install the system package libegl1 for "
+        f"MUJOCO_GL=egl or libosmesa6 for MUJOCO_GL=osmesa; left unset, dppo picks one. ({_cause(error)})"
+    )
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
 def _explain(env: gymnasium.Env[Any, Any], error: Exception) -> str:
-    cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
+    if isinstance(error, RenderingError):
+        return str(error)
+    cause = _cause(error)
     core: Any = env.unwrapped
     if is_mujoco(env) and core.mujoco_renderer.viewer is None:
-        backend = os.environ.get("MUJOCO_GL") or "unset"
-        return (
-            f"MuJoCo can't render with MUJOCO_GL {backend}. Install the system package libegl1 for "
-            f"MUJOCO_GL=egl or libosmesa6 for MUJOCO_GL=osmesa; left unset, dppo picks one. ({cause})"
-        )
+        return backend_problem(error)
     if "pygame" in cause and isinstance(error, ImportError | gymnasium.error.DependencyNotInstalled):
         return "The env draws with pygame, which is missing. Install it with `pip install pygame-ce`."
     return f"The env's render() failed. ({cause})"
@@ -151,10 +167,14 @@ def release_renderer(env: gymnasium.Env[Any, Any]) -> None:
     renderer = core.mujoco_renderer
     viewer = renderer._viewers.pop("rgb_array", None)
     if viewer is not None:
-        viewer.make_context_current()
-        viewer.con.free()
-        viewer.free()
+        free_viewer(viewer)
         renderer.viewer = None
+
+
+def free_viewer(viewer: Any) -> None:
+    viewer.make_context_current()
+    viewer.con.free()
+    viewer.free()
 
 
 def renderer_status() -> tuple[bool, str]:

@@ -58,11 +58,13 @@ class ResumableEnv:
     def restore(self, state: dict[str, Any]) -> str | None:
         """Returns why the envs could not be restored, in which case they start new episodes."""
         self.rng.bit_generator.state, self.reset_options = state["rng"], state["reset_options"]
-        if ("journal" in state) != bool(self.journal):
-            problem: str | None = "the env saves its state in another way than it did"
-        elif self.journal:
+        if "journal" in state:
+            # An env that has since learned to save itself, or now runs batched, can still be replayed this once.
+            kept, self.journal = self.journal, self.journal or self._new_journal()
             self.journal.load_state_dict(state["journal"])
-            problem = self._replay(self.journal, state["obs"], state["earned"])
+            problem, self.journal = self._replay(self.journal, state["obs"], state["earned"]), kept
+        elif self.journal:
+            problem = "the env saves its state in another way than it did"
         else:
             self._start_somehow()
             self.simulator.load_state_dict(state["own"])

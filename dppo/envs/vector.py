@@ -23,6 +23,7 @@ class VectorAdapter(BatchedEnv):
         self.observation_space = getattr(env, "single_observation_space", env.observation_space)
         self.action_space = getattr(env, "single_action_space", env.action_space)
         self.mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self.render_fps = env.metadata.get("render_fps")
         self.ended = np.zeros(num_envs, bool)
         self.after_reset: tuple[Any, Info] = (None, {})
         if hasattr(env, "state_dict") and hasattr(env, "load_state_dict"):
@@ -56,6 +57,11 @@ class VectorAdapter(BatchedEnv):
             obs, info = self.env.reset(options={"reset_mask": self.ended.copy()})
             self.after_reset = (obs, self._flat(info))
         return step
+
+    def render(self) -> Any:
+        """Most vector envs give a picture of each env."""
+        pictures = self.env.render()
+        return pictures[0] if isinstance(pictures, list | tuple) or np.ndim(pictures) == 4 else pictures
 
     def close(self) -> None:
         self.env.close()

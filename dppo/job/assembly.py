@@ -19,7 +19,8 @@ from dppo.envs.probe import probe
 from dppo.errors import InputError
 from dppo.job.allocator import keep_freed_memory
 from dppo.job.footprint import check_fit
-from dppo.job.plan import Plan
+from dppo.job.models import check_models_unchanged, model_records
+from dppo.job.plan import Plan, with_own_preset
 from dppo.job.transfer import take_weights
 from dppo.parallel.placement import Seat, choose_device, simulator_threads
 from dppo.parallel.reductions import Reducer
@@ -55,10 +56,11 @@ class Crew:
 
 def train(plan: Plan, crew: Crew) -> str | None:
     """Collective. Returns what stopped the run, or None if it is finished."""
-    config, world, folder = plan.config, crew.world, plan.folder
+    world, folder = crew.world, plan.folder
     keep_freed_memory()
     with ExitStack() as stack:
         with world.agreeing_on_input():
+            config = (plan := with_own_preset(plan)).config
             device = choose_device(config.device, crew.seats, world.rank, torch.cuda.device_count())
             stack.enter_context(_reproducible(config.torch_threads, device))
             trainer = _build(plan, crew, device, stack)
@@ -82,10 +84,11 @@ def train(plan: Plan, crew: Crew) -> str | None:
 
         launches = [*plan.launches, describe_launch(world.size, device) if world.is_root else {}]
         if world.is_root:
+            launches[-1] |= {"models": models} if (models := model_records(trainer.team.bodies)) else {}
             folder.write_manifest(config, launches)
             if "SLURM_RESTART_COUNT" not in os.environ:  # a requeue is not the user's wish to go on
                 folder.stop_file.unlink(missing_ok=True)
-            _announce(plan, trainer.steps, world.size, launches)
+            _announce(plan, trainer, launches)
         world.any(False)
         crew.watchdog.record_failures_in(folder.failure_file(len(launches)))
         stack.enter_context(closing(trainer.reporter)).open(trainer.steps, saved)
@@ -110,6 +113,8 @@ def _build(plan: Plan, crew: Crew, device: str, stack: ExitStack) -> Trainer:
     # Imports are over, the env's too. From here on, slowness is a hang.
     crew.watchdog.set_timeout(config.hang_timeout)
     tasks = [Task(name, factory.config, probe(factory)) for name, factory in factories.items()]
+    if world.is_root:
+        check_models_unchanged(plan, tasks)
     check_fit(tasks, world.size, sum(seat.host == crew.seats[world.rank].host for seat in crew.seats))
     crew.watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
     team = Team(config, tasks, Reducer(world, plan.shards), device)
@@ -154,14 +159,19 @@ def _reproducible(threads: int, device: str) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _announce(plan: Plan, steps: int, ranks: int, launches: Sequence[dict[str, object]]) -> None:
-    config, now = plan.config, launches[-1]
+def _announce(plan: Plan, trainer: Trainer, launches: Sequence[dict[str, object]]) -> None:
+    config, now, steps, ranks = plan.config, launches[-1], trainer.steps, trainer.world.size
+    factories = {name: subject.factory for name, subject in trainer.reporter.validator.subjects.items()}
     log.info(
-        "%s %s on %s in %s: %d envs%s in %s on %s (%s)",
+        "%s %s on %s in %s: %d envs%s in %s on %s (%s); %s",
         f"Resuming at {steps:,} steps:" if steps else "Training",
         *(config.algo, config.task_label, plan.folder.path, config.num_envs, " each" * bool(config.envs)),
         *(counted(plan.shards, "shard"), counted(ranks, "rank"), now["device"]),
+        "; ".join(f"{name}{name and ': '}{factory.path}" for name, factory in factories.items()),
     )
+    for name, factory in factories.items():
+        for note in factory.notes:
+            log.info("  %s%s", name and f"{name}: ", note)
     _mention_kept(plan)
     for key in ("versions", "processor", "device") if steps and plan.launches else ():
         if plan.launches[-1][key] != now[key]:

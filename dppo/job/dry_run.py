@@ -11,7 +11,8 @@ from dppo.config.files import to_toml
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.job.footprint import bytes_per_rank, check_fit, size
-from dppo.job.plan import make_plan, ranks_to_start
+from dppo.job.models import check_models_unchanged
+from dppo.job.plan import make_plan, ranks_to_start, with_own_preset
 from dppo.job.transfer import take_weights
 from dppo.parallel.connect import detect_launch
 from dppo.parallel.reductions import Reducer
@@ -22,10 +23,12 @@ def dry_run(given: Mapping[str, Any]) -> str:
     launch = detect_launch()
     ranks = launch.size if launch and launch.size > 1 else ranks_to_start(given)
     plan = make_plan(given, ranks)
-    config = plan.config
     for folder in plan.import_folders:
         plugins.add_import_folder(folder)
-    tasks = [Task(name, own, probe(EnvFactory(own))) for name, own in config.by_body().items()]
+    config = (plan := with_own_preset(plan)).config
+    factories = {name: EnvFactory(own) for name, own in config.by_body().items()}
+    tasks = [Task(name, factory.config, probe(factory)) for name, factory in factories.items()]
+    check_models_unchanged(plan, tasks)
     check_fit(tasks, ranks, 1 if launch else ranks)
     team = Team(config, tasks, Reducer(World(), plan.shards), "cpu")
     if config.init_from and not plan.launches:
@@ -42,6 +45,11 @@ def dry_run(given: Mapping[str, Any]) -> str:
             f"{name}{name and ' '}{kind}: {layout.space}"
             for name, _, interface in tasks
             for kind, layout in (("observations", interface.observations), ("actions", interface.actions))
+        ),
+        *(
+            f"{name}{name and ' '}{line}"
+            for name, factory in factories.items()
+            for line in (f"path: {factory.path}", *(f"  {note}" for note in factory.notes))
         ),
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",
         f"ranks: {ranks}, shards: {plan.shards}",

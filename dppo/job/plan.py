@@ -1,12 +1,13 @@
 """Settles which run a launch means and with which config. It reads, and writes nothing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from dppo.config import Config
-from dppo.config.resolve import default_folder, new_config, resumed_config
+from dppo.config.options import UNSET
+from dppo.config.resolve import default_folder, new_config, preset_values, resumed_config
 from dppo.errors import InputError
 from dppo.parallel.placement import usable_cores
 from dppo.runs.folder import RunFolder
@@ -21,6 +22,8 @@ class Plan:
     """The run's earlier launches."""
     kept: list[str] = field(default_factory=list)
     """Saved options that the user didn't repeat."""
+    given: Mapping[str, Any] | None = None
+    """For a new run, the user's own options."""
 
     @property
     def shards(self) -> int:
@@ -61,9 +64,28 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
             f"{ranks} ranks need at least as many envs, and there are {config.num_envs}. "
             f"Use --num-envs {ranks} or more, or fewer ranks."
         )
-    return Plan(
-        config.replace(shards=config.shards or ranks), folder, manifest["launches"] if manifest else []
-    )
+    launches = manifest["launches"] if manifest else []
+    return Plan(config.replace(shards=config.shards or ranks), folder, launches, given=given)
+
+
+def with_own_preset(plan: Plan) -> Plan:
+    """The plan under the preset that a task's class holds.
+
+    Only ranks call this, since a process that starts or submits them must not import users' code.
+    """
+    from dppo.envs.factory import own_preset
+
+    config = plan.config
+    if not (config.preset and config.env and config.algo == "ppo" and (preset := own_preset(config.env))):
+        return plan
+    if plan.given is None:
+        values = preset_values(config.saved_values(), preset)
+        return replace(
+            plan, kept=[name for name in plan.kept if getattr(config, name) != values.get(name, UNSET)]
+        )
+    if fixed := preset.keys() & {"env", "algo", "shards", "ranks", "out", "seed"}:
+        raise InputError(f"the preset of {config.env} can't set {min(fixed)}: give that as a flag")
+    return replace(plan, config=new_config({**plan.given, "shards": plan.shards}, preset))
 
 
 def ranks_to_start(given: Mapping[str, Any]) -> int:

@@ -15,12 +15,14 @@ from dppo import plugins
 from dppo.config import Config
 from dppo.config.resolve import overlay
 from dppo.envs.factory import EnvFactory
+from dppo.envs.mujoco.record import changed_parts
 from dppo.envs.probe import probe
 from dppo.envs.rendering import RenderingError
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.parallel.world import World
 from dppo.runs import evaluation
+from dppo.runs.episode_info import info_means
 from dppo.runs.policy import Policy
 from dppo.runs.trust import refuse_foreign_env
 from dppo.runs.video import check_destination
@@ -92,6 +94,9 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
         log.warning(
             "the env takes %s, but the policy acts in %s", interface.actions.space, policy.action_space
         )
+    trained, now = policy.interface.model_record, interface.model_record
+    if trained and now and (parts := changed_parts(trained, now)):
+        log.warning("the model %s differs from the one in training, in its %s", now["file"], ", ".join(parts))
     return factory
 
 
@@ -119,6 +124,7 @@ def _describe(played: evaluation.Episodes, seeds: np.ndarray, config: Config) ->
     result.setdefault("cost_mean", None)
     lengths, returns, *costs = played.totals.T
     return result | {
+        **info_means(played.infos),
         "seeds": seeds.tolist(),
         "returns": returns.tolist(),
         "lengths": lengths.astype(int).tolist(),

@@ -15,7 +15,7 @@ from dppo.nets.layers import Head, Mlp
 from dppo.nets.memory import Memory
 from dppo.nets.normalizers import Normalizer
 from dppo.spaces.interface import MASK, Interface
-from dppo.spaces.observations import Field, Obs
+from dppo.spaces.observations import CRITIC, Field, Obs
 
 ACTOR = "actor"
 _DTYPES = {"f": torch.float32, "i": torch.int64, "u": torch.int64, "b": torch.bool}
@@ -123,7 +123,7 @@ class ActorCritic(nn.Module):
         has_fixed_sigma = type(policy) is Gaussian and not config.state_dependent_std
         self.is_plain = bool(
             config.numpy_path
-            and list(fields) == ["vector"]
+            and set(fields) - {CRITIC + "vector"} == {"vector"}
             and not (config.memory or config.encoder or interface.mask_key or config.frames > 1)
             and all(tower.mlp.dense_parameters for tower in self.towers.values())
             and (has_fixed_sigma or (isinstance(policy, Categoricals) and policy.size == 1))

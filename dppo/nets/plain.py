@@ -81,8 +81,8 @@ class PlainNet:
         self.log_std = model.distribution.log_std if isinstance(model.distribution, Gaussian) else None
         self.standardization = [
             (n.shift.numpy(), n.factor.numpy())
-            for n in model.normalizers.values()
-            if isinstance(n, Normalizer)
+            for name, n in model.normalizers.items()
+            if name == "vector" and isinstance(n, Normalizer)
         ]
 
     def scaled_noise(self, noise: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds
 from dppo.nets.actor_critic import ActorCritic
 from dppo.runs import video, window
+from dppo.runs.episode_info import EpisodeInfo, EpisodeInfos
 from dppo.runs.metrics import Row
 from dppo.runs.policy import Policy, action_generator
 from dppo.spaces.interface import Interface
@@ -31,6 +32,7 @@ class Episodes(NamedTuple):
     """`[episodes, 2 + costs]`: length, return and costs."""
     cut: np.ndarray
     """`[episodes]`: whether the step limit ended it."""
+    infos: list[EpisodeInfo]
 
 
 def evaluate(
@@ -70,11 +72,12 @@ def in_groups(seeds: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def joined(groups: Sequence[Episodes]) -> Episodes:
-    return Episodes(*(np.concatenate(column) for column in zip(*groups, strict=True)))
+    totals, cut, infos = zip(*groups, strict=True)
+    return Episodes(np.concatenate(totals), np.concatenate(cut), [info for own in infos for info in own])
 
 
 def summarize(episodes: Episodes, config: Config) -> Row:
-    totals, cut = episodes
+    totals, cut, _ = episodes
     if cut.any():
         log.warning(
             "%d of %d evaluation episodes were cut after %d steps (--evaluation-step-limit)",
@@ -101,7 +104,7 @@ def meets_limits(row: Row, config: Config) -> bool:
 
 def film(policy: Policy, factory: EnvFactory, path: Path, seed: int, seconds: float, greedy: bool) -> None:
     """Raises RenderingError if the env can't be filmed."""
-    with closing(_visible_env(factory, "rgb_array")) as env:
+    with closing(_visible_env(factory, "rgb_array", seed)) as env:
         video.record(env, _begin(policy, seed, greedy), path, seed, seconds)
 
 
@@ -113,14 +116,14 @@ def watch(policy: Policy, factory: EnvFactory, seeds: Sequence[int], greedy: boo
     with closing(factory.batched(1)) as simulator:
         limit = simulator.max_episode_steps or factory.config.evaluation_step_limit
     mode = "human" if "human" in modes and "rgb_array" not in modes else "rgb_array"
-    with closing(_visible_env(factory, mode)) as env:
+    with closing(_visible_env(factory, mode, seeds[0])) as env:
         window.show(env, lambda seed: _begin(policy, seed, greedy), seeds, limit)
 
 
-def _visible_env(factory: EnvFactory, mode: str) -> Env:
+def _visible_env(factory: EnvFactory, mode: str, seed: int) -> Env:
     rendering.choose_backend()
     try:
-        env = factory.single(render_mode=mode)
+        env = factory.single(mode, seed)
     except InputError as error:
         raise rendering.RenderingError(
             f"the env can't be made with render_mode={mode!r} ({error})"
@@ -164,14 +167,16 @@ def _play(
     """`act` gets the observations and which envs still play. The envs are new, so nothing carries over."""
     config, count = factory.config, len(seeds)
     totals, playing = np.zeros((count, 2 + len(config.cost_names))), np.ones(count, bool)
-    with closing(factory.batched(count, int(seeds[0]))) as simulator:
+    infos = EpisodeInfos(count)
+    with closing(factory.batched(count, int(seeds[0]), evaluation=True)) as simulator:
         env = EncodedEnv(simulator, interface, config.constraint_keys, f"{config.env} (in evaluation)")
         env.reset(env.everyone, seeds)
         for _ in range(simulator.max_episode_steps or config.evaluation_step_limit):
             outcome = env.step(act(env.obs, playing), None if playing.all() else playing)
             totals[:, 0] += outcome.valid
             totals[:, 1:] += outcome.signals
+            infos.add(outcome.info, outcome.valid)
             playing = playing & ~outcome.ended
             if not playing.any():
                 break
-    return Episodes(totals, playing)
+    return Episodes(totals, playing, infos.by_episode())

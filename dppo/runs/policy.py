@@ -113,9 +113,8 @@ class Policy:
             )
         window, critic = self._next_window(obs), self.model.critics[stream]
         if not self._is_complete(window):
-            raise InputError(
-                f"a value needs the critic's parts of each observation: {self.config.critic_keys}"
-            )
+            keys = (*self.config.critic_keys, *self.interface.env_critic_keys)
+            raise InputError(f"a value needs the critic's parts of each observation: {keys}")
         batch = Sequences(self.model.prepare(window), self._states)
         values = critic.in_scaled_units(critic(self.model.towers[critic.tower_name](batch)[0]))
         return float((self._branches(batch)[0] * values).sum() * critic.unit)
@@ -131,6 +130,11 @@ class Policy:
             (chances @ logits.softmax(-1)).numpy() for logits in outputs[:, -sum(counts) :].split(counts, -1)
         ]
         return choices[0] if isinstance(self.action_space, spaces.Discrete) else choices
+
+    @property
+    def robot(self) -> dict[str, Any] | None:
+        """For a MujocoTask: the joint order, default pose, gains, control period and observation layout."""
+        return self.interface.robot
 
     @property
     def option(self) -> int | None:

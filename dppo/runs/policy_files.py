@@ -8,6 +8,7 @@ from typing import Any
 
 from dppo import plugins
 from dppo.config.bodies import plain_name
+from dppo.config.env_arguments import anchored
 from dppo.errors import InputError, suggest
 from dppo.runs import treefile
 from dppo.runs.folder import POLICY, RunFolder
@@ -133,6 +134,7 @@ def _from_export(content: State, file: Path) -> State:
     for name in ("env", "encoder"):
         config[name] = config[name] and plugins.anchor(config[name], folder)
     config["wrappers"] = tuple(plugins.anchor(text, folder) for text in config["wrappers"])
+    config["env_kwargs"] = anchored(config["env_kwargs"], folder)
     return dict(state, config=config, import_folder=str(folder))
 
 

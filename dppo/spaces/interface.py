@@ -1,7 +1,9 @@
 """All that a policy must know of its env, which travels with the policy."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,27 +23,45 @@ class Interface:
     actions: ActionLayout
     mask_key: str | None
     frames: int
+    env_critic_keys: tuple[str, ...] = ()
+    """The parts of an observation that the env itself keeps for the critics."""
+    robot: dict[str, Any] | None = None
+    """For a MujocoTask: its joints, gains and observation layout."""
+    model_record: dict[str, Any] | None = None
+    """For an env with a model file of the user's: that model's checksums."""
 
     @classmethod
     def of(
-        cls, observation_space: tree.Space, action_space: tree.Space, mask_key: str | None, config: Config
+        cls,
+        observation_space: tree.Space,
+        action_space: tree.Space,
+        mask_key: str | None,
+        config: Config,
+        env_critic_keys: Sequence[str] = (),
     ) -> "Interface":
-        observations = ObservationLayout(observation_space, config.obs_keys, config.critic_keys)
+        """What the user names with --obs-keys is the actor's, whatever the env says."""
+        own = tuple(key for key in env_critic_keys if key not in config.obs_keys)
+        observations = ObservationLayout(observation_space, config.obs_keys, (*config.critic_keys, *own))
         actions = ActionLayout(action_space)
         check_combination(config, _facts_of(actions))
-        return cls(observations, actions, mask_key, config.frames)
+        return cls(observations, actions, mask_key, config.frames, own)
 
     @classmethod
     def from_description(cls, described: dict[str, Any], config: Config) -> "Interface":
         spaces = (tree.rebuild(described[name]) for name in ("observation_space", "action_space"))
-        return cls.of(next(spaces), next(spaces), described["mask_key"], config)
+        interface = cls.of(
+            next(spaces), next(spaces), described["mask_key"], config, described.get("critic_keys", ())
+        )
+        return replace(interface, robot=described.get("robot"), model_record=described.get("model_record"))
 
     def describe(self) -> dict[str, Any]:
+        record = self.model_record and self.model_record | {"file": Path(self.model_record["file"]).name}
+        optional = {"critic_keys": self.env_critic_keys, "robot": self.robot, "model_record": record}
         return {
             "observation_space": tree.describe(self.observations.space),
             "action_space": tree.describe(self.actions.space),
             "mask_key": self.mask_key,
-        }
+        } | {name: value for name, value in optional.items() if value}
 
     def signature(self) -> str:
         """Equal for envs on which the same networks can run."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dppo.config.env_arguments import TERM_GROUPS
 from dppo.config.files import checked_values
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
@@ -88,10 +89,17 @@ def _flattened(table: Mapping[str, Any]) -> list[tuple[str, Any]]:
     pairs = []
     for key, values in table.items():
         if isinstance(values, Mapping) and key.replace("-", "_") == "env_kwargs":
-            pairs += [(f"{key}.{inner}", items) for inner, items in values.items()]
+            pairs += [pair for inner, items in values.items() for pair in _arguments(key, inner, items)]
         else:
             pairs.append((key, values))
     return pairs
+
+
+def _arguments(option: str, key: str, values: Any) -> list[tuple[str, Any]]:
+    """Likewise `env_kwargs.rewards.torque.weight`, which names a task's term. Any other table is one value."""
+    if not (isinstance(values, Mapping) and key.partition(".")[0] in TERM_GROUPS and key.count(".") < 2):
+        return [(f"{option}.{key}", values)]
+    return [pair for inner, items in values.items() for pair in _arguments(option, f"{key}.{inner}", items)]
 
 
 def _axis_name(key: str, where: str) -> str:

@@ -1,21 +1,51 @@
 """Gymnasium's MuJoCo v5 tasks on batched physics. Importing this package does not import MuJoCo."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from dppo.envs.batched import BatchedEnv
 from dppo.envs.mujoco.quiet import import_mujoco
+from dppo.envs.mujoco.record import model_record
 from dppo.envs.mujoco.velocity import require_velocity_cost, with_velocity_cost
 
-__all__ = ["batched_mujoco", "import_mujoco", "is_mujoco", "with_velocity_cost"]
+__all__ = [
+    "batched_mujoco",
+    "import_mujoco",
+    "is_mujoco",
+    "own_model_record",
+    "why_not_batched",
+    "with_velocity_cost",
+]
 
 
 def is_mujoco(env: gymnasium.Env[Any, Any]) -> bool:
     """Whether the env, under any wrappers, is built on Gymnasium's `MujocoEnv`."""
     module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
     return module is not None and isinstance(env.unwrapped, module.MujocoEnv)
+
+
+def why_not_batched(env: gymnasium.Env[Any, Any]) -> str | None:
+    """None if `batched_mujoco` takes the env."""
+    if not is_mujoco(env):
+        return "it is an ordinary Gymnasium env"
+    import_mujoco()
+    from dppo.envs.mujoco.recognition import obstacle
+
+    return obstacle(env)
+
+
+def own_model_record(env: gymnasium.Env[Any, Any]) -> dict[str, Any] | None:
+    """For a MuJoCo env whose model is not one that Gymnasium ships."""
+    core: Any = env.unwrapped
+    if not is_mujoco(env) or Path(core.fullpath).is_relative_to(Path(gymnasium.__file__).parent):
+        return None
+    try:  # the file's model, since an env may vary its own from copy to copy
+        return model_record(import_mujoco().MjModel.from_xml_path(core.fullpath), core.fullpath)
+    except ValueError:  # a subclass may load its model in some other way
+        return None
 
 
 def batched_mujoco(
@@ -29,14 +59,12 @@ def batched_mujoco(
 
     `env` gives the model, the settings and the time limit. It is left as it is and may be closed afterwards.
     """
-    if not is_mujoco(env):
+    if why_not_batched(env):
         return None
-    import_mujoco()
     from dppo.envs.mujoco.env import BatchedMujoco
     from dppo.envs.mujoco.recognition import task_of, time_limit
 
     task = task_of(env)
-    if task is None:
-        return None
+    assert task
     cost = require_velocity_cost(env, velocity_limit) if velocity_cost else None
     return BatchedMujoco(task(env.unwrapped, num_envs, threads), time_limit(env), cost)

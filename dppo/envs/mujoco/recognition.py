@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.mujoco.mujoco_env import expand_model_path
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from dppo.envs.mujoco import arms, humanoids, locomotion, pendulums
@@ -29,17 +28,25 @@ _DEFAULT_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
 
 
 def task_of(env: gymnasium.Env[Any, Any]) -> type[Task] | None:
+    cls = type(env.unwrapped)
+    return _BY_CLASS_PATH.get(f"{cls.__module__}.{cls.__name__}")
+
+
+def obstacle(env: gymnasium.Env[Any, Any]) -> str | None:
+    """Why no batched task can stand in for the env, or None if one can."""
     core: Any = env.unwrapped
-    cls = type(core)
-    task = _BY_CLASS_PATH.get(f"{cls.__module__}.{cls.__name__}")
-    if task is None or core.render_mode == "human":
-        return None
-    if any(type(wrapper) not in _DEFAULT_WRAPPERS for wrapper in _wrappers(env)):
-        return None
+    if task_of(env) is None:
+        return (
+            f"{type(core).__name__} is not one of Gymnasium's own MuJoCo v5 classes; "
+            "as a dppo.MujocoTask it would run batched"
+        )
+    if core.render_mode == "human":
+        return "it draws in a window"
+    if others := [type(wrapper) for wrapper in _wrappers(env) if type(wrapper) not in _DEFAULT_WRAPPERS]:
+        return f"it has the wrapper {others[0].__name__}"
     if any(_has_replaced_method(layer) for layer in (core, *_wrappers(env))):
-        return None
-    stock_model = expand_model_path(inspect.signature(cls).parameters["xml_file"].default)
-    return task if core.fullpath == stock_model else None
+        return "one of its methods was replaced"
+    return None
 
 
 def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:

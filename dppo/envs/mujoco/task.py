@@ -1,9 +1,11 @@
 """What the batched tasks have in common."""
 
+import inspect
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.mujoco.mujoco_env import expand_model_path
 
 from dppo.envs.batched import Info
 from dppo.envs.mujoco.lean import lean_model
@@ -28,7 +30,7 @@ class Task(ABC):
     def __init__(self, env: Any, size: int, threads: int) -> None:
         self.env = env
         self.dt = env.dt
-        self.physics = Physics(lean_model(env.model, env.fullpath), size, threads, self.contact_forces)
+        self.physics = Physics(lean_model(env.model, stock_file(env)), size, threads, self.contact_forces)
         self.qpos, self.qvel = self.physics.qpos, self.physics.qvel
         self.prepare()
 
@@ -64,6 +66,11 @@ class Task(ABC):
     def body_positions(self, body: int | str) -> np.ndarray:
         """Live, `[B, 3]`."""
         return self.physics.bind("xpos")[:, self.physics.model.body(body).id]
+
+
+def stock_file(env: Any) -> str:
+    """The model that Gymnasium ships for an unwrapped env's class."""
+    return expand_model_path(inspect.signature(type(env)).parameters["xml_file"].default)
 
 
 def flat(rows: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
@@ -116,6 +117,8 @@ def _label(model: onnx.ModelProto, policy: Policy) -> None:
         "observation_space": str(policy.observation_space),
         "action_space": str(policy.action_space),
     }
+    if policy.robot:
+        notes["robot"] = json.dumps(policy.robot)
     key = policy.interface.mask_key
     onnx.helper.set_model_props(model, notes | ({"action_mask_key": key} if key else {}))
 

@@ -1,0 +1,67 @@
+"""What the config knows of an env's arguments: which of them name a model file, and which a task's terms."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dppo.plugins import Reference
+
+BUILT_IN_TASKS = {"Joystick": "dppo.robots.joystick", "Reach": "dppo.robots.reach"}
+TERM_GROUPS = (
+    "actions",
+    "observations",
+    "critic_observations",
+    "rewards",
+    "costs",
+    "terminations",
+    "metrics",
+    "commands",
+    "events",
+    "curricula",
+)
+
+
+def is_model_file(key: str, value: Any) -> bool:
+    """Gymnasium looks for a bare `xml_file` among its own models, so only a path counts."""
+    if not isinstance(value, str) or not value.lower().endswith((".xml", ".mjcf", ".urdf")):
+        return False
+    return key == "model" or (key == "xml_file" and "/" in value)
+
+
+def with_model_files(arguments: Mapping[str, Any], change: Callable[[Path], Path]) -> dict[str, Any]:
+    """The arguments with `change` applied to the path of each model file."""
+    changed = dict(arguments)
+    for key, value in arguments.items():
+        if is_model_file(key, value) and (path := change(Path(value))) != Path(value):
+            changed[key] = str(path) if key == "model" or path.is_absolute() else f"./{path}"
+    return changed
+
+
+def anchored(arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """With model files made absolute, if they are in `folder` or else in the working directory."""
+
+    def find(path: Path) -> Path:
+        places = (folder / path.expanduser(), path.expanduser())
+        return next((place.resolve() for place in places if place.is_file()), path)
+
+    return with_model_files(arguments, find)
+
+
+def only_models_moved(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Whether they differ at most in the folders of model files. Whether it is the same model is checked later."""
+    return with_model_files(old, lambda path: Path(path.name)) == with_model_files(
+        new, lambda path: Path(path.name)
+    )
+
+
+def task_variant(env: str, arguments: Mapping[str, Any]) -> list[str]:
+    """The words that tell a built-in task's runs apart in their folders' names."""
+    reference = Reference.parse(env)
+    if reference.source or reference.name not in BUILT_IN_TASKS:
+        return []
+    arguments = reference.kwargs | dict(arguments)
+    words = [Path(str(arguments["model"])).stem] if arguments.get("model") else []
+    return words + [word for word, key, value in _VARIANTS if arguments.get(key) == value]
+
+
+_VARIANTS = (("rough", "terrain", "rough"), ("sparse", "sparse", True))

@@ -1,0 +1,27 @@
+"""An env that is built once in a process, and then copied for each shard and each evaluation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dppo.envs.batched import BatchedEnv
+
+
+class EnvDefinition(ABC):
+    """The class is called with the env's arguments."""
+
+    preset: Mapping[str, Any] = {}
+    """Options with which PPO starts on this env. The user's own override them."""
+
+    notes: Sequence[str] = ()
+    """What the user should know of how the env was built."""
+
+    model_record: dict[str, Any]
+    """The simulated model's file and checksums, by which a change is noticed."""
+
+    robot: dict[str, Any]
+    """What a controller outside dppo must know, as data that JSON can hold. It travels with the policy."""
+
+    @abstractmethod
+    def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> BatchedEnv:
+        """New copies of the env. `evaluation` asks for those of validation, eval and videos."""

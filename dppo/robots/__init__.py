@@ -1,0 +1,50 @@
+"""MuJoCo tasks from any model and a list of named terms. See docs/robots.md."""
+
+from dppo.envs.mujoco.quiet import import_mujoco
+
+import_mujoco()
+
+from dppo.robots.actions import ActuatorControl, JointPosition, JointTorque, JointVelocity
+from dppo.robots.arms import find_arm
+from dppo.robots.legs import find_legs
+from dppo.robots.markers import Arrow, Sphere
+from dppo.robots.speed import choose_fast_physics
+from dppo.robots.state import SimState
+from dppo.robots.task import MujocoTask
+from dppo.robots.terms import (
+    Command,
+    Cost,
+    Curriculum,
+    Event,
+    Goal,
+    Metric,
+    Observation,
+    Reward,
+    Termination,
+)
+from dppo.robots.terrain import add_floor, add_rough_terrain
+
+__all__ = [
+    "ActuatorControl",
+    "Arrow",
+    "Command",
+    "Cost",
+    "Curriculum",
+    "Event",
+    "Goal",
+    "JointPosition",
+    "JointTorque",
+    "JointVelocity",
+    "Metric",
+    "MujocoTask",
+    "Observation",
+    "Reward",
+    "SimState",
+    "Sphere",
+    "Termination",
+    "add_floor",
+    "add_rough_terrain",
+    "choose_fast_physics",
+    "find_arm",
+    "find_legs",
+]

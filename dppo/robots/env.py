@@ -1,0 +1,306 @@
+"""Runs a task's terms over a batch of simulations."""
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.errors import InputError
+from dppo.robots import randomness
+from dppo.robots.calls import call, call_for_numbers, call_for_rows, require_finite
+from dppo.robots.names import is_number
+from dppo.robots.observing import ObservationGroup
+from dppo.robots.scene import Scene
+from dppo.robots.simulation import Simulation
+from dppo.robots.state import EpisodeData, SimState
+from dppo.robots.terms import Command, Event, Observation, bounds
+
+if TYPE_CHECKING:
+    from dppo.robots.camera import Camera
+    from dppo.robots.task import MujocoTask
+
+log = logging.getLogger(__name__)
+
+
+class MujocoTaskEnv(BatchedEnv):
+    """A step is: physics; terminations, rewards, costs and metrics; new commands; observations; events."""
+
+    takes_reset_options = True
+
+    def __init__(
+        self, task: "MujocoTask", scene: Scene, num_envs: int, threads: int, level: float | None
+    ) -> None:
+        """`level` holds all envs at one level. With None, the curricula move each env's own."""
+        self.task, self.scene, self.num_envs, self.fixed_level = task, scene, num_envs, level
+        self.dt, self.render_fps = task.control_period, 1 / task.control_period
+        self.substeps = round(self.dt / scene.model.opt.timestep)
+        self.max_episode_steps: int = max(1, round(task.episode_seconds / self.dt))
+        self.simulation = Simulation(scene, num_envs, threads)
+
+        self.rewards, self.costs = task.labelled("rewards"), task.labelled("costs")
+        self.terminations, self.metrics = task.labelled("terminations"), task.labelled("metrics")
+        self.commands, self.curricula = task.labelled("commands"), task.labelled("curricula")
+        events = task.labelled("events")
+        self.reset_events = {label: event for label, event in events.items() if event.every is None}
+        self.timed = {
+            label: term for label, term in (self.commands | events).items() if term.every is not None
+        }
+        self.reward_weights = np.array([term.weight for term in self.rewards.values()], float)[:, None]
+        self.cost_weights = np.array([term.weight for term in self.costs.values()], float)[:, None]
+        self.truncates = np.array([bool(term.truncates) for term in self.terminations.values()], bool)
+        self.info_keys = [*(f"reward/{name}" for name in task.rewards), *task.costs, *task.metrics]
+
+        actions = np.zeros((num_envs, len(scene.controls)))
+        self.episodes = EpisodeData(
+            key=np.zeros(num_envs, np.uint64),
+            steps=np.zeros(num_envs, np.int64),
+            level=np.zeros(num_envs),
+            action=actions,
+            previous_action=actions.copy(),
+            reward_sums=np.zeros((num_envs, len(self.rewards))),
+            reward_names=list(task.rewards),
+        )
+        self.due = {label: np.zeros(num_envs, np.int64) for label in self.timed}
+        """The step at which each command is next drawn, and each event next happens."""
+        self.ctrl = np.tile(scene.home_ctrl, (num_envs, 1))
+        self.has_diverged = False
+        self.camera: Camera | None = None
+
+        sim = self._start(np.arange(num_envs), np.arange(num_envs))
+        self.groups = {
+            name: ObservationGroup(name, terms, sim, num_envs) for name, terms in self._group_terms().items()
+        }
+        self.critic_keys = ("critic",) if "critic" in self.groups else ()
+        self.action_space = spaces.Box(-1.0, 1.0, actions.shape[1:], np.float32)
+        self.observation_space = spaces.Dict(
+            [
+                (name, spaces.Box(-np.inf, np.inf, own.columns.shape, np.float32))
+                for name, own in self.groups.items()
+            ]
+        )
+        if task.goal:
+            self._check_goal()
+
+    def state(self, ids: np.ndarray | None = None, is_reset: bool = False) -> SimState:
+        """What terms see at this moment, of all envs or of some."""
+        return SimState(self.simulation, self.episodes, self.dt, ids, is_reset)
+
+    def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[dict[str, np.ndarray], Info]:
+        ids = np.flatnonzero(mask)
+        if len(ids):
+            sim = self._start(ids, np.asarray(seeds)[ids])
+            for group in self.groups.values():
+                group.begin(self._measure(group, sim), ids)
+            sim.store_remembered()
+        return self._observations(), {}
+
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
+        diverged = self._simulate(actions, active)
+        sim, episodes = self.state(), self.episodes
+        endings = self._numbers(self.terminations, sim) != 0
+        sim.terminated = terminated = endings[~self.truncates].any(0) | diverged
+        truncated = endings[self.truncates].any(0) | (episodes.steps >= self.max_episode_steps)
+        reward, info = self._score(sim, diverged)
+        info |= zip(self.task.terminations, endings & ~diverged, strict=True)
+        if self.curricula:
+            info["level"] = episodes.level.copy()
+
+        self._fire(Command)
+        for group in self.groups.values():
+            group.append(self._measure(group, sim))
+        if (
+            self.curricula
+            and (ended := (terminated | truncated) & (True if active is None else active)).any()
+        ):
+            steps = np.array([term.step for term in self.curricula.values()], float)[:, None]
+            moved = episodes.level + _column_sums(self._numbers(self.curricula, sim) * steps)
+            episodes.level[ended] = moved.clip(0.0, 1.0)[ended]
+        sim.store_remembered()
+        self._fire(Event)  # last, so that the policy learns of a push only from its effect
+        return Step(self._observations(), reward, terminated, truncated, info)
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
+        """Gymnasium's goal interface, for a task with a `goal`. Goals are `[..., K]`."""
+        if not self.task.goal:
+            raise InputError(f"{type(self.task).__name__} has no goal, so its rewards can't be computed anew")
+        reward = self.task.goal.reward(np.asarray(achieved_goal), np.asarray(desired_goal))
+        return self.task.rewards["goal"].weight * reward
+
+    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
+        """Reaching a goal ends no episode."""
+        return np.zeros(np.shape(achieved_goal)[:-1], bool)
+
+    compute_truncated = compute_terminated
+
+    def render(self) -> np.ndarray:
+        from dppo.robots.camera import Camera
+
+        self.camera = self.camera or Camera(self.task.visual_model(), self.scene)
+        sim = self.state(np.zeros(1, np.int64))
+        return self.camera.picture(self.simulation, self.task.markers(sim))
+
+    def close(self) -> None:
+        if self.camera:
+            self.camera.close()
+        self.camera = None
+
+    def state_dict(self) -> dict[str, Any]:
+        memory = {name: values.copy() for name, values in self.episodes.memory.items()}
+        return {name: values.copy() for name, values in self._arrays().items()} | {"memory": memory}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        arrays = self._arrays()
+        saved = {name: values.shape for name, values in state.items() if name != "memory"}
+        if changed := saved.items() ^ {name: values.shape for name, values in arrays.items()}.items():
+            raise InputError(
+                f"{type(self.task).__name__} is not the task that this run began with: it differs in "
+                f"{', '.join(sorted(dict(changed)))}. Undo the change to resume, or choose another --out."
+            )
+        for name, values in arrays.items():
+            values[...] = state[name]
+        self.episodes.memory = {name: values.copy() for name, values in state["memory"].items()}
+        self.simulation.after_loading()
+
+    def _start(self, ids: np.ndarray, seeds: np.ndarray) -> SimState:
+        episodes = self.episodes
+        episodes.key[ids] = randomness.episode_keys(seeds)
+        counters = (episodes.steps, episodes.action, episodes.previous_action, episodes.reward_sums)
+        for values in (*counters, *episodes.memory.values(), *episodes.commands.values()):
+            values[ids] = 0
+        if (level := self._wanted_level()) is not None:
+            episodes.level[ids] = level
+        self.simulation.reset(ids)
+        sim = self.state(ids, is_reset=True)
+        self._draw_delays(sim)
+        for label, event in self.reset_events.items():
+            call(label, event, sim)
+            sim.store_remembered()
+        self.simulation.update_constants()
+        for label, command in self.commands.items():
+            self._draw_command(label, command, sim, ids)
+        for label in self.timed:
+            self._schedule(label, sim, ids)
+        sim.store_remembered()
+        return sim
+
+    def _wanted_level(self) -> float | None:
+        options = dict(self.reset_options or {})
+        level = options.pop("level", self.fixed_level)
+        if options or not (level is None or (is_number(level) and 0 <= level <= 1)):
+            raise InputError(f"a MujocoTask's only reset option is a level from 0 to 1: {self.reset_options}")
+        return level
+
+    def _draw_delays(self, sim: SimState) -> None:
+        """One draw for all actuators, since their delays have one cause."""
+        if (delays := self.scene.delays) is not None:
+            sim.begin_term("delay", may_write=True)
+            sim.write("actuator_delay", sim.uniform(*delays), self.scene.actuators)
+
+    def _simulate(self, actions: np.ndarray, active: np.ndarray | None) -> np.ndarray:
+        episodes, scene = self.episodes, self.scene
+        if np.shape(actions) != episodes.action.shape:
+            raise InputError(
+                f"expected actions of the shape {episodes.action.shape}, got {np.shape(actions)}"
+            )
+        episodes.previous_action[:] = episodes.action
+        np.clip(actions, -1.0, 1.0, out=episodes.action)
+        self.ctrl[:, scene.ctrl_columns] = episodes.action * scene.action_scale + scene.action_offset
+        diverged = self.simulation.step(self.ctrl, self.substeps, active)
+        episodes.steps += 1 if active is None else active
+        if not self.has_diverged and diverged.any():
+            self.has_diverged = True
+            log.warning(
+                "the physics of %s diverged, which ends that episode. If info/diverged stays above zero, "
+                "lower the timestep or the gains.",
+                type(self.task).__name__,
+            )
+        return diverged
+
+    def _score(self, sim: SimState, diverged: np.ndarray) -> tuple[np.ndarray, Info]:
+        rewards, costs = self._numbers(self.rewards, sim), self._numbers(self.costs, sim)
+        metrics = self._numbers(self.metrics, sim)
+        if diverged.any():  # the jump to the default state was not earned
+            rewards[:, diverged] = costs[:, diverged] = metrics[:, diverged] = 0.0
+        self.episodes.reward_sums += rewards.T
+        rewards *= self.reward_weights
+        costs *= self.cost_weights
+        info: Info = dict(zip(self.info_keys, (*rewards, *costs, *metrics), strict=True))
+        info["diverged"] = diverged
+        if self.costs:
+            info["cost"] = _column_sums(costs)
+        reward = _column_sums(rewards)
+        return reward if self.task.min_reward is None else np.maximum(reward, self.task.min_reward), info
+
+    def _fire(self, kind: type) -> None:
+        """Calls the timed terms of one kind for the envs in which they are due."""
+        for label, term in self.timed.items():
+            if isinstance(term, kind) and len(ids := (self.due[label] <= self.episodes.steps).nonzero()[0]):
+                sim = self.state(ids)
+                if isinstance(term, Command):
+                    self._draw_command(label, term, sim, ids)
+                else:
+                    call(label, term, sim)
+                    self.simulation.update_constants()
+                sim.store_remembered()
+                self._schedule(label, sim, ids)
+
+    def _draw_command(self, label: str, command: Command, sim: SimState, ids: np.ndarray) -> None:
+        name, commands = label.partition(".")[2], self.episodes.commands
+        values = call_for_rows(label, command, sim, commands[name].shape[1] if name in commands else None)
+        self._require_finite(values.T, [label] * values.shape[1], sim)
+        if name not in commands:
+            commands[name] = np.zeros((self.num_envs, values.shape[1]))
+        commands[name][ids] = values
+
+    def _schedule(self, label: str, sim: SimState, ids: np.ndarray) -> None:
+        sim.begin_term(f"time of {label}")
+        low, high = bounds(self.timed[label].every, "every")
+        wait = np.maximum(np.rint(sim.uniform(low / self.dt, high / self.dt)[:, 0]), 1)
+        self.due[label][ids] = self.episodes.steps[ids] + wait
+
+    def _numbers(self, terms: Mapping[str, Any], sim: SimState) -> np.ndarray:
+        table = call_for_numbers(terms, sim)
+        self._require_finite(table, terms, sim)
+        return table
+
+    def _measure(self, group: ObservationGroup, sim: SimState) -> np.ndarray:
+        frame = group.measure(sim)
+        self._require_finite(frame.T, group.labels, sim)
+        return frame
+
+    def _require_finite(self, table: np.ndarray, labels: Any, sim: SimState) -> None:
+        if self.scene.usage.is_final:  # in the trial, sensors that have yet to be added read zero
+            require_finite(table, labels, sim)
+
+    def _observations(self) -> dict[str, np.ndarray]:
+        return {name: group.vector() for name, group in self.groups.items()}
+
+    def _group_terms(self) -> dict[str, Mapping[str, Observation]]:
+        task, goal = self.task, self.task.goal
+        groups = {"observation" if goal else "actor": task.labelled("observations")}
+        if goal:
+            achieved = Observation(lambda sim: goal.function(sim, **goal.params))
+            groups["achieved_goal"] = {"goal.achieved": achieved}
+            groups["desired_goal"] = {"goal.desired": Observation(lambda sim: sim.command(goal.command))}
+        return groups | ({"critic": task.labelled("critic_observations")} if task.critic_observations else {})
+
+    def _check_goal(self) -> None:
+        achieved, desired = (self.groups[name].sizes[0] for name in ("achieved_goal", "desired_goal"))
+        if achieved != desired:
+            raise InputError(f"the goal's function gives {achieved} numbers, and its command has {desired}")
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        """All state but the terms' memory, as live arrays."""
+        own = {name: values for name, values in vars(self.episodes).items() if isinstance(values, np.ndarray)}
+        own |= {f"commands.{name}": values for name, values in self.episodes.commands.items()}
+        own |= {f"time of {label}": values for label, values in self.due.items()}
+        own |= {f"observations of {name}": group.history for name, group in self.groups.items()}
+        return own | self.simulation.state_dict()
+
+
+def _column_sums(table: np.ndarray) -> np.ndarray:
+    """`[N, B]` -> `[B]`, always in the rows' order. NumPy's sum takes another order when B is 1."""
+    return np.add.accumulate(table)[-1] if len(table) else np.zeros(table.shape[1])

@@ -1,0 +1,120 @@
+"""A legged robot follows velocity commands. Copy this file to make a task of your own.
+
+dppo train Joystick --env-kwargs model=ROBOT.xml terrain=rough rewards.torque.weight=-0.2
+"""
+
+import math
+
+import mujoco
+
+from dppo.errors import InputError
+from dppo.robots import (
+    Arrow,
+    Command,
+    Curriculum,
+    Event,
+    JointPosition,
+    Metric,
+    MujocoTask,
+    Observation,
+    Reward,
+    SimState,
+    Termination,
+    add_floor,
+    add_rough_terrain,
+    choose_fast_physics,
+    find_legs,
+)
+from dppo.robots.library import commands, curricula, events, observations, rewards, terminations
+from dppo.robots.models import QUADRUPED
+
+
+class Joystick(MujocoTask):
+    model = QUADRUPED
+    terrain = "flat"
+    feet: str | list[str] | None = None
+    gait_frequency: float | None = None
+    fast_physics = True
+    episode_seconds = 20.0
+    min_reward = 0.0
+    preset = MujocoTask.preset | {"steps": 3_000_000}
+
+    def setup(self, spec: mujoco.MjSpec) -> None:
+        if self.terrain not in ("flat", "rough"):
+            raise InputError(f"terrain must be flat or rough, and is {self.terrain!r}")
+        legs = find_legs(spec, self.base, self.feet, self.home)
+        self.base, self.home, feet, height = legs.base, legs.home, legs.feet, legs.height
+        self.notes.append(legs.summary + "; added a floor" * add_floor(spec))
+        # Like a pendulum, a longer leg swings more slowly.
+        frequency = self.gait_frequency or round(0.4 * math.sqrt(9.81 / height), 1)
+        gait = {"feet": feet, "phases": legs.phases, "frequency": frequency}
+
+        self.actions = {"joints": JointPosition(scale=0.6)}
+        self.commands = {"velocity": Command(commands.velocity, every=(4.0, 8.0))}
+        self.observations = {
+            "gyro": Observation(observations.base_angular_velocity, noise=0.2),
+            "gravity": Observation(observations.gravity_direction, noise=0.05),
+            "joint_position": Observation(observations.joint_position, noise=0.02),
+            "joint_velocity": Observation(observations.joint_velocity, noise=1.0),
+            "last_action": Observation(observations.last_action),
+            "command": Observation(observations.command, name="velocity"),
+            "clock": Observation(observations.gait_clock, frequency=frequency),
+        }
+        self.critic_observations = {
+            "velocity": Observation(observations.base_linear_velocity),
+            "height": Observation(observations.base_height),
+            "contact": Observation(observations.foot_contact, feet=feet),
+        }
+        self.rewards = {
+            "velocity": Reward(rewards.track_velocity, 1.5, width=0.4),
+            "yaw": Reward(rewards.track_yaw, 1.0, width=0.4),
+            "gait": Reward(rewards.gait_contact, 0.5, **gait),
+            "foot_lift": Reward(rewards.foot_lift, 0.5, height=0.22 * height, **gait),
+            "bounce": Reward(rewards.vertical_velocity, -0.5),
+            "wobble": Reward(rewards.roll_and_pitch_rate, -0.03),
+            "tilt": Reward(rewards.tilt, -5.0),
+            "pose": Reward(rewards.pose_error, -0.1),
+            "torque": Reward(rewards.torque, -0.1, unit=legs.mass * 9.81 * height),
+            "action_rate": Reward(rewards.action_rate, -0.02),
+        }
+        self.terminations = {"fell": Termination(terminations.fell, min_height=0.5 * height)}
+        self.metrics = {
+            "velocity_error": Metric(rewards.velocity_error),
+            "yaw_error": Metric(rewards.yaw_error),
+        }
+        if self.terrain == "rough":
+            reach = add_rough_terrain(spec, height=0.4 * height, block=1.5 * height)
+            self.observations["scan"] = Observation(
+                observations.height_scan, noise=0.01, spacing=0.4 * height
+            )
+            self.terminations["left_terrain"] = Termination(
+                terminations.out_of_bounds, truncates=True, distance=reach - 2 * height
+            )
+            self.events["terrain"] = Event(events.raise_terrain)
+            self.curricula["terrain"] = Curriculum(
+                curricula.by_reward, step=0.2, reward="velocity", raise_above=0.55, lower_below=0.35
+            )
+        self.events |= {
+            "base": Event(events.reset_base, spread=10 * height, velocity=0.3, feet=feet),
+            "joints": Event(events.reset_joints, position=0.1),
+            "friction": Event(events.randomize_friction, between=(0.5, 1.25)),
+            "mass": Event(events.randomize_mass, factor=(0.85, 1.15)),
+            "center_of_mass": Event(
+                events.randomize_center_of_mass, bodies=legs.base, distance=0.07 * height
+            ),
+            "gains": Event(events.randomize_gains, kp=(0.9, 1.1), kd=(0.9, 1.1)),
+            "push": Event(events.push, every=(4.0, 8.0), speed=0.5),
+        }
+        if self.fast_physics:
+            self.notes.append(
+                choose_fast_physics(spec, legs.soles) + ". fast_physics=false keeps the model's own"
+            )
+
+    def markers(self, sim: SimState) -> list[Arrow]:
+        """The commanded velocity in green, and the actual one in blue."""
+        start, axes = sim.base_position[0] * (1.0, 1.0, 1.6), sim.base_rotation[0, :, :2]
+        wanted, actual = sim.command("velocity")[0, :2], sim.base_linear_velocity[0, :2]
+        return [
+            Arrow(start, start + axes @ wanted),
+            Arrow(start, start + axes @ actual, (0.2, 0.4, 0.9, 1.0)),
+        ]

@@ -1,0 +1,32 @@
+"""Command terms, each `[B, K]`."""
+
+from collections.abc import Sequence
+
+from dppo.robots.state import Array, SimState
+from dppo.robots.terms import bounds
+
+Range = tuple[float, float]
+
+
+def velocity(
+    sim: SimState,
+    forward: Range = (-1.0, 1.0),
+    sideways: Range = (-0.5, 0.5),
+    yaw: Range = (-1.0, 1.0),
+    standing: float = 0.0,
+) -> Array:
+    """Uniform velocities forward, to the left and around z. With the chance `standing`, all are zero."""
+    low, high = zip(bounds(forward, "forward"), bounds(sideways, "sideways"), bounds(yaw, "yaw"), strict=True)
+    values = uniform(sim, low, high)
+    return values * (sim.uniform() >= standing) if standing else values
+
+
+def uniform(sim: SimState, low: Sequence[float], high: Sequence[float]) -> Array:
+    """A point of the box between two corners."""
+    return sim.uniform(sim.xp.asarray(low), sim.xp.asarray(high), len(low))
+
+
+def choice(sim: SimState, points: Sequence[Sequence[float]]) -> Array:
+    """One of the rows of `points`."""
+    rows = sim.xp.astype(sim.uniform(0, len(points))[:, 0], sim.xp.int64)
+    return sim.xp.asarray(points)[rows]

@@ -1,0 +1,105 @@
+"""Observation terms, each `[B, size]`. `joints` are by default those of the action, and `feet` are geoms."""
+
+import math
+
+from dppo.robots.names import Names
+from dppo.robots.state import Array, SimState
+
+
+def joint_position(sim: SimState, joints: Names | None = None) -> Array:
+    """The joints' positions less the home pose."""
+    return sim.joint_position(joints) - sim.joint_home(joints)
+
+
+def joint_velocity(sim: SimState, joints: Names | None = None) -> Array:
+    """The joints' velocities."""
+    return sim.joint_velocity(joints)
+
+
+def joint_torque(sim: SimState, joints: Names | None = None) -> Array:
+    """What the actuators apply to the joints."""
+    return sim.joint_torque(joints)
+
+
+def last_action(sim: SimState) -> Array:
+    """The latest action, from -1 to 1."""
+    return sim.action
+
+
+def command(sim: SimState, name: str) -> Array:
+    """A command's present value."""
+    return sim.command(name)
+
+
+def base_linear_velocity(sim: SimState) -> Array:
+    """The base's velocity in its own frame."""
+    return sim.base_linear_velocity
+
+
+def base_angular_velocity(sim: SimState) -> Array:
+    """What a gyroscope on the base reads."""
+    return sim.base_angular_velocity
+
+
+def gravity_direction(sim: SimState) -> Array:
+    """The unit vector that points down, in the base's frame."""
+    return -sim.base_rotation[:, 2]
+
+
+def base_height(sim: SimState) -> Array:
+    """The base's height above the ground below it."""
+    position = sim.base_position
+    return position[:, 2] - sim.ground_height(position[:, None])[:, 0]
+
+
+def gait_clock(sim: SimState, frequency: float) -> Array:
+    """The sine and the cosine of 2 pi frequency t, where t is the episode's time."""
+    angle = sim.time * (math.tau * frequency)
+    return sim.xp.stack([sim.xp.sin(angle), sim.xp.cos(angle)], axis=1)
+
+
+def foot_contact(sim: SimState, feet: Names) -> Array:
+    """1 for each foot that touches something, and otherwise 0."""
+    return sim.foot_contact(feet)
+
+
+def foot_height(sim: SimState, feet: Names) -> Array:
+    """How far each foot is above the ground, less its height in the home pose."""
+    position = sim.position("geom", feet)
+    return position[..., 2] - sim.ground_height(position) - sim.home_position("geom", feet)[:, 2]
+
+
+def height_scan(sim: SimState, spacing: float = 0.1, rows: int = 7, columns: int = 5) -> Array:
+    """The base's height above each point of a grid that turns with it, in rows from back to front."""
+    xp, position = sim.xp, sim.base_position
+    points = xp.arange(rows * columns)
+    ahead, left = (
+        (points // columns - (rows - 1) / 2) * spacing,
+        (points % columns - (columns - 1) / 2) * spacing,
+    )
+    heading = xp.atan2(sim.base_rotation[:, 1, :1], sim.base_rotation[:, 0, :1])
+    cos, sin = xp.cos(heading), xp.sin(heading)
+    x, y = position[:, :1] + cos * ahead - sin * left, position[:, 1:2] + sin * ahead + cos * left
+    return position[:, 2:] - sim.ground_height(xp.stack([x, y], axis=-1))
+
+
+def position(sim: SimState, names: Names, kind: str = "site") -> Array:
+    """The world positions of sites, bodies or geoms."""
+    return sim.position(kind, names).reshape(sim.num_envs, -1)
+
+
+def offset_to_target(sim: SimState, site: str, command: str = "target") -> Array:
+    """The vector from a site to a commanded point."""
+    return sim.command(command) - position(sim, site)
+
+
+def sensor(sim: SimState, names: Names) -> Array:
+    """The model's own sensors."""
+    return sim.sensor(names)
+
+
+def model_field(sim: SimState, field: str, index: object = ()) -> Array:
+    """Entries of a model field as this env has them, which tells a critic what was randomized."""
+    return sim.model_field(field)[
+        (slice(None), *index) if isinstance(index, tuple | list) else (slice(None), index)
+    ]

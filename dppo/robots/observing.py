@@ -1,0 +1,78 @@
+"""A group of observation terms as one vector, with noise, scale and history."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dppo.robots.calls import call_for_rows
+from dppo.robots.state import SimState
+from dppo.robots.terms import Observation, Term
+
+
+class ObservationGroup:
+    """Each term's values lie together, in the order of the terms, and within a term the oldest come first."""
+
+    def __init__(self, name: str, terms: Mapping[str, Observation], sim: SimState, num_envs: int) -> None:
+        """`terms` are by label. They are called once on `sim`, for their sizes."""
+        self.name, self.terms = name, terms
+        self.sizes = sizes = [call_for_rows(label, term, sim).shape[1] for label, term in terms.items()]
+        self.labels = np.repeat(list(terms), sizes)
+        self.noise = np.repeat([float(term.noise) for term in terms.values()], sizes)
+        self.scale = np.repeat([float(term.scale) for term in terms.values()], sizes)
+        self.is_noisy, self.is_scaled = bool(self.noise.any()), bool((self.scale != 1).any())
+        width, length = sum(sizes), max(term.history for term in terms.values())
+        self.history = np.zeros((num_envs, length, width), np.float32)
+        """`[B, longest history, width]`, the newest last."""
+        places = np.arange(length * width).reshape(length, width)
+        blocks = zip(np.split(places, np.cumsum(sizes)[:-1], axis=1), terms.values(), strict=True)
+        self.columns = np.concatenate([block[-term.history :].ravel() for block, term in blocks])
+
+    def measure(self, sim: SimState) -> np.ndarray:
+        """`[B, width]`: the present values, with noise and scale."""
+        terms = zip(self.terms.items(), self.sizes, strict=True)
+        frame = np.concatenate([call_for_rows(*term, sim, size) for term, size in terms], axis=1, dtype=float)
+        if self.is_noisy:
+            sim.begin_term(f"noise of {self.name}")
+            frame += sim.uniform(-self.noise, self.noise, len(self.noise))
+        if self.is_scaled:
+            frame *= self.scale
+        return frame
+
+    def begin(self, frame: np.ndarray, ids: np.ndarray) -> None:
+        """An episode's first values fill its history."""
+        self.history[ids] = frame[:, None]
+
+    def append(self, frame: np.ndarray) -> None:
+        self.history[:, :-1] = self.history[:, 1:]
+        self.history[:, -1] = frame
+
+    def vector(self) -> np.ndarray:
+        """float32 `[B, size]`, a new array."""
+        flat = self.history.reshape(len(self.history), -1)
+        return flat.copy() if self.history.shape[1] == 1 else flat[:, self.columns]
+
+    def layout(self) -> list[dict[str, Any]]:
+        """For whoever has to build this vector without dppo."""
+        entries, start = [], 0
+        for (label, term), size in zip(self.terms.items(), self.sizes, strict=True):
+            place = {"start": start, "size": size, "history": term.history, "scale": term.scale}
+            entries.append(describe_term(label, term) | place | {"noise": term.noise})
+            start += size * term.history
+        return entries
+
+
+def describe_term(label: str, term: Term) -> dict[str, Any]:
+    """As data that JSON can hold."""
+    function = getattr(term.function, "__name__", type(term.function).__name__)
+    return {"name": label.partition(".")[2], "function": function, "params": _plain(term.params)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist() if value.size <= 1000 else f"an array of the shape {value.shape}"
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value if value is None or isinstance(value, str | int | float) else type(value).__name__

@@ -1,0 +1,73 @@
+"""An arm brings its tip to a target and holds it there. Copy this file to make a task of your own.
+
+dppo train Reach --env-kwargs model=ARM.xml sparse=true
+"""
+
+import mujoco
+
+from dppo.robots import (
+    Command,
+    Event,
+    Goal,
+    JointVelocity,
+    Metric,
+    MujocoTask,
+    Observation,
+    Reward,
+    SimState,
+    Sphere,
+    add_floor,
+    choose_fast_physics,
+    find_arm,
+)
+from dppo.robots.library import commands, events, observations, rewards
+from dppo.robots.models import ARM
+
+
+class Reach(MujocoTask):
+    model = ARM
+    tip: str | None = None
+    tolerance = 0.03
+    sparse = False
+    fast_physics = True
+    control_period = 0.04
+    episode_seconds = 3.0
+    preset = MujocoTask.preset | {
+        "steps": 1_000_000,
+        "gamma": 0.9,
+        "rollout_steps": 25,
+        "validation_episodes": 20,
+    }
+
+    def setup(self, spec: mujoco.MjSpec) -> None:
+        arm = find_arm(spec, self.tip, self.home)
+        self.home, self.tip = arm.home, arm.tip
+        self.notes.append(arm.summary + "; added a floor" * add_floor(spec))
+
+        self.actions = {"joints": JointVelocity(arm.joints, scale=1.5)}
+        self.commands = {"target": Command(commands.choice, points=arm.reachable_points(spread=1.0))}
+        self.events = {"joints": Event(events.reset_joints, position=0.3)}
+        self.observations = {
+            "joint_position": Observation(observations.joint_position, noise=0.005),
+            "joint_velocity": Observation(observations.joint_velocity, noise=0.05),
+        }
+        self.metrics = {
+            "success": Metric(rewards.at_target, site=arm.tip, tolerance=self.tolerance),
+            "distance": Metric(rewards.distance_to_target, site=arm.tip),
+        }
+        if self.sparse:
+            self.goal = Goal(observations.position, command="target", tolerance=self.tolerance, names=arm.tip)
+        else:
+            self.observations["target"] = Observation(observations.command, name="target")
+            self.observations["offset"] = Observation(observations.offset_to_target, site=arm.tip)
+            self.rewards = {
+                "distance": Reward(rewards.distance_to_target, -1 / arm.length, site=arm.tip),
+                "near": Reward(rewards.near_target, 0.5, site=arm.tip, width=0.1 * arm.length),
+                "action_size": Reward(rewards.action_size, -0.01),
+            }
+        if self.fast_physics:
+            changes = choose_fast_physics(spec, solid=(), timestep=0.01)
+            self.notes.append(changes + ". fast_physics=false keeps the model's own")
+
+    def markers(self, sim: SimState) -> list[Sphere]:
+        return [Sphere(sim.command("target")[0], self.tolerance)]

@@ -1,0 +1,305 @@
+"""What a term sees of the simulation: arrays whose first axis, B, runs over a batch of envs."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dppo.errors import InputError
+from dppo.robots import randomness
+from dppo.robots.names import Names, nearest
+from dppo.robots.simulation import STATE_FIELDS, Simulation
+
+Array = Any
+"""An array of the library `sim.xp`."""
+
+# Entry k of a rotation matrix is [k is on the diagonal] + the sum over two products of sign * q[left] * q[right].
+_LEFT = np.array([2, 1, 1, 1, 1, 2, 1, 2, 1, 3, 0, 0, 0, 3, 0, 0, 0, 2])
+_RIGHT = np.array([2, 2, 3, 2, 1, 3, 3, 3, 1, 3, 3, 2, 3, 3, 1, 2, 1, 2])
+_SIGNS = 2.0 * np.array([-1, 1, 1, 1, -1, 1, 1, 1, -1, -1, -1, 1, 1, -1, -1, -1, 1, -1])
+_IDENTITY = np.eye(3).ravel()
+_POSITIONS = {"body": "xpos", "geom": "geom_xpos", "site": "site_xpos"}
+
+
+@dataclass
+class EpisodeData:
+    """What a task keeps for each env beside the physics. Each array is `[B, ...]`."""
+
+    key: np.ndarray
+    steps: np.ndarray
+    level: np.ndarray
+    action: np.ndarray
+    previous_action: np.ndarray
+    reward_sums: np.ndarray
+    reward_names: list[str]
+    commands: dict[str, np.ndarray] = field(default_factory=dict)
+    memory: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class SimState:
+    """The batch is all envs in a step, and only those concerned in a reset, an event or a new command.
+
+    Its arrays are read-only. A term must treat each env on its own, and keep no state outside `remember`.
+    """
+
+    xp = np
+    """The array library. Terms that use it and not NumPy itself don't depend on where the physics runs."""
+
+    terminated: Array = None
+    """For rewards, costs, metrics and curricula: bool `[B]`, whether a termination ended the episode."""
+
+    def __init__(
+        self,
+        simulation: Simulation,
+        episodes: EpisodeData,
+        dt: float,
+        ids: np.ndarray | None = None,
+        is_reset: bool = False,
+    ) -> None:
+        self._simulation, self._episodes, self._scene = simulation, episodes, simulation.scene
+        self._ids, self._remembered = ids, dict[str, np.ndarray]()
+        self._label, self._draws, self._may_write = "", 0, False
+        self._sensed: dict[tuple[Any, ...], Array] = {}
+        self.model = self._scene.model
+        self.dt, self.is_reset = dt, is_reset
+        self.num_envs = len(episodes.steps if ids is None else ids)
+
+    # The episode
+
+    @property
+    def time(self) -> Array:
+        """`[B]`: seconds since the episode began."""
+        return self._own(self._episodes.steps) * self.dt
+
+    @property
+    def level(self) -> Array:
+        """`[B]`: the curriculum's level, from 0 to 1."""
+        return self._own(self._episodes.level)
+
+    @property
+    def action(self) -> Array:
+        """`[B, A]`: the latest action, which is zero at a reset."""
+        return self._own(self._episodes.action)
+
+    @property
+    def previous_action(self) -> Array:
+        return self._own(self._episodes.previous_action)
+
+    def command(self, name: str) -> Array:
+        """`[B, K]`"""
+        if name not in (commands := self._episodes.commands):
+            raise InputError(f"there is no command {name!r} at this point. {nearest(name, list(commands))}")
+        return self._own(commands[name])
+
+    def reward_sum(self, name: str) -> Array:
+        """`[B]`: what a reward term has given in this episode, before its weight."""
+        if name not in (names := self._episodes.reward_names):
+            raise InputError(f"there is no reward {name!r}. {nearest(name, names)}")
+        return self._own(self._episodes.reward_sums)[:, names.index(name)]
+
+    def recall(self, name: str, size: int) -> Array:
+        """`[B, size]`: what was remembered before this step, or zeros in a new episode."""
+        return self._own(self._memory(name, size))
+
+    def remember(self, name: str, values: Array) -> None:
+        """Keeps `[B, size]` for `recall` from the next step on. It is saved in checkpoints."""
+        if np.ndim(values) != 2 or np.shape(values) != self.recall(name, values.shape[1]).shape:
+            raise InputError(
+                f"remember({name!r}) takes the same [envs, size] each time, not {np.shape(values)}"
+            )
+        self._remembered[name] = np.array(values, float)
+
+    # Random numbers
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int = 1) -> Array:
+        """`[B, size]`. They follow from the episode's seed, the step, the term, and the number of the call."""
+        self._draws += 1
+        return randomness.unit_uniform(self._keys, f"{self._label} {self._draws}", size) * (high - low) + low
+
+    def normal(self, size: int = 1) -> Array:
+        """`[B, size]`, standard."""
+        return np.sqrt(-2 * np.log1p(-self.uniform(size=size))) * np.cos(self.uniform(0, math.tau, size))
+
+    # Any field
+
+    def ids(self, kind: str, names: Names) -> np.ndarray:
+        """MuJoCo's ids of bodies, joints, geoms, sites, sensors, actuators and so on."""
+        return self._scene.ids(kind, names)
+
+    def data(self, name: str) -> Array:
+        """A field of `MjData`, `[B, ...]`."""
+        if name == "sensordata":
+            self._scene.sensor_columns(".*")
+        return self._own(self._simulation.data(name))
+
+    def model_field(self, name: str, default: bool = False) -> Array:
+        """A field of `MjModel` or an option like `opt.gravity`, `[B, ...]`: each env's own, or the `default`."""
+        if name in self._simulation.model_fields and not default:
+            return self._own(self._simulation.model_fields[name])
+        shared = self._simulation.default(name)
+        return np.broadcast_to(shared, (self.num_envs, *shared.shape))
+
+    def write(self, name: str, values: Array, index: Any = ()) -> None:
+        """For events: sets `field[index]` to `values` `[B, ...]` in each env's state or model."""
+        if not self._may_write:
+            raise InputError("only an event may write to the simulation")
+        if not np.isfinite(values).all():
+            raise FloatingPointError(f"it writes a NaN or an infinity to {name}")
+        assert self._ids is not None
+        target = self._simulation.writable(name, self._ids, self.is_reset)
+        rows = target[self._ids]
+        rows[(slice(None), *index) if isinstance(index, tuple) else (slice(None), index)] = values
+        target[self._ids] = rows
+        self._sensed.clear()
+        if name in STATE_FIELDS:
+            for derived in ("base_rotation", "base_linear_velocity"):
+                vars(self).pop(derived, None)
+
+    @property
+    def qpos(self) -> Array:
+        return self.data("qpos")
+
+    @property
+    def qvel(self) -> Array:
+        return self.data("qvel")
+
+    # Joints: hinges and slides by name, or by default those of the action in its order
+
+    def joint_position(self, joints: Names | None = None) -> Array:
+        """`[B, J]`"""
+        return self.qpos[:, self._scene.joint_columns(joints)[1]]
+
+    def joint_velocity(self, joints: Names | None = None) -> Array:
+        return self.qvel[:, self._scene.joint_columns(joints)[2]]
+
+    def joint_torque(self, joints: Names | None = None) -> Array:
+        """What the actuators applied in the last substep."""
+        return self.data("qfrc_actuator")[:, self._scene.joint_columns(joints)[2]]
+
+    def joint_home(self, joints: Names | None = None) -> Array:
+        """`[J]`"""
+        return self._scene.home[self._scene.joint_columns(joints)[1]]
+
+    def joint_range(self, joints: Names | None = None) -> tuple[Array, Array]:
+        """The lower and upper limits `[J]`, which are infinite for a joint that has none."""
+        ids = self._scene.joint_columns(joints)[0]
+        limits = np.where(self.model.jnt_limited[ids, None], self.model.jnt_range[ids], (-np.inf, np.inf))
+        return limits[:, 0], limits[:, 1]
+
+    def joint_columns(self, joints: Names | None = None) -> tuple[Any, Any]:
+        """Their places in `qpos` and in `qvel`, for `write`."""
+        return self._scene.joint_columns(joints)[1:]
+
+    # The base: the robot's body with a free joint
+
+    @property
+    def base_columns(self) -> tuple[int, int]:
+        """Where the base starts in `qpos` and in `qvel`."""
+        return self._scene.base_columns
+
+    @property
+    def base_position(self) -> Array:
+        """`[B, 3]`, in the world."""
+        first = self.base_columns[0]
+        return self.qpos[:, first : first + 3]
+
+    @cached_property
+    def base_rotation(self) -> Array:
+        """`[B, 3, 3]`. Its columns are the base's axes in the world."""
+        first = self.base_columns[0]
+        quaternion = self.qpos[:, first + 3 : first + 7]
+        products = quaternion[:, _LEFT] * quaternion[:, _RIGHT] * _SIGNS
+        return _read_only((products[:, :9] + products[:, 9:] + _IDENTITY).reshape(-1, 3, 3))
+
+    @cached_property
+    def base_linear_velocity(self) -> Array:
+        """`[B, 3]`, in the base's frame."""
+        first = self.base_columns[1]
+        parts = self.base_rotation * self.qvel[:, first : first + 3, None]
+        return _read_only(parts[:, 0] + parts[:, 1] + parts[:, 2])
+
+    @property
+    def base_angular_velocity(self) -> Array:
+        """`[B, 3]`, in the base's frame."""
+        first = self.base_columns[1]
+        return self.qvel[:, first + 3 : first + 6]
+
+    # Bodies, geoms, sites and sensors. After a step these are a substep old, as after `mj_step`.
+
+    def position(self, kind: str, names: Names) -> Array:
+        """`[B, K, 3]`, in the world, of a `body`, `geom` or `site`."""
+        return self.data(_position_field(kind))[:, self.ids(kind, names)]
+
+    def home_position(self, kind: str, names: Names) -> Array:
+        """`[K, 3]`: the same in the home pose."""
+        return getattr(self._scene.home_data, _position_field(kind))[self.ids(kind, names)]
+
+    def velocity(self, kind: str, names: Names) -> Array:
+        """`[B, K, 3]`, linear and in the world."""
+        return self._sense("velocity", kind, self.ids(kind, names)).reshape(self.num_envs, -1, 3)
+
+    def touching(self, kind: str, names: Names) -> Array:
+        """Bool `[B, K]`: whether each `body` or `geom` touches anything."""
+        return self._sense("touching", kind, self.ids(kind, names)) > 0
+
+    def foot_contact(self, feet: Names) -> Array:
+        """Bool `[B, K]`: whether the body of each of these geoms touches anything. A sole may be many geoms."""
+        return self._sense("touching", "body", self.model.geom_bodyid[self.ids("geom", feet)]) > 0
+
+    def contact_force(self, kind: str, names: Names) -> Array:
+        """`[B, K, 3]`: the net force of contacts on each `body` or `geom`, in the world."""
+        return -self._sense("force", kind, self.ids(kind, names)).reshape(self.num_envs, -1, 3)
+
+    def sensor(self, names: Names) -> Array:
+        """`[B, size]`: the model's own sensors, side by side."""
+        columns = self._scene.sensor_columns(names)
+        return self._own(self._simulation.data("sensordata"))[:, columns]
+
+    def ground_height(self, points: Array) -> Array:
+        """`[B, K, 2 or 3]` in the world -> `[B, K]`: the height of the ground at their x and y."""
+        return self._scene.ground.height(points, self.data("mocap_pos"), self._simulation.batch, self._ids)
+
+    # For the env that calls the terms
+
+    def begin_term(self, label: str, may_write: bool = False) -> None:
+        self._label, self._draws, self._may_write = label, 0, may_write
+
+    def store_remembered(self) -> None:
+        for name, values in self._remembered.items():
+            self._episodes.memory[name][slice(None) if self._ids is None else self._ids] = values
+        self._remembered.clear()
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return randomness.step_keys(self._own(self._episodes.key), self._own(self._episodes.steps))
+
+    def _own(self, values: np.ndarray) -> np.ndarray:
+        return _read_only(values.view() if self._ids is None else values[self._ids])
+
+    def _memory(self, name: str, size: int) -> np.ndarray:
+        if name not in self._episodes.memory:
+            self._episodes.memory[name] = np.zeros((len(self._episodes.steps), size))
+        return self._episodes.memory[name]
+
+    def _sense(self, quantity: str, kind: str, ids: np.ndarray) -> Array:
+        if (key := (quantity, kind, ids.tobytes())) not in self._sensed:
+            columns = self._scene.added_sensors(quantity, kind, ids)
+            values = self._own(self._simulation.data("sensordata"))
+            is_missing = isinstance(columns, int)
+            self._sensed[key] = _read_only(
+                np.zeros((self.num_envs, columns)) if is_missing else values[:, columns]
+            )
+        return self._sensed[key]
+
+
+def _position_field(kind: str) -> str:
+    if kind not in _POSITIONS:
+        raise InputError(f"a {kind} has no position; a body, a geom and a site have one")
+    return _POSITIONS[kind]
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    values.setflags(write=False)
+    return values

@@ -1,0 +1,151 @@
+"""The kinds of term. Each holds a function `function(sim, **params)` over the whole batch."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from dppo.errors import InputError
+from dppo.robots.names import is_number
+
+Function = Callable[..., Any]
+Seconds = float | tuple[float, float]
+"""A time, or the range from which each env draws it anew each time."""
+
+
+class Term:
+    settings: ClassVar[tuple[str, ...]] = ()
+    """The attributes that can be overridden, beside the function's parameters."""
+
+    def __init__(self, function: Function, /, **params: Any) -> None:
+        if not callable(function):
+            raise InputError(f"{type(self).__name__} takes a function first, and got {function!r}")
+        self.function, self.params = function, params
+
+    def check(self) -> None:
+        """Raises InputError if a setting is out of range."""
+
+
+class Observation(Term):
+    """`[B]` or `[B, ...]`, flattened. The policy sees `(value + uniform(-noise, noise)) * scale`.
+
+    With a `history`, it sees that many of the latest values, the oldest first.
+    """
+
+    settings = ("noise", "scale", "history")
+
+    def __init__(
+        self,
+        function: Function,
+        /,
+        *,
+        noise: float = 0.0,
+        scale: float = 1.0,
+        history: int = 1,
+        **params: Any,
+    ) -> None:
+        super().__init__(function, **params)
+        self.noise, self.scale, self.history = noise, scale, history
+
+    def check(self) -> None:
+        require_number("noise", self.noise, least=0)
+        require_number("scale", self.scale)
+        if type(self.history) is not int or not 1 <= self.history <= 1000:
+            raise InputError(f"history must be a whole number from 1 to 1000, and is {self.history!r}")
+
+
+class _Weighted(Term):
+    settings = ("weight",)
+
+    def __init__(self, function: Function, /, weight: float = 1.0, **params: Any) -> None:
+        super().__init__(function, **params)
+        self.weight = weight
+
+    def check(self) -> None:
+        require_number("weight", self.weight)
+
+
+class Reward(_Weighted):
+    """`[B]`. A step's reward is the weighted sum of these."""
+
+
+class Cost(_Weighted):
+    """`[B]`, for constraints. `info["cost"]` is the weighted sum of these."""
+
+
+class Termination(Term):
+    """Bool `[B]`. One that `truncates` ends the episode as a time limit does, so its value is bootstrapped."""
+
+    settings = ("truncates",)
+
+    def __init__(self, function: Function, /, *, truncates: bool = False, **params: Any) -> None:
+        super().__init__(function, **params)
+        self.truncates = truncates
+
+
+class Metric(Term):
+    """`[B]`, which is only logged."""
+
+
+class _Timed(Term):
+    settings = ("every",)
+
+    def __init__(self, function: Function, /, *, every: Seconds | None = None, **params: Any) -> None:
+        super().__init__(function, **params)
+        self.every = every
+
+    def check(self) -> None:
+        if self.every is not None and bounds(self.every, "every")[0] <= 0:
+            raise InputError(f"every must be above 0 seconds, and is {self.every!r}")
+
+
+class Command(_Timed):
+    """`[B, K]`, drawn at each reset and again after `every` seconds. Terms read it with `sim.command`."""
+
+
+class Event(_Timed):
+    """Changes the simulation with `sim.write`: at each reset, or instead after `every` seconds."""
+
+
+class Curriculum(Term):
+    """`[B]`, from -1 to 1. When an episode ends, its env's level moves by that times `step`."""
+
+    settings = ("step",)
+
+    def __init__(self, function: Function, /, *, step: float = 0.1, **params: Any) -> None:
+        super().__init__(function, **params)
+        self.step = step
+
+    def check(self) -> None:
+        require_number("step", self.step, least=0)
+
+
+class Goal(Term):
+    """The achieved goal `[B, K]`, which should come within `tolerance` of the command named `command`.
+
+    It gives the task Gymnasium's goal interface, and a reward of -1 for each step away from the goal.
+    """
+
+    def __init__(self, function: Function, /, *, command: str, tolerance: float, **params: Any) -> None:
+        super().__init__(function, **params)
+        self.command, self.tolerance = command, tolerance
+
+    def check(self) -> None:
+        require_number("tolerance", self.tolerance, least=0)
+
+    def reward(self, achieved: Any, desired: Any) -> Any:
+        """`[..., K]` -> `[...]`"""
+        return 1.0 * (((achieved - desired) ** 2).sum(-1) <= self.tolerance**2) - 1.0
+
+
+def require_number(name: str, value: Any, least: float = -float("inf")) -> None:
+    if not is_number(value) or abs(value) == float("inf"):
+        raise InputError(f"{name} must be a finite number, and is {value!r}")
+    if value < least:
+        raise InputError(f"{name} must be at least {least:g}, and is {value!r}")
+
+
+def bounds(value: Any, name: str) -> tuple[float, float]:
+    """A pair `(low, high)`, or one number for both."""
+    pair = tuple(value) if isinstance(value, list | tuple) else (value, value)
+    if len(pair) != 2 or not all(is_number(end) and abs(end) < 1e15 for end in pair) or pair[0] > pair[1]:
+        raise InputError(f"{name} must be a number or a pair [low, high], and is {value!r}")
+    return pair[0], pair[1]
