@@ -21,6 +21,18 @@ CASES = {
     "batched-mujoco": ("Hopper-v5", {"validate_every": 80, "validation_episodes": 2}),
     "lagged-mujoco-fields": ("Ant-v5", {"max_episode_steps": 20}),
     "mujoco-through-the-adapter": ("Hopper-v5", {"batched_physics": False, "cost_limit": 1}),
+    "robot-with-everything": (
+        f"{ROOT}/tests/robot_toys.py:Everything",
+        {"cost_limit": 1, "validate_every": 80, "validation_episodes": 2},
+    ),
+    "robot-reset-between-rollouts": (
+        f"{ROOT}/tests/robot_toys.py:Everything",
+        {"reset_mode": "rollout", "env_kwargs": {"episode_seconds": 0.1}, "memory": "gru", "steps": 100},
+    ),
+    "robot-with-a-goal": (
+        "Reach",
+        {"env_kwargs": {"sparse": True, "episode_seconds": 0.4, "tolerance": 0.4}},
+    ),
     "rows-spanning-the-stop": ("CartPole-v1", {"log_every": 120, "tensorboard": True}),
     "adaptive-rate-and-kl-stop": (
         "Pendulum-v1",

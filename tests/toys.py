@@ -159,6 +159,31 @@ class Cue(BatchedEnv):
         return Step(np.zeros((self.num_envs, 1)), over * (actions == self.cue), over, np.zeros_like(over))
 
 
+class FilmedCue(Cue):
+    render_fps = 4
+
+    def render(self):
+        return np.full((16, 16, 3), 50 * self.steps[0], np.uint8)
+
+
+class Privileged(gym.Env):
+    """Its secret comes before or after what the actor sees."""
+
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, first):
+        parts = [("secret", spaces.Box(-1, 1, (3,))), ("seen", spaces.Box(-1, 1, (2,)))]
+        self.observation_space = spaces.Dict(parts if first else parts[::-1])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(np.zeros(2))[0], {}
+
+    def step(self, action):
+        obs = {"secret": self.np_random.uniform(-1, 1, 3), "seen": self.np_random.uniform(-1, 1, 2)}
+        return obs, float(action @ obs["seen"] + obs["secret"][0]), False, False, {}
+
+
 class Budget(BatchedEnv):
     """Ten steps, each earning sum(a - a^2 / 4) and costing a, for two actions a from 0 to 1.
 
@@ -196,8 +221,12 @@ def vector(num_envs, mode, make="Counter", **kwargs):
     return gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode[mode])
 
 
-def native_cartpole(num_envs):
-    return gym.make_vec("CartPole-v1", num_envs, "vector_entry_point")
+def native_cartpole(num_envs, render_mode=None):
+    return gym.make_vec("CartPole-v1", num_envs, "vector_entry_point", render_mode=render_mode)
+
+
+def sync_cartpole(num_envs):
+    return gym.make_vec("CartPole-v1", num_envs, "sync", render_mode="rgb_array")
 
 
 class Encoder(torch.nn.Module):

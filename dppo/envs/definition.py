@@ -1,8 +1,8 @@
 """An env that is built once in a process, and then copied for each shard and each evaluation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from dppo.envs.batched import BatchedEnv
 
@@ -10,7 +10,7 @@ from dppo.envs.batched import BatchedEnv
 class EnvDefinition(ABC):
     """The class is called with the env's arguments."""
 
-    preset: Mapping[str, Any] = {}
+    preset: ClassVar[dict[str, Any]] = {}
     """Options with which PPO starts on this env. The user's own override them."""
 
     notes: Sequence[str] = ()

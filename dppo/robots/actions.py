@@ -113,6 +113,8 @@ class _JointAction(Action):
         known = scalar_joints(model)
         patterns = self.joints or [name for name in known if name in _actuated(model)] or ".*"
         joints = [known[index] for index in find(known, patterns, "hinge or slide joint")]
+        if driven := [name for name in joints if name in actuators.keys() - _actuated(model)]:
+            raise InputError(f"another action drives {driven[0]} already")
         motors = _motors(model, home, joints, actuators)
         max_torque = self._per_joint("max_torque", joints, motors.max_torque)
         armature = self._per_joint("armature", joints, motors.armature)

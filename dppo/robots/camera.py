@@ -14,6 +14,7 @@ from dppo.robots.scene import Scene
 from dppo.robots.simulation import Simulation
 
 _WIDTH, _HEIGHT = 480, 360
+_MOST_FACES_WITH_SHADOW = 50_000
 
 
 class Camera:
@@ -23,6 +24,8 @@ class Camera:
         drop_effects(model)
         model.vis.global_.offwidth, model.vis.global_.offheight = _WIDTH, _HEIGHT
         self.model, self.scene, self.data = model, scene, posed(model, scene.home)
+        self._measure_robot()
+        self._allow_one_shadow()
         try:
             self.viewer = OffScreenViewer(model, self.data, _WIDTH, _HEIGHT, max_geom=model.ngeom + 2000)
         except Exception as error:  # GL bindings report a missing library as almost any type of error
@@ -43,6 +46,8 @@ class Camera:
             stage(model, data)
         if self.scene.base:
             viewer.cam.lookat[:2] = data.body(self.scene.base).xpos[:2]
+        for light in self.suns:
+            data.light_xpos[light] = viewer.cam.lookat - 8 * self.size * data.light_xdir[light]
         viewer.make_context_current()
         mujoco.mjv_updateScene(
             model, data, viewer.vopt, None, viewer.cam, mujoco.mjtCatBit.mjCAT_ALL, viewer.scn
@@ -57,24 +62,32 @@ class Camera:
     def close(self) -> None:
         free_viewer(self.viewer)
 
-    def _aim(self) -> None:
-        model, data, camera = self.model, self.data, self.viewer.cam
+    def _measure_robot(self) -> None:
+        model, data = self.model, self.data
         moving = model.body_weldid[model.geom_bodyid] != 0
         moving &= model.body_mocapid[model.body_rootid[model.geom_bodyid]] < 0
         if self.scene.base:
             moving &= model.body_rootid[model.geom_bodyid] == model.body(self.scene.base).id
         centres, radii = data.geom_xpos[moving], model.geom_rbound[moving, None]
         low, high = (centres - radii).min(0), (centres + radii).max(0)
-        self.size = float(np.linalg.norm(high - low))
-        camera.type, camera.lookat[:] = mujoco.mjtCamera.mjCAMERA_FREE, (low + high) / 2
-        camera.distance, camera.azimuth, camera.elevation = (
-            (1.6 if self.scene.base else 2.2) * self.size,
-            120,
-            -20,
-        )
+        self.size, self.middle = float(np.linalg.norm(high - low)), (low + high) / 2
+        self.has_looks = bool((model.geom_group[moving] < 3).any())
         model.stat.extent = self.size  # the clipping planes follow it, and a terrain makes it huge
-        mujoco.mjv_defaultOption(self.viewer.vopt)
-        if not (model.geom_group[moving] < 3).any():  # a model may have nothing but collision geoms
+
+    def _allow_one_shadow(self) -> None:
+        """Without one, feet seem to float. A small one that follows the robot is cheap, but for fine meshes."""
+        model = self.model
+        self.suns = np.flatnonzero(model.light_type == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL.value)[:1]
+        if model.nmeshface < _MOST_FACES_WITH_SHADOW:
+            model.light_castshadow[self.suns] = 1
+            model.vis.quality.shadowsize, model.vis.map.shadowclip = 512, 1.0
+
+    def _aim(self) -> None:
+        camera = self.viewer.cam
+        camera.type, camera.lookat[:] = mujoco.mjtCamera.mjCAMERA_FREE, self.middle
+        camera.distance = (1.45 if self.scene.base else 2.2) * self.size
+        camera.azimuth, camera.elevation = 120, -20
+        if not self.has_looks:  # a model may have nothing but collision geoms
             self.viewer.vopt.geomgroup[:] = 1
 
     def _copy_first_env(self, simulation: Simulation) -> None:

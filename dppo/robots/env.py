@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.envs.mujoco.task import clip
 from dppo.errors import InputError
 from dppo.robots import randomness
 from dppo.robots.calls import call, call_for_numbers, call_for_rows, require_finite
@@ -53,14 +54,14 @@ class MujocoTaskEnv(BatchedEnv):
         self.truncates = np.array([bool(term.truncates) for term in self.terminations.values()], bool)
         self.info_keys = [*(f"reward/{name}" for name in task.rewards), *task.costs, *task.metrics]
 
-        actions = np.zeros((num_envs, len(scene.controls)))
+        actions = np.zeros((num_envs, len(scene.controls)), order="F")
         self.episodes = EpisodeData(
             key=np.zeros(num_envs, np.uint64),
             steps=np.zeros(num_envs, np.int64),
             level=np.zeros(num_envs),
             action=actions,
-            previous_action=actions.copy(),
-            reward_sums=np.zeros((num_envs, len(self.rewards))),
+            previous_action=actions.copy("F"),
+            reward_sums=np.zeros((num_envs, len(self.rewards)), order="F"),
             reward_names=list(task.rewards),
         )
         self.due = {label: np.zeros(num_envs, np.int64) for label in self.timed}
@@ -111,13 +112,8 @@ class MujocoTaskEnv(BatchedEnv):
         self._fire(Command)
         for group in self.groups.values():
             group.append(self._measure(group, sim))
-        if (
-            self.curricula
-            and (ended := (terminated | truncated) & (True if active is None else active)).any()
-        ):
-            steps = np.array([term.step for term in self.curricula.values()], float)[:, None]
-            moved = episodes.level + _column_sums(self._numbers(self.curricula, sim) * steps)
-            episodes.level[ended] = moved.clip(0.0, 1.0)[ended]
+        if self.curricula:
+            self._move_levels(sim, (terminated | truncated) & (True if active is None else active))
         sim.store_remembered()
         self._fire(Event)  # last, so that the policy learns of a push only from its effect
         return Step(self._observations(), reward, terminated, truncated, info)
@@ -206,11 +202,11 @@ class MujocoTaskEnv(BatchedEnv):
                 f"expected actions of the shape {episodes.action.shape}, got {np.shape(actions)}"
             )
         episodes.previous_action[:] = episodes.action
-        np.clip(actions, -1.0, 1.0, out=episodes.action)
+        episodes.action[:] = clip(actions, -1.0, 1.0)
         self.ctrl[:, scene.ctrl_columns] = episodes.action * scene.action_scale + scene.action_offset
         diverged = self.simulation.step(self.ctrl, self.substeps, active)
         episodes.steps += 1 if active is None else active
-        if not self.has_diverged and diverged.any():
+        if not self.has_diverged and np.count_nonzero(diverged):
             self.has_diverged = True
             log.warning(
                 "the physics of %s diverged, which ends that episode. If info/diverged stays above zero, "
@@ -222,7 +218,7 @@ class MujocoTaskEnv(BatchedEnv):
     def _score(self, sim: SimState, diverged: np.ndarray) -> tuple[np.ndarray, Info]:
         rewards, costs = self._numbers(self.rewards, sim), self._numbers(self.costs, sim)
         metrics = self._numbers(self.metrics, sim)
-        if diverged.any():  # the jump to the default state was not earned
+        if np.count_nonzero(diverged):  # the jump to the default state was not earned
             rewards[:, diverged] = costs[:, diverged] = metrics[:, diverged] = 0.0
         self.episodes.reward_sums += rewards.T
         rewards *= self.reward_weights
@@ -234,7 +230,13 @@ class MujocoTaskEnv(BatchedEnv):
         reward = _column_sums(rewards)
         return reward if self.task.min_reward is None else np.maximum(reward, self.task.min_reward), info
 
-    def _fire(self, kind: type) -> None:
+    def _move_levels(self, sim: SimState, ended: np.ndarray) -> None:
+        if ended.any():
+            steps = np.array([term.step for term in self.curricula.values()], float)[:, None]
+            moved = self.episodes.level + _column_sums(self._numbers(self.curricula, sim) * steps)
+            self.episodes.level[ended] = moved.clip(0.0, 1.0)[ended]
+
+    def _fire(self, kind: type[Command | Event]) -> None:
         """Calls the timed terms of one kind for the envs in which they are due."""
         for label, term in self.timed.items():
             if isinstance(term, kind) and len(ids := (self.due[label] <= self.episodes.steps).nonzero()[0]):
@@ -252,7 +254,7 @@ class MujocoTaskEnv(BatchedEnv):
         values = call_for_rows(label, command, sim, commands[name].shape[1] if name in commands else None)
         self._require_finite(values.T, [label] * values.shape[1], sim)
         if name not in commands:
-            commands[name] = np.zeros((self.num_envs, values.shape[1]))
+            commands[name] = np.zeros((self.num_envs, values.shape[1]), order="F")
         commands[name][ids] = values
 
     def _schedule(self, label: str, sim: SimState, ids: np.ndarray) -> None:
@@ -272,7 +274,8 @@ class MujocoTaskEnv(BatchedEnv):
         return frame
 
     def _require_finite(self, table: np.ndarray, labels: Any, sim: SimState) -> None:
-        if self.scene.usage.is_final:  # in the trial, sensors that have yet to be added read zero
+        # In the trial, sensors that have yet to be added read zero.
+        if self.scene.usage.is_final and len(table):
             require_finite(table, labels, sim)
 
     def _observations(self) -> dict[str, np.ndarray]:

@@ -27,6 +27,7 @@ from dppo.robots import (
 )
 from dppo.robots.library import commands, curricula, events, observations, rewards, terminations
 from dppo.robots.models import QUADRUPED
+from dppo.robots.terms import require_number
 
 
 class Joystick(MujocoTask):
@@ -47,6 +48,7 @@ class Joystick(MujocoTask):
         self.notes.append(legs.summary + "; added a floor" * add_floor(spec))
         # Like a pendulum, a longer leg swings more slowly.
         frequency = self.gait_frequency or round(0.4 * math.sqrt(9.81 / height), 1)
+        require_number("gait_frequency", frequency, least=0)
         gait = {"feet": feet, "phases": legs.phases, "frequency": frequency}
 
         self.actions = {"joints": JointPosition(scale=0.6)}
@@ -112,7 +114,7 @@ class Joystick(MujocoTask):
 
     def markers(self, sim: SimState) -> list[Arrow]:
         """The commanded velocity in green, and the actual one in blue."""
-        start, axes = sim.base_position[0] * (1.0, 1.0, 1.6), sim.base_rotation[0, :, :2]
+        start, axes = sim.base_position[0] * (1.0, 1.0, 1.75), sim.base_rotation[0, :, :2]
         wanted, actual = sim.command("velocity")[0, :2], sim.base_linear_velocity[0, :2]
         return [
             Arrow(start, start + axes @ wanted),

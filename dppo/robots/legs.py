@@ -155,10 +155,8 @@ def _bent(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.ndar
         pose[model.jnt_qposadr[knee]] = angle
         if not (others := [joint for joint in joints if joint != knee]):
             continue
-        columns, length = (
-            model.jnt_qposadr[others],
-            np.linalg.norm(straight.geom_xpos[tip] - straight.xpos[root]),
-        )
+        columns = model.jnt_qposadr[others]
+        length = float(np.linalg.norm(straight.geom_xpos[tip] - straight.xpos[root]))
 
         def errors(
             angles: np.ndarray, tip: int = tip, columns: np.ndarray = columns, length: float = length

@@ -5,12 +5,13 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import mujoco
 
 from dppo.errors import InputError, suggest
 
-Model = str | os.PathLike[str] | mujoco.MjSpec
+Model: TypeAlias = str | os.PathLike[str] | mujoco.MjSpec
 
 
 def load_spec(model: Model, folders: Sequence[Path]) -> tuple[mujoco.MjSpec, str]:
@@ -23,8 +24,8 @@ def load_spec(model: Model, folders: Sequence[Path]) -> tuple[mujoco.MjSpec, str
     elif isinstance(model, str | os.PathLike):
         source = str(_locate(os.fspath(model), folders))
         try:
-            spec = mujoco.MjSpec.from_file(source)
-        except (ValueError, mujoco.FatalError) as error:
+            spec = _read(Path(source))
+        except (ValueError, OSError, mujoco.FatalError) as error:
             raise _broken(source, error) from None
     else:
         raise InputError(f"model must be a path, a Menagerie name or an MjSpec, and is {model!r}")
@@ -44,6 +45,12 @@ def compiled(spec: mujoco.MjSpec, source: str = "the model") -> mujoco.MjModel:
             return spec.copy().compile()
     except (ValueError, mujoco.FatalError) as error:
         raise _broken(source, error) from None
+
+
+def _read(file: Path) -> mujoco.MjSpec:
+    if file.suffix in (".XML", ".URDF", ".mjcf", ".MJCF"):  # MuJoCo goes by the suffix, and lacks these
+        return mujoco.MjSpec.from_file(f"{file}.xml", include={f"{file}.xml": file.read_bytes()})
+    return mujoco.MjSpec.from_file(str(file))
 
 
 def _broken(source: str, error: Exception) -> InputError:

@@ -31,7 +31,8 @@ class ObservationGroup:
     def measure(self, sim: SimState) -> np.ndarray:
         """`[B, width]`: the present values, with noise and scale."""
         terms = zip(self.terms.items(), self.sizes, strict=True)
-        frame = np.concatenate([call_for_rows(*term, sim, size) for term, size in terms], axis=1, dtype=float)
+        frame = np.empty((sim.num_envs, len(self.noise)), order="F")
+        np.concatenate([call_for_rows(*term, sim, size) for term, size in terms], axis=1, out=frame)
         if self.is_noisy:
             sim.begin_term(f"noise of {self.name}")
             frame += sim.uniform(-self.noise, self.noise, len(self.noise))
@@ -44,7 +45,8 @@ class ObservationGroup:
         self.history[ids] = frame[:, None]
 
     def append(self, frame: np.ndarray) -> None:
-        self.history[:, :-1] = self.history[:, 1:]
+        if self.history.shape[1] > 1:
+            self.history[:, :-1] = self.history[:, 1:]
         self.history[:, -1] = frame
 
     def vector(self) -> np.ndarray:

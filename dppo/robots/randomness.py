@@ -19,20 +19,23 @@ def episode_keys(seeds: np.ndarray) -> np.ndarray:
 
 
 def step_keys(episodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Episode keys and step counts, `[B]` -> uint64 `[B, 1]`"""
-    return (episodes + steps.astype(np.uint64) * _INCREMENT)[:, None]
+    """Episode keys and step counts, `[B]` -> uint64 `[B]`"""
+    return episodes + steps.view(np.uint64) * _INCREMENT
 
 
 def unit_uniform(keys: np.ndarray, purpose: str, size: int) -> np.ndarray:
-    """Step keys `[B, 1]` -> `[B, size]`, from 0 up to but not including 1."""
-    bits = _mixed(keys ^ _column_keys(purpose, size))
-    bits >>= 11
-    return bits.view(np.int64) * 2.0**-53
+    """Step keys `[B]` -> `[B, size]`, between 0 and 1. A hash gives two numbers of 32 bits."""
+    pairs = (size + 1) // 2
+    halves = _mixed(_column_keys(purpose, pairs) ^ keys).view(np.int32).reshape(pairs, len(keys), 2)
+    values = halves.transpose(0, 2, 1).astype(np.float64, order="C").reshape(2 * pairs, len(keys))[:size]
+    values *= 2.0**-32
+    values += 0.5
+    return values.T
 
 
 @functools.lru_cache(1024)
 def _column_keys(purpose: str, size: int) -> np.ndarray:
-    return _mixed(np.arange(size, dtype=np.uint64) + np.uint64(zlib.crc32(purpose.encode()) << 32))
+    return _mixed(np.arange(size, dtype=np.uint64) + np.uint64(zlib.crc32(purpose.encode()) << 32))[:, None]
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:

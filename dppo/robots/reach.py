@@ -33,7 +33,7 @@ class Reach(MujocoTask):
     control_period = 0.04
     episode_seconds = 3.0
     preset = MujocoTask.preset | {
-        "steps": 1_000_000,
+        "steps": 2_000_000,
         "gamma": 0.9,
         "rollout_steps": 25,
         "validation_episodes": 20,

@@ -9,9 +9,9 @@ import numpy as np
 
 from dppo.errors import InputError
 from dppo.robots.actions import Control, is_position_servo
+from dppo.robots.ground import Ground
 from dppo.robots.names import Names, find, names_of
 from dppo.robots.pose import free_joint, posed, scalar_joints
-from dppo.robots.terrain import Ground
 
 Columns = slice | np.ndarray
 """A slice where the columns are adjacent, which spares a copy."""
@@ -142,7 +142,7 @@ class Scene:
     def _home_ctrl(self) -> np.ndarray:
         """`[nu]`: what an action of zero asks for. A servo that no action drives holds the home pose."""
         model, ctrl = self.model, np.zeros(self.model.nu)
-        for index in np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value):
+        for index in np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value).tolist():
             if is_position_servo(model, index):
                 position = self.home[model.jnt_qposadr[model.actuator_trnid[index, 0]]]
                 ctrl[model.actuator_ctrladr[index]] = position * model.actuator(index).gear[0]

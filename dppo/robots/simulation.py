@@ -38,6 +38,8 @@ class Simulation:
         for name in sorted(self.usage.data_fields):
             self.data(name)
         self.model_fields = {name: self.batch.expand(name) for name in sorted(self.usage.model_fields)}
+        self.moves_geoms = bool(self.usage.model_fields & {"geom_pos", "geom_quat", "body_pos", "body_quat"})
+        """Whether the ground may be placed otherwise in each env."""
         self._home_state = self._state_at_home()
 
     def data(self, name: str) -> np.ndarray:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import mujoco
 
+from dppo.robots.ground import ground_geoms
 from dppo.robots.loading import compiled
 from dppo.robots.names import find, names_of
-from dppo.robots.terrain import ground_geoms
 
 _FAST_OPTIONS = {
     "integrator": mujoco.mjtIntegrator.mjINT_IMPLICITFAST,

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from dppo.errors import InputError
 from dppo.robots import randomness
 from dppo.robots.names import Names, nearest
-from dppo.robots.simulation import STATE_FIELDS, Simulation
+from dppo.robots.simulation import Simulation
 
 Array = Any
 """An array of the library `sim.xp`."""
@@ -18,8 +17,8 @@ Array = Any
 # Entry k of a rotation matrix is [k is on the diagonal] + the sum over two products of sign * q[left] * q[right].
 _LEFT = np.array([2, 1, 1, 1, 1, 2, 1, 2, 1, 3, 0, 0, 0, 3, 0, 0, 0, 2])
 _RIGHT = np.array([2, 2, 3, 2, 1, 3, 3, 3, 1, 3, 3, 2, 3, 3, 1, 2, 1, 2])
-_SIGNS = 2.0 * np.array([-1, 1, 1, 1, -1, 1, 1, 1, -1, -1, -1, 1, 1, -1, -1, -1, 1, -1])
-_IDENTITY = np.eye(3).ravel()
+_SIGNS = 2.0 * np.array([-1, 1, 1, 1, -1, 1, 1, 1, -1, -1, -1, 1, 1, -1, -1, -1, 1, -1])[:, None]
+_IDENTITY = np.eye(3).reshape(9, 1)
 _POSITIONS = {"body": "xpos", "geom": "geom_xpos", "site": "site_xpos"}
 
 
@@ -61,7 +60,9 @@ class SimState:
         self._simulation, self._episodes, self._scene = simulation, episodes, simulation.scene
         self._ids, self._remembered = ids, dict[str, np.ndarray]()
         self._label, self._draws, self._may_write = "", 0, False
-        self._sensed: dict[tuple[Any, ...], Array] = {}
+        self._known: dict[Any, Array] = {}
+        """What has been read or worked out since the last write."""
+        self._keys: np.ndarray | None = None
         self.model = self._scene.model
         self.dt, self.is_reset = dt, is_reset
         self.num_envs = len(episodes.steps if ids is None else ids)
@@ -71,7 +72,9 @@ class SimState:
     @property
     def time(self) -> Array:
         """`[B]`: seconds since the episode began."""
-        return self._own(self._episodes.steps) * self.dt
+        if "episode time" not in self._known:
+            self._keep("episode time", self._own(self._episodes.steps) * self.dt)
+        return self._known["episode time"]
 
     @property
     def level(self) -> Array:
@@ -116,7 +119,10 @@ class SimState:
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int = 1) -> Array:
         """`[B, size]`. They follow from the episode's seed, the step, the term, and the number of the call."""
         self._draws += 1
-        return randomness.unit_uniform(self._keys, f"{self._label} {self._draws}", size) * (high - low) + low
+        if self._keys is None:
+            self._keys = randomness.step_keys(self._own(self._episodes.key), self._own(self._episodes.steps))
+        values = randomness.unit_uniform(self._keys, f"{self._label} {self._draws}", size)
+        return values * (high - low) + low
 
     def normal(self, size: int = 1) -> Array:
         """`[B, size]`, standard."""
@@ -132,7 +138,7 @@ class SimState:
         """A field of `MjData`, `[B, ...]`."""
         if name == "sensordata":
             self._scene.sensor_columns(".*")
-        return self._own(self._simulation.data(name))
+        return self._field(name)
 
     def model_field(self, name: str, default: bool = False) -> Array:
         """A field of `MjModel` or an option like `opt.gravity`, `[B, ...]`: each env's own, or the `default`."""
@@ -152,18 +158,15 @@ class SimState:
         rows = target[self._ids]
         rows[(slice(None), *index) if isinstance(index, tuple) else (slice(None), index)] = values
         target[self._ids] = rows
-        self._sensed.clear()
-        if name in STATE_FIELDS:
-            for derived in ("base_rotation", "base_linear_velocity"):
-                vars(self).pop(derived, None)
+        self._known.clear()
 
     @property
     def qpos(self) -> Array:
-        return self.data("qpos")
+        return self._field("qpos")
 
     @property
     def qvel(self) -> Array:
-        return self.data("qvel")
+        return self._field("qvel")
 
     # Joints: hinges and slides by name, or by default those of the action in its order
 
@@ -205,20 +208,32 @@ class SimState:
         first = self.base_columns[0]
         return self.qpos[:, first : first + 3]
 
-    @cached_property
+    @property
+    def base_height(self) -> Array:
+        """`[B]`, above the ground below it."""
+        if "base height" not in self._known:
+            position = self.base_position
+            self._keep("base height", position[:, 2] - self.ground_height(position[:, None])[:, 0])
+        return self._known["base height"]
+
+    @property
     def base_rotation(self) -> Array:
         """`[B, 3, 3]`. Its columns are the base's axes in the world."""
-        first = self.base_columns[0]
-        quaternion = self.qpos[:, first + 3 : first + 7]
-        products = quaternion[:, _LEFT] * quaternion[:, _RIGHT] * _SIGNS
-        return _read_only((products[:, :9] + products[:, 9:] + _IDENTITY).reshape(-1, 3, 3))
+        if "base rotation" not in self._known:
+            quaternion = self.qpos.T[self.base_columns[0] + 3 :]
+            products = quaternion.take(_LEFT, 0) * quaternion.take(_RIGHT, 0) * _SIGNS
+            entries = products[:9] + products[9:] + _IDENTITY
+            self._keep("base rotation", entries.reshape(3, 3, -1).transpose(2, 0, 1))
+        return self._known["base rotation"]
 
-    @cached_property
+    @property
     def base_linear_velocity(self) -> Array:
         """`[B, 3]`, in the base's frame."""
-        first = self.base_columns[1]
-        parts = self.base_rotation * self.qvel[:, first : first + 3, None]
-        return _read_only(parts[:, 0] + parts[:, 1] + parts[:, 2])
+        if "base velocity" not in self._known:
+            first = self.base_columns[1]
+            parts = self.base_rotation * self.qvel[:, first : first + 3, None]
+            self._keep("base velocity", parts[:, 0] + parts[:, 1] + parts[:, 2])
+        return self._known["base velocity"]
 
     @property
     def base_angular_velocity(self) -> Array:
@@ -255,11 +270,11 @@ class SimState:
     def sensor(self, names: Names) -> Array:
         """`[B, size]`: the model's own sensors, side by side."""
         columns = self._scene.sensor_columns(names)
-        return self._own(self._simulation.data("sensordata"))[:, columns]
+        return self._field("sensordata")[:, columns]
 
     def ground_height(self, points: Array) -> Array:
         """`[B, K, 2 or 3]` in the world -> `[B, K]`: the height of the ground at their x and y."""
-        return self._scene.ground.height(points, self.data("mocap_pos"), self._simulation.batch, self._ids)
+        return self._scene.ground.height(points, self._simulation, self._ids)
 
     # For the env that calls the terms
 
@@ -271,9 +286,15 @@ class SimState:
             self._episodes.memory[name][slice(None) if self._ids is None else self._ids] = values
         self._remembered.clear()
 
-    @cached_property
-    def _keys(self) -> np.ndarray:
-        return randomness.step_keys(self._own(self._episodes.key), self._own(self._episodes.steps))
+    def _field(self, name: str) -> Array:
+        """A copy with the envs adjacent in memory, so that NumPy's loops run over them and not over 3 or 12 columns."""
+        if name not in self._known:
+            live = self._simulation.data(name)
+            self._keep(name, np.array(live if self._ids is None else live[self._ids], order="F"))
+        return self._known[name]
+
+    def _keep(self, key: Any, values: np.ndarray) -> None:
+        self._known[key] = _read_only(values)
 
     def _own(self, values: np.ndarray) -> np.ndarray:
         return _read_only(values.view() if self._ids is None else values[self._ids])
@@ -284,14 +305,8 @@ class SimState:
         return self._episodes.memory[name]
 
     def _sense(self, quantity: str, kind: str, ids: np.ndarray) -> Array:
-        if (key := (quantity, kind, ids.tobytes())) not in self._sensed:
-            columns = self._scene.added_sensors(quantity, kind, ids)
-            values = self._own(self._simulation.data("sensordata"))
-            is_missing = isinstance(columns, int)
-            self._sensed[key] = _read_only(
-                np.zeros((self.num_envs, columns)) if is_missing else values[:, columns]
-            )
-        return self._sensed[key]
+        columns, values = self._scene.added_sensors(quantity, kind, ids), self._field("sensordata")
+        return np.zeros((self.num_envs, columns)) if isinstance(columns, int) else values[:, columns]
 
 
 def _position_field(kind: str) -> str:

@@ -3,10 +3,10 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import mujoco
@@ -37,11 +37,12 @@ from dppo.robots.terms import (
     Metric,
     Observation,
     Reward,
+    Term,
     Termination,
     require_number,
 )
 
-_KINDS: dict[str, type] = {
+_KINDS: dict[str, type[Action | Term]] = {
     "actions": Action,
     "observations": Observation,
     "critic_observations": Observation,
@@ -80,10 +81,13 @@ class MujocoTask(EnvDefinition):
     evaluation_level: float = 1.0
     """The level of validation and eval where `level` is None."""
 
-    preset: Mapping[str, Any] = {
-        "num_envs": 128,
+    preset: ClassVar[dict[str, Any]] = {
+        "num_envs": 256,
         "rollout_steps": 24,
         "epochs": 4,
+        "minibatches": 8,
+        "lr": 8e-4,
+        "entropy_coef": 0.003,
         "hidden": (128, 128),
         "activation": "relu",
         "gamma": 0.97,
@@ -206,9 +210,8 @@ class MujocoTask(EnvDefinition):
 
         lean, usage = spec.copy(), Usage()
         lean.compiler.discardvisual = True
-        lean.option.enableflags &= (
-            ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
-        )  # it keeps state that can't be saved
+        # Sleep keeps state that a checkpoint can't hold.
+        lean.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
         trial_model = compiled(lean, self._source)
         visual = set(names_of(model, "geom")) - set(names_of(trial_model, "geom"))
         self._try_terms(Scene(trial_model, home, controls, base_name, usage, sorted(visual)))
@@ -239,9 +242,8 @@ class MujocoTask(EnvDefinition):
         for label, action in self.labelled("actions").items():
             with _naming(label):
                 own = action.install(spec, model, home, self.notes)
-                if twice := {control.actuator for control in own} & {
-                    control.actuator for control in controls
-                }:
+                driven = {control.actuator for control in controls}
+                if twice := driven & {control.actuator for control in own}:
                     raise InputError(f"another action drives {min(twice)} already")
             controls += own
         for key in spec.keys:  # their sizes may no longer fit

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -181,7 +182,17 @@ def test_an_env_without_a_time_limit_is_never_truncated():
     assert not any(batch.step(np.zeros((1, 2))).truncated[0] for _ in range(60))
 
 
-def test_what_might_behave_differently_is_left_to_the_adapter(tmp_path):
+def test_another_model_runs_batched_and_matches_gymnasium(tmp_path):
+    text = Path(make("Ant").unwrapped.fullpath).read_text()
+    tail = (
+        '<body pos="-.3 0 0"><joint axis="0 1 0"/><geom size=".1" pos="-.2 0 0"/></body><body name="back_leg"'
+    )
+    (tmp_path / "tailed.xml").write_text(text.replace('<body name="back_leg"', tail))
+    envs = [make("Ant", xml_file=str(tmp_path / "tailed.xml"), max_episode_steps=20) for _ in range(3)]
+    assert envs[0].unwrapped.model.nq == 16 and follow_gymnasium(batched_mujoco(envs[0], 3, 1), envs, 45) >= 3
+
+
+def test_what_might_behave_differently_is_left_to_the_adapter():
     stock = make("Hopper").unwrapped
     subclass = type("HopperEnv", (type(stock),), {})
     patched = make("Hopper")
@@ -192,7 +203,6 @@ def test_what_might_behave_differently_is_left_to_the_adapter(tmp_path):
         patched,
         gymnasium.wrappers.ClipAction(make("Hopper")),
         gymnasium.wrappers.TimeLimit(gymnasium.wrappers.ClipAction(make("Hopper")), 10),
-        make("Hopper", xml_file=str(shutil.copy(stock.fullpath, tmp_path))),
         make("Hopper", render_mode="human"),
     ]
     assert [batched_mujoco(env, 2, 1) for env in envs] == [None] * len(envs)

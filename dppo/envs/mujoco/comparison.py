@@ -6,13 +6,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dppo.envs.mujoco import batched_mujoco
+from dppo.envs.mujoco import batched_mujoco, import_mujoco
 
 _STEPS = 30
 
 
 def difference(env: gymnasium.Env[Any, Any]) -> str | None:
     """How a batched copy of the env differs from it under random actions, or None. It steps the env."""
+    mujoco, model = import_mujoco(), env.get_wrapper_attr("model")
+    if model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value:
+        return "its model enables sleep, which keeps state that a checkpoint can't hold"
     rng, everyone, ended = np.random.default_rng(0), np.ones(1, bool), True
     try:
         batch = batched_mujoco(env, 1, 1)

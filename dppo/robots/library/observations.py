@@ -48,8 +48,7 @@ def gravity_direction(sim: SimState) -> Array:
 
 def base_height(sim: SimState) -> Array:
     """The base's height above the ground below it."""
-    position = sim.base_position
-    return position[:, 2] - sim.ground_height(position[:, None])[:, 0]
+    return sim.base_height
 
 
 def gait_clock(sim: SimState, frequency: float) -> Array:

@@ -54,7 +54,7 @@ def tilt(sim: SimState) -> Array:
 
 def height_error(sim: SimState, height: float) -> Array:
     """The square of the base's relative error in height above the ground."""
-    return (observations.base_height(sim) / height - 1) ** 2
+    return (sim.base_height / height - 1) ** 2
 
 
 def pose_error(sim: SimState, joints: Names | None = None) -> Array:
@@ -145,4 +145,4 @@ def _squares(values: Array) -> Array:
 
 def _swing(sim: SimState, phases: Sequence[float], frequency: float) -> Array:
     """`[B, feet]`, positive while a foot should be in the air."""
-    return sim.xp.sin((sim.time[:, None] * frequency + sim.xp.asarray(phases)) * (2 * sim.xp.pi))
+    return sim.xp.sin((sim.xp.asarray(phases)[:, None] + sim.time * frequency) * (2 * sim.xp.pi)).T

@@ -2,14 +2,13 @@
 
 import math
 
-from dppo.robots.library import observations
 from dppo.robots.names import Names
 from dppo.robots.state import Array, SimState
 
 
 def fell(sim: SimState, min_height: float = 0.0, max_tilt: float = 1.0) -> Array:
     """Whether the base is lower than `min_height` above the ground, or leans by more than `max_tilt` rad."""
-    return (sim.base_rotation[:, 2, 2] < math.cos(max_tilt)) | (observations.base_height(sim) < min_height)
+    return (sim.base_rotation[:, 2, 2] < math.cos(max_tilt)) | (sim.base_height < min_height)
 
 
 def touched(sim: SimState, names: Names, kind: str = "body") -> Array:
