@@ -1,0 +1,189 @@
+"""Trains Joystick and Reach with their presets on two ranks, and scores each final policy on new episodes.
+
+Each repeat takes the next seed from 101 on. No setting was tuned on those.
+"""
+
+import json
+import shutil
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+import dppo
+from benchmarks import common, samples
+from benchmarks.robot_models import model_file
+from dppo.envs.encoded import EncodedEnv
+from dppo.envs.factory import EnvFactory
+from dppo.robots.library import observations
+from dppo.runs.episode_info import EpisodeInfos, info_means
+
+FIRST_SEED = 101
+EPISODES, PLAIN_EPISODES = 300, 20
+QUIET = {"video": False, "validate_every": 0, "tensorboard": False}
+
+
+@dataclass(frozen=True)
+class Case:
+    env: str
+    model: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    seeds: int = 3
+    in_plain_mujoco: bool = False
+    stop_after: int | None = None
+    """Steps after which a first launch on one rank is stopped, to be resumed on two."""
+
+
+CASES = {
+    "quadruped": Case("Joystick", "quadruped", in_plain_mujoco=True),
+    "go1": Case("Joystick", "go1", in_plain_mujoco=True),
+    "heavy": Case("Joystick", "heavy", in_plain_mujoco=True),
+    "rough": Case("Joystick", "quadruped", {"terrain": "rough"}),
+    "g1": Case("Joystick", "g1", seeds=1, stop_after=50_000),
+    "reach": Case("Reach"),
+    "reach-yam": Case("Reach", "yam"),
+}
+
+
+def folder_of(name: str, seed: int) -> Path:
+    return common.WORK / "robots" / f"{name}-{seed}"
+
+
+def measure(name: str, seed: int) -> dict[str, Any]:
+    case, out = CASES[name], folder_of(name, seed)
+    arguments = case.arguments | ({"model": str(model_file(case.model))} if case.model else {})
+    options = QUIET | {"env_kwargs": arguments, "seed": seed, "shards": 2, "out": out, "log_level": "warning"}
+    shutil.rmtree(out, ignore_errors=True)
+    began = time.monotonic()
+    if case.stop_after:
+        dppo.train(case.env, ranks=1, stop_after_steps=case.stop_after, **options)
+    info = dppo.train(case.env, ranks=2, **options)
+    result = {"steps": info.steps, "seconds": time.monotonic() - began, "launches": info.launches}
+    policy = dppo.load_policy(out)
+    result |= play(policy, policy.config)
+    if case.arguments.get("terrain") == "rough":
+        result["training_level"] = common.read_metrics(out)[-1]["info/level_mean"]
+    elif name == "quadruped":
+        blind = policy.config.replace(env_kwargs=arguments | {"terrain": "rough", "observations.scan": False})
+        result["on_rough_terrain"] = play(policy, blind)
+    if case.in_plain_mujoco:
+        common.run([sys.executable, "-m", "dppo", "export", out, "--out", out / "policy.onnx"])
+        example = [sys.executable, "examples/joystick_onnx.py", out / "policy.onnx", arguments["model"]]
+        result["plain_mujoco"] = json.loads(common.run([*example, "--episodes", str(PLAIN_EPISODES)]))
+    return result
+
+
+@torch.no_grad()
+def play(policy: dppo.Policy, config: dppo.Config) -> dict[str, float]:
+    """Greedy episodes as `dppo eval` plays them, but all at once, and with a look at the feet."""
+    simulator: Any = EnvFactory(config, common.cores()).batched(EPISODES, evaluation=True)
+    env, infos = EncodedEnv(simulator, policy.interface, (), config.env), EpisodeInfos(EPISODES)
+    env.reset(env.everyone, 1_000_000 + np.arange(EPISODES))
+    gait = simulator.task.rewards.get("gait")
+    playing, contacts, heights = np.ones(EPISODES, bool), [], []
+    while playing.any():
+        outcome = env.step(policy.model.act(env.obs, {}, None)[0].numpy(), playing)
+        infos.add(outcome.info, outcome.valid)
+        playing = playing & ~outcome.ended
+        if gait:
+            contacts.append(simulator.state().foot_contact(gait.params["feet"]))
+            heights.append(observations.foot_height(simulator.state(), gait.params["feet"]))
+    means = info_means(infos.by_episode())
+    result = {key: value for key, value in means["info"].items() if key.endswith("_error")}
+    result |= {
+        key: value for key, value in means["final_info"].items() if key in ("fell", "success", "distance")
+    }
+    if gait:
+        whole = np.array([own["fell"][1] == len(contacts) for own in infos.by_episode()])
+        result["length"] = float(np.mean([own["fell"][1] for own in infos.by_episode()]))
+        result |= describe_gait(
+            np.array(contacts)[:, whole], np.array(heights)[:, whole], gait.params, simulator.dt
+        )
+    return result
+
+
+def describe_gait(
+    contacts: np.ndarray, heights: np.ndarray, gait: dict[str, Any], dt: float
+) -> dict[str, float]:
+    """contacts and heights are `[steps, episodes, feet]`."""
+    if not contacts.size:
+        return {}
+    first_pair, cycle = np.array(gait["phases"]) == 0, round(1 / gait["frequency"] / dt)
+    on_a_pair = (contacts == first_pair).all(-1) | (contacts == ~first_pair).all(-1)
+    cycles = heights[: len(heights) // cycle * cycle].reshape(-1, cycle, *heights.shape[1:])
+    return {"on_one_pair": float(on_a_pair.mean()), "foot_lift": float(np.median(cycles.max(1)))}
+
+
+def tables(saved: list[dict[str, Any]]) -> str:
+    def cell(runs: list[dict[str, Any]], key: str, form: str, factor: float = 1.0) -> str:
+        return ", ".join(format(run[key] * factor, form) for run in runs if key in run)
+
+    def errors(runs: list[dict[str, Any]]) -> list[str]:
+        return [
+            cell(runs, "velocity_error", ".3f"),
+            cell(runs, "yaw_error", ".3f"),
+            cell(runs, "fell", ".1%"),
+        ]
+
+    by_case = {name: [run for run in saved if run["case"] == name] for name in CASES}
+    legged = {name: runs for name, runs in by_case.items() if runs and CASES[name].env == "Joystick"}
+    walking = [
+        [
+            name,
+            *errors(runs),
+            cell(runs, "on_one_pair", ".0%"),
+            cell(runs, "foot_lift", ".1f", 100),
+            cell(runs, "seconds", ".0f"),
+        ]
+        for name, runs in legged.items()
+    ]
+    elsewhere = [
+        [f"{name}, {key.replace('_', ' ')}", *errors([run[key] for run in runs])]
+        for key in ("plain_mujoco", "on_rough_terrain")
+        for name, runs in legged.items()
+        if key in runs[0]
+    ]
+    reaching = [
+        [
+            name,
+            cell(runs, "success", ".1%"),
+            cell(runs, "distance", ".1f", 1000),
+            cell(runs, "seconds", ".0f"),
+        ]
+        for name, runs in by_case.items()
+        if runs and name not in legged
+    ]
+    header = ["", "Velocity error, m/s", "Yaw error, rad/s", "Falls"]
+    return "\n\n".join(
+        [
+            common.markdown_table([*header, "Time on one pair of feet", "Foot lift, cm", "Seconds"], walking),
+            common.markdown_table(header, elsewhere),
+            common.markdown_table(["", "Success", "Final distance, mm", "Seconds"], reaching),
+        ]
+    )
+
+
+def main() -> None:
+    args = samples.parse_arguments("robots", __doc__, CASES)
+    if not args.table:
+        torch.set_num_threads(1)
+        threadpool_limits(1, "blas")
+        saved = samples.Samples(
+            args.file, {"episodes": EPISODES, "plain_episodes": PLAIN_EPISODES}, args.fresh
+        )
+        for repeat in range(args.repeats):
+            for name in args.cases:
+                seed = FIRST_SEED + repeat
+                if repeat < CASES[name].seeds and not saved.has(case=name, seed=seed):
+                    saved.add(case=name, seed=seed, **measure(name, seed))
+                    print(saved.samples[-1], flush=True)
+    print(tables(samples.read(args.file)["samples"]))
+
+
+if __name__ == "__main__":
+    main()
