@@ -3,12 +3,14 @@
 layer        needs the runs of `python -m benchmarks.robots quadruped go1 rough --repeats 1`, whose policies it plays
 throughput   the first iterations of training, on both cores
 walking      training time until the errors are small; each repeat takes the next seed from 101 on
+command      the whole of `dppo train Joystick --ranks auto`, with its validations and videos
 """
 
 import copy
 import json
 import shutil
 import statistics
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -30,7 +32,7 @@ from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.robots.joystick import Joystick
 
-CASES = dict.fromkeys(("layer", "throughput", "walking"))
+CASES = dict.fromkeys(("layer", "throughput", "walking", "command"))
 CONFIG = new_config({"env": "Joystick"}, Joystick.preset)
 ITERATIONS = 25
 WALKING_SEEDS = 3
@@ -117,6 +119,14 @@ def run_dppo(seed: int, iterations: int | None) -> dict[str, Any]:
     )
 
 
+def run_command() -> dict[str, Any]:
+    out = common.WORK / "robots" / "command"
+    shutil.rmtree(out, ignore_errors=True)
+    began = time.monotonic()
+    common.run([sys.executable, "-m", "dppo", "train", "Joystick", "--ranks", "auto", "--out", out])
+    return {"seconds": time.monotonic() - began, "videos": len(list((out / "videos").iterdir()))}
+
+
 def run_peer(python: Path, seed: int, iterations: int | None, flags: tuple[str, ...]) -> dict[str, Any]:
     options = json.dumps(CONFIG.replace(seed=seed).saved_values())
     limit = ("--iterations", str(iterations)) if iterations else ()
@@ -138,6 +148,9 @@ def measure(case: str, repeat: int, python: Path, saved: samples.Samples) -> Non
                 is_trained,
                 count,
             )
+    elif case == "command":
+        if not repeat:
+            add("dppo train Joystick --ranks auto", run_command)
     elif case == "throughput" or repeat < WALKING_SEEDS:
         seed, iterations = FIRST_SEED + repeat, ITERATIONS if case == "throughput" else None
         add("dppo", run_dppo, seed, iterations)
@@ -190,6 +203,7 @@ def tables(saved: list[dict[str, Any]]) -> str:
             common.markdown_table(["", "Bare steps/s", "The task layer adds", "Range"], layer),
             common.markdown_table(["", "Median steps/s", "Range", "dppo / this"], speed),
             common.markdown_table(["", "Seconds to walk", "Steps", "This / dppo, medians"], times),
+            *(f"`{name}`: {own[0]['seconds']:.0f} s" for name, own in grouped("command").items()),
         ]
     )
 

@@ -1,13 +1,15 @@
-"""Trains Joystick and Reach with their presets on two ranks, and scores each final policy on new episodes.
+"""Trains Joystick and Reach with their presets, and scores each final policy on new episodes.
 
-Each repeat takes the next seed from 101 on. No setting was tuned on those.
+Each repeat takes the next seed from 101 on. No setting was tuned on those. Each run takes one core,
+and has the two shards and so the weights of a run on two ranks.
 """
 
 import json
 import shutil
 import sys
-import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +38,7 @@ class Case:
     seeds: int = 3
     in_plain_mujoco: bool = False
     stop_after: int | None = None
-    """Steps after which a first launch on one rank is stopped, to be resumed on two."""
+    """Steps after which a first launch on two ranks is stopped, to be resumed on one."""
 
 
 CASES = {
@@ -54,16 +56,17 @@ def folder_of(name: str, seed: int) -> Path:
     return common.WORK / "robots" / f"{name}-{seed}"
 
 
-def measure(name: str, seed: int) -> dict[str, Any]:
+def measure(name: str, seed: int, model: Path | None) -> dict[str, Any]:
     case, out = CASES[name], folder_of(name, seed)
-    arguments = case.arguments | ({"model": str(model_file(case.model))} if case.model else {})
+    arguments = case.arguments | ({"model": str(model)} if model else {})
     options = QUIET | {"env_kwargs": arguments, "seed": seed, "shards": 2, "out": out, "log_level": "warning"}
     shutil.rmtree(out, ignore_errors=True)
-    began = time.monotonic()
+    torch.set_num_threads(1)
+    threadpool_limits(1, "blas")
     if case.stop_after:
-        dppo.train(case.env, ranks=1, stop_after_steps=case.stop_after, **options)
-    info = dppo.train(case.env, ranks=2, **options)
-    result = {"steps": info.steps, "seconds": time.monotonic() - began, "launches": info.launches}
+        dppo.train(case.env, ranks=2, stop_after_steps=case.stop_after, **options)
+    info = dppo.train(case.env, sim_threads=1, **options)
+    result = {"case": name, "seed": seed, "steps": info.steps, "launches": info.launches}
     policy = dppo.load_policy(out)
     result |= play(policy, policy.config)
     if case.arguments.get("terrain") == "rough":
@@ -81,7 +84,7 @@ def measure(name: str, seed: int) -> dict[str, Any]:
 @torch.no_grad()
 def play(policy: dppo.Policy, config: dppo.Config) -> dict[str, float]:
     """Greedy episodes as `dppo eval` plays them, but all at once, and with a look at the feet."""
-    simulator: Any = EnvFactory(config, common.cores()).batched(EPISODES, evaluation=True)
+    simulator: Any = EnvFactory(config).batched(EPISODES, evaluation=True)
     env, infos = EncodedEnv(simulator, policy.interface, (), config.env), EpisodeInfos(EPISODES)
     env.reset(env.everyone, 1_000_000 + np.arange(EPISODES))
     gait = simulator.task.rewards.get("gait")
@@ -130,6 +133,7 @@ def tables(saved: list[dict[str, Any]]) -> str:
             cell(runs, "fell", ".1%"),
         ]
 
+    saved = sorted(saved, key=lambda run: run["seed"])
     by_case = {name: [run for run in saved if run["case"] == name] for name in CASES}
     legged = {name: runs for name, runs in by_case.items() if runs and CASES[name].env == "Joystick"}
     walking = [
@@ -138,7 +142,6 @@ def tables(saved: list[dict[str, Any]]) -> str:
             *errors(runs),
             cell(runs, "on_one_pair", ".0%"),
             cell(runs, "foot_lift", ".1f", 100),
-            cell(runs, "seconds", ".0f"),
         ]
         for name, runs in legged.items()
     ]
@@ -149,21 +152,16 @@ def tables(saved: list[dict[str, Any]]) -> str:
         if key in runs[0]
     ]
     reaching = [
-        [
-            name,
-            cell(runs, "success", ".1%"),
-            cell(runs, "distance", ".1f", 1000),
-            cell(runs, "seconds", ".0f"),
-        ]
+        [name, cell(runs, "success", ".1%"), cell(runs, "distance", ".1f", 1000)]
         for name, runs in by_case.items()
         if runs and name not in legged
     ]
     header = ["", "Velocity error, m/s", "Yaw error, rad/s", "Falls"]
     return "\n\n".join(
         [
-            common.markdown_table([*header, "Time on one pair of feet", "Foot lift, cm", "Seconds"], walking),
+            common.markdown_table([*header, "Time on one pair of feet", "Foot lift, cm"], walking),
             common.markdown_table(header, elsewhere),
-            common.markdown_table(["", "Success", "Final distance, mm", "Seconds"], reaching),
+            common.markdown_table(["", "Success", "Final distance, mm"], reaching),
         ]
     )
 
@@ -171,17 +169,20 @@ def tables(saved: list[dict[str, Any]]) -> str:
 def main() -> None:
     args = samples.parse_arguments("robots", __doc__, CASES)
     if not args.table:
-        torch.set_num_threads(1)
-        threadpool_limits(1, "blas")
         saved = samples.Samples(
             args.file, {"episodes": EPISODES, "plain_episodes": PLAIN_EPISODES}, args.fresh
         )
-        for repeat in range(args.repeats):
-            for name in args.cases:
-                seed = FIRST_SEED + repeat
-                if repeat < CASES[name].seeds and not saved.has(case=name, seed=seed):
-                    saved.add(case=name, seed=seed, **measure(name, seed))
-                    print(saved.samples[-1], flush=True)
+        wanted = [
+            (name, seed)
+            for seed in range(FIRST_SEED, FIRST_SEED + args.repeats)
+            for name in args.cases
+            if seed - FIRST_SEED < CASES[name].seeds and not saved.has(case=name, seed=seed)
+        ]
+        files = {name: CASES[name].model and model_file(CASES[name].model) for name in args.cases}
+        with ProcessPoolExecutor(common.cores(), get_context("spawn")) as pool:
+            for done in as_completed(pool.submit(measure, *run, files[run[0]]) for run in wanted):
+                saved.add(**done.result())
+                print(saved.samples[-1], flush=True)
     print(tables(samples.read(args.file)["samples"]))
 
 

@@ -1,6 +1,7 @@
-"""Writes the tables of docs/configuration.md and docs/combinations.md from the code: python docs/generate.py"""
+"""Writes the tables of options, combinations and terms from the code: python docs/generate.py"""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
 from string import Formatter
@@ -10,9 +11,11 @@ from dppo.config.features import AXES, Feature
 from dppo.config.options import flag
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
+from dppo.robots.library import commands, curricula, events, observations, rewards, terminations
 
 PAGE = Path(__file__).with_name("configuration.md")
 COMBINATIONS = Path(__file__).with_name("combinations.md")
+TERMS = Path(__file__).with_name("robot-terms.md")
 MARK = "<!-- The rest is written by docs/generate.py. -->\n"
 
 
@@ -46,6 +49,24 @@ def combinations_page() -> str:
     lines = ["", "## Support", "", *_table(["", *(algorithm.name for algorithm in algorithms)], support)]
     lines += ["", "## Refusals", "", *_table(["", "Any of", "With any of", "Message"], refusals)]
     return _below_the_mark(COMBINATIONS, lines)
+
+
+def terms_page() -> str:
+    lines = []
+    for module in (observations, rewards, terminations, commands, events, curricula):
+        rows = [
+            [f"`{name}({_parameters(function)})`", " ".join(function.__doc__.split()).replace("|", "\\|")]
+            for name, function in vars(module).items()
+            if inspect.isfunction(function) and function.__module__ == module.__name__ and name[0] != "_"
+        ]
+        title = module.__name__.rpartition(".")[2]
+        lines += ["", f"### {title}", "", module.__doc__, "", *_table(["Function", "Meaning"], rows)]
+    return _below_the_mark(TERMS, lines)
+
+
+def _parameters(function: Callable[..., object]) -> str:
+    _, *own = inspect.signature(function).parameters.values()
+    return ", ".join(str(parameter.replace(annotation=parameter.empty)) for parameter in own)
 
 
 def _verdict(algorithm: Feature, feature: Feature) -> str:
@@ -82,3 +103,4 @@ def _below_the_mark(file: Path, lines: list[str]) -> str:
 if __name__ == "__main__":
     PAGE.write_text(page())
     COMBINATIONS.write_text(combinations_page())
+    TERMS.write_text(terms_page())

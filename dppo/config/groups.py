@@ -44,7 +44,9 @@ class RunOptions:
 class EnvOptions:
     """Environment."""
 
-    env: str = option("", "Gymnasium id, module:Id or path/to/file.py:ClassOrFactory.", code=True)
+    env: str = option(
+        "", "Gymnasium id, Joystick, Reach, module:Id or path/to/file.py:ClassOrFactory.", code=True
+    )
     env_kwargs: dict[str, Any] = option({}, "Arguments of the env, as key=value.")
     wrappers: tuple[str, ...] = option(
         (), "Wrappers, innermost first: Name, module:Name or file.py:Name, with (key=value, ...).", code=True
