@@ -28,7 +28,7 @@ def wheel_power(sim: SimState):
 class Balancer(dppo.MujocoTask):
     model = "balancer.xml"
     top_speed = 1.0
-    preset = dppo.MujocoTask.preset | {"steps": 1_000_000, "hidden": (64, 64), "gamma": 0.98}
+    preset = dppo.MujocoTask.preset | {"steps": 1_000_000, "num_envs": 64, "hidden": (64, 64), "gamma": 0.98}
 
     def setup(self, spec: mujoco.MjSpec) -> None:
         add_floor(spec)

@@ -87,14 +87,16 @@ class Joystick(MujocoTask):
         if self.terrain == "rough":
             reach = add_rough_terrain(spec, height=0.4 * height, block=1.5 * height)
             self.observations["scan"] = Observation(
-                observations.height_scan, noise=0.01, spacing=0.4 * height
+                observations.height_scan, noise=0.01, spacing=0.5 * height, rows=5, columns=3
             )
+            # The feet must clear the highest step.
+            self.rewards["foot_lift"] = Reward(rewards.foot_lift, 1.0, height=0.4 * height, **gait)
             self.terminations["left_terrain"] = Termination(
                 terminations.out_of_bounds, truncates=True, distance=reach - 2 * height
             )
             self.events["terrain"] = Event(events.raise_terrain)
             self.curricula["terrain"] = Curriculum(
-                curricula.by_reward, step=0.2, reward="velocity", raise_above=0.55, lower_below=0.35
+                curricula.by_reward, step=0.34, reward="velocity", raise_above=0.55, lower_below=0.35
             )
         self.events |= {
             "base": Event(events.reset_base, spread=10 * height, velocity=0.3, feet=feet),

@@ -33,8 +33,9 @@ class Reach(MujocoTask):
     control_period = 0.04
     episode_seconds = 3.0
     preset = MujocoTask.preset | {
-        "steps": 2_000_000,
-        "gamma": 0.9,
+        "steps": 3_000_000,
+        "gamma": 0.8,
+        "gae_lambda": 0.8,
         "rollout_steps": 25,
         "validation_episodes": 20,
     }
