@@ -29,8 +29,9 @@ def page() -> str:
             choices = f" One of {', '.join(f'`{choice}`' for choice in option.choices)}." * bool(
                 option.choices
             )
+            limit = f" At most {rules.most:,}." if rules.most and option.kind is int else ""
             star = " \\*" * (rules.free or rules.per_launch)
-            lines.append(f"| `{option.name}`{star} | {default} | {rules.help}{choices} |")
+            lines.append(f"| `{option.name}`{star} | {default} | {rules.help}{choices}{limit} |")
     return _below_the_mark(PAGE, lines)
 
 

@@ -2,18 +2,20 @@
 
 import logging
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dppo.algorithms.team import Team
-from dppo.errors import NonFiniteError
+from dppo.errors import InputError, NonFiniteError
 from dppo.runs import treefile
 from dppo.runs.callbacks import Callbacks
 from dppo.runs.checkpoints import Checkpoints
 from dppo.runs.reporter import Reporter
 from dppo.runs.stopping import Stopping
 
+_SHARE_FOR_SAVING_FIRST = 0.05
 log = logging.getLogger(__name__)
 
 
@@ -25,23 +27,36 @@ class Trainer:
     ) -> None:
         self.team, self.reporter, self.checkpoints, self.callbacks = team, reporter, checkpoints, callbacks
         self.config, self.world = team.config, team.reducer.world
-        self.steps = self.iteration = 0
+        self.steps = self.iteration = self.saved_iteration = 0
+        self.weights_sha256 = ""
+        self.next_cheap_save = 0.0
+
+    @property
+    def is_finished(self) -> bool:
+        return self.steps >= self.config.steps and not self.reporter.pending
 
     def run(self, stopping: Stopping, launch: int) -> str | None:
         """Trains until the run is finished, or returns what stopped it."""
-        first_step = self.steps
-        while self.steps < self.config.steps:
-            before = self.steps
-            self.iterate()
-            if row := self.reporter.report(before, self.steps, self.iteration):
+        first_step, reporter = self.steps, self.reporter
+        while not self.is_finished:
+            if not reporter.pending:  # a resume may begin with a row that still awaits its validation
+                before = self.steps
+                self.iterate()
+                reporter.gather(before, self.steps, self.iteration)
+                if self._should_save_first():
+                    self.save({"launch": launch, "stopped_by": None})
+            if row := reporter.publish(stopping):
                 self.callbacks.after_row(row)
             verdict = stopping.decide(self.steps - first_step, self.callbacks.wants_stop)
-            finished = self.steps >= self.config.steps
-            if finished or verdict.stop or verdict.checkpoint:
-                self.save({"launch": launch, "stopped_by": None if finished else verdict.stop})
+            stopped_by = None if self.is_finished else verdict.stop
+            if self.saved_iteration == self.iteration:
+                self.amend({"launch": launch, "stopped_by": stopped_by})
+            elif stopped_by or verdict.checkpoint:
+                self.save({"launch": launch, "stopped_by": stopped_by})
             stopping.acknowledge(verdict.stop)
-            if verdict.stop and not finished:
-                return verdict.stop
+            if stopped_by:
+                return stopped_by
+            reporter.film(self.steps, stopping)
         return None
 
     def iterate(self) -> None:
@@ -66,54 +81,81 @@ class Trainer:
             self.reporter.phases[phase] += seconds
         self.reporter.seconds["train"] += ended - began
 
-    def start(self) -> dict[str, Any] | None:
-        """Resumes from the newest checkpoint or starts the envs. Returns the reporter's saved state."""
-        loaded = self.checkpoints.load()
-        if loaded is None:
-            self.copy_from_root()
-            self.callbacks.start(None)
-            for body in self.team.bodies:
-                for shard in body.shards:
-                    shard.start()
-            return None
-        state, problems = loaded
-        self.team.load_state_dict(state["agents"])
-        self.callbacks.start(state["callbacks"])
+    def start(self) -> None:
+        """A new run."""
+        self.copy_from_root()
+        self.callbacks.start(None)
+        for body in self.team.bodies:
+            for shard in body.shards:
+                shard.start()
+
+    def load(self, checkpoint: Path) -> list[dict[str, Any]]:
+        """Returns the states of this rank's shards, which may take long to restore."""
+        state, shards = self.checkpoints.load(checkpoint)
+        with self.world.agreeing_on_input():
+            try:
+                self.team.load_state_dict(state["agents"])
+            except (RuntimeError, KeyError, ValueError) as error:
+                raise InputError(
+                    f"the networks in {checkpoint} don't fit those that the run's code builds now: "
+                    f"{' '.join(str(error).split())[:400]} Undo the change to resume, or choose another --out."
+                ) from error
+        self.callbacks.start(state["callbacks"], state.get("reset_options", {}))
+        self.reporter.load_state_dict(state["reporter"])
         self.steps, self.iteration = state["steps"], state["iteration"]
-        for env, problem in problems if self.world.is_root and self.steps < self.config.steps else ():
-            log.warning(
-                "%s can't be restored in mid-episode: %s. Its episodes start again, so this run will differ "
-                "from one that never stopped.",
-                *(env, problem),
-            )
-        return dict(state["reporter"])
+        self.saved_iteration, self.weights_sha256 = self.iteration, self.team.sha256()
+        return shards
 
     def save(self, about_launch: dict[str, Any]) -> None:
         began = time.perf_counter()
         if not self.team.is_finite():
             raise NonFiniteError("weights or normalizers are not finite, and were not saved")
-        weights_sha256 = self.world.broadcast(own := self.team.sha256())
-        if self.world.any(own != weights_sha256):
+        self.weights_sha256 = self.world.broadcast(own := self.team.sha256())
+        if self.world.any(own != self.weights_sha256):
             if self.world.is_root:
                 log.warning(
                     "the ranks' weights have drifted apart, as on unlike processors; all now take rank 0's"
                 )
             self.copy_from_root()
         if self.world.is_root:
-            counters = {"steps": self.steps, "iteration": self.iteration}
-            state = counters | {
-                "agents": self.team.state_dict(),
-                "callbacks": self.callbacks.state_dict(),
-                "reporter": self.reporter.state_dict(),
-            }
-            summary = counters | {"weights_sha256": weights_sha256} | about_launch | self.reporter.summary()
-            self.checkpoints.save(state, self.reporter.validator.policy_state(self.steps), summary)
+            policy = self.reporter.validator.policy_state(self.steps)
+            self.checkpoints.save(self._state(), policy, self._summary() | about_launch)
             log.debug("checkpoint at %d steps in %.3f s", self.steps, time.perf_counter() - began)
         else:
             self.checkpoints.send_shards()
         self.world.any(False)  # so that the wait for the disk is counted here
+        self.reporter.seconds["checkpoint"] += (seconds := time.perf_counter() - began)
+        self.saved_iteration, self.next_cheap_save = self.iteration, began + seconds / _SHARE_FOR_SAVING_FIRST
+
+    def amend(self, about_launch: dict[str, Any]) -> None:
+        """Adds what the row has changed, such as the best policy, to the checkpoint from just before it."""
+        began = time.perf_counter()
+        if self.world.is_root:
+            self.checkpoints.amend(self._state(), self._summary() | about_launch)
+        self.world.any(False)
         self.reporter.seconds["checkpoint"] += time.perf_counter() - began
 
     def copy_from_root(self) -> None:
         data = self.world.broadcast(treefile.encode(self.team.state_dict()) if self.world.is_root else None)
         self.team.load_state_dict(treefile.decode(data))
+
+    def _should_save_first(self) -> bool:
+        """Validation envs, renderers and callbacks can crash, and must not take the trained steps along."""
+        if self.steps >= self.config.steps:
+            return True
+        is_cheap = self.world.is_root and time.perf_counter() >= self.next_cheap_save
+        return self.reporter.awaits_validation and self.world.any(is_cheap)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "iteration": self.iteration,
+            "agents": self.team.state_dict(),
+            "callbacks": self.callbacks.state_dict(),
+            "reset_options": self.callbacks.reset_options,
+            "reporter": self.reporter.state_dict(),
+        }
+
+    def _summary(self) -> dict[str, Any]:
+        own = {"steps": self.steps, "iteration": self.iteration, "weights_sha256": self.weights_sha256}
+        return own | self.reporter.summary()

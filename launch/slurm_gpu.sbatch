@@ -5,7 +5,7 @@
 #   sbatch launch/slurm_gpu.sbatch Humanoid-v5 --steps 100M --num-envs 1024 --hidden 1024 1024
 #
 # Submit it from the checkout, or set DPPO_PYTHON. Options before the script's name override those below.
-# With Open MPI, set SLURM_MPI_TYPE=pmix.
+# SLURM_MPI_TYPE overrides the choice of srun's MPI plugin.
 #SBATCH --job-name=dppo
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
@@ -19,6 +19,6 @@ set -euo pipefail
 python=${DPPO_PYTHON:-.venv/bin/python}
 
 exec "$python" -P -m dppo.cluster.requeue \
-    srun --mpi="${SLURM_MPI_TYPE:-pmi2}" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+    srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
     --kill-on-bad-exit=0 --wait=60 \
     "$python" -P -m dppo train "$@" --device cuda

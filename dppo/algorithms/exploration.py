@@ -18,6 +18,8 @@ class Exploration:
         self.config, self.bodies, self.world = config, bodies, world
         self.counts = np.zeros((len(bodies), 2), np.int64)
         """Each body's steps and episodes."""
+        self.planned_steps = bodies[0].config.steps
+        """A body's steps at the first launch. The default length stays a share of those when a run is extended."""
         self._apply()
 
     @property
@@ -33,17 +35,17 @@ class Exploration:
         self._apply()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"counts": self.counts}
+        return {"counts": self.counts, "planned_steps": self.planned_steps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.counts = state["counts"]
+        self.counts, self.planned_steps = state["counts"], state["planned_steps"]
 
     def _apply(self) -> None:
         config = self.config
         counts = self.counts[:, int(config.exploration_unit == "episodes")]
         for body, count in zip(self.bodies, counts, strict=True):
             own, is_global = body.config, config.exploration_clock == "global"
-            steps = own.steps * (len(self.bodies) if is_global else 1)
+            steps = self.planned_steps * (len(self.bodies) if is_global else 1)
             length = own.item_of("exploration_length", 0, _DEFAULT_SHARE * steps)
             done = min(1.0, (counts.sum() if is_global else count) / length)
             epsilon = temperature = 0.0

@@ -37,9 +37,7 @@ def main(argv: list[str]) -> int:
 
     plugins.add_import_folder(Path.cwd())
     findings = []
-    for finding in EnvCheck(
-        EnvFactory(config), arguments.trial, lambda s: treefile.decode(treefile.encode(s))
-    ).findings():
+    for finding in EnvCheck(EnvFactory(config), arguments.trial, treefile.copied).findings():
         findings.append(finding)
         if not arguments.json:
             text = finding.text.replace("\n", "\n" + " " * 17)

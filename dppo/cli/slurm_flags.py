@@ -26,7 +26,11 @@ def add_slurm_flags(parser: Parser) -> None:
     add = parser.add_argument_group("SLURM").add_argument
     add("-t", "--time", help="Limit of each launch: 4h, 4:00:00 or minutes (default: 4h).")
     add("--grace", metavar="TIME", help="Stop this long before the limit (default: 120s).")
-    add("--mpi", metavar="PLUGIN", help="srun's MPI plugin (default: pmix for Open MPI, otherwise pmi2).")
+    add(
+        "--mpi",
+        metavar="PLUGIN",
+        help="srun's MPI plugin (default: the one for an MPI wheel, or the site's).",
+    )
     add("--setup", action="append", metavar="CODE", help="Shell code to run first. Repeatable.")
     add("--sbatch", action="append", metavar="NAME[=VALUE]", help="Any other option of sbatch.")
     add = parser.add_argument_group("passed to sbatch").add_argument

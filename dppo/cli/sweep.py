@@ -11,7 +11,7 @@ def main(argv: list[str]) -> int:
     parser = _brief_parser() if {"-h", "--help"} & set(argv) else train_parser()
     parser.prog = "dppo sweep"
     _add_flags(parser)
-    args = parser.parse_args(["--config", *argv] if argv and argv[0].endswith(".toml") else argv)
+    args = parser.parse_args(["--config", *argv] if argv and argv[0].lower().endswith(".toml") else argv)
     if not args.slurm and (unused := slurm_flags_given(args)):
         parser.error(f"{unused[0]} is for SLURM: add --slurm")
     file, args.config = args.config, None  # a sweep's file has keys that a run's has not

@@ -5,7 +5,7 @@ import signal
 
 from dppo.cli import DESCRIBING_FLAGS
 from dppo.cli.options import parse_train_arguments, train_parser
-from dppo.parallel.signals import STOP_SIGNALS, StopSignals
+from dppo.parallel.signals import SIGNAL_NAMES, StopSignals
 
 
 def main(argv: list[str]) -> int:
@@ -18,7 +18,7 @@ def main(argv: list[str]) -> int:
             return start_job(lambda: parse_train_arguments(argv), whole_process=True)
     finally:
         # Launchers repeat signals, and a late one must not change the exit code.
-        for number in STOP_SIGNALS:
+        for number in SIGNAL_NAMES:
             signal.signal(number, lambda *_: None)
             atexit.register(signal.signal, number, signal.SIG_IGN)  # Python drops handlers as it exits
 

@@ -18,6 +18,7 @@ from dppo.parallel.connect import (
     connect,
     detect_launch,
     is_first_process,
+    is_wheel_library,
     mpi_library,
     srun_plugin,
 )
@@ -46,8 +47,11 @@ def examine() -> list[Finding]:
         mpi = [Finding("MPI", "warning", "no library, so only one process can train", INSTALL_MPI)]
     else:
         started = f"started by {launch.launcher}; " if launch else ""
+        plugin = "" if is_wheel_library() else "the site's default plugin, or else "
         mpi = [
-            Finding("MPI", "ok", f"{library}; {started}under SLURM use srun --mpi={srun_plugin(library)}"),
+            Finding(
+                "MPI", "ok", f"{library}; {started}under SLURM use {plugin}srun --mpi={srun_plugin(library)}"
+            ),
             findings.latency(seconds, world.size) if world.size > 1 else _try_two_ranks(),
         ]
     checks = (findings.hosts, findings.cores, findings.gpus, findings.platforms)

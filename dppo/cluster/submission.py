@@ -15,7 +15,7 @@ from dppo.config import Config
 from dppo.config.resolve import default_folder
 from dppo.config.schema import OPTIONS
 from dppo.errors import InputError
-from dppo.parallel.connect import mpi_library, srun_plugin
+from dppo.parallel.connect import is_wheel_library, mpi_library, srun_plugin
 from dppo.plugins import Reference
 
 PYTHON = f"{shlex.quote(sys.executable)} -P"
@@ -95,9 +95,12 @@ def look_up_algorithm(config: Config) -> None:
 
 def srun_lines(request: Request) -> list[str]:
     """The start of a shell command that runs a program on the job's ranks."""
-    plugin = shlex.quote(request.mpi or srun_plugin(mpi_library() or ""))
+    # Otherwise the job chooses, once its setup has run: see dppo.cluster.requeue.
+    is_known = is_wheel_library() and not request.setup
+    plugin = request.mpi or (srun_plugin(mpi_library() or "") if is_known else None)
+    mpi = f" --mpi={shlex.quote(plugin)}" if plugin else ""
     return [
-        f'srun --mpi={plugin} --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}"',
+        f'srun{mpi} --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}"',
         "--kill-on-bad-exit=0 --wait=60",
     ]
 
@@ -155,12 +158,23 @@ def extra_options(texts: Sequence[str]) -> dict[str, str | None]:
 
 def _options(request: Request, folder: Path) -> dict[str, object]:
     limit, grace = sbatch.seconds(request.time, "--time"), sbatch.seconds(request.grace, "--grace")
+    if request.grace.isdecimal():
+        print(
+            f"dppo: warning: --grace {request.grace} is in minutes, as a bare --time is. "
+            f"Write {request.grace}s for seconds, or {request.grace}m.",
+            file=sys.stderr,
+        )
     if not 0 < grace <= 65535:
         raise InputError(f"--grace: SLURM takes 1 second to 18 hours, got {request.grace}")
     if limit <= grace + _SIGNAL_SLACK_SECONDS:
         raise InputError(
             f"--time {request.time} leaves no time to train: the job is stopped up to "
             f"{grace + _SIGNAL_SLACK_SECONDS} s before its limit. Raise it, or lower --grace."
+        )
+    if grace > limit / 2:
+        raise InputError(
+            f"--grace {request.grace} ({sbatch.clock(grace)}) takes most of --time {request.time} "
+            f"({sbatch.clock(limit)}). It need only cover an iteration and a checkpoint, and may be half at most."
         )
     for name in _OWN_OPTIONS:
         if name in request.options:

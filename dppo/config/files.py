@@ -13,7 +13,7 @@ import tomli_w
 from dppo import plugins
 from dppo.config.env_arguments import anchored
 from dppo.config.schema import OPTIONS
-from dppo.config.values import convert, literal
+from dppo.config.values import NestingError, check_nesting, convert, literal
 from dppo.errors import InputError, suggest
 
 _ASSIGNMENT = re.compile(r"\s*(?:--)?([\w.-]+)\s*[=:]\s*(.+?)(?:\s+#.*)?\s*")
@@ -98,6 +98,15 @@ def decoded_text(data: bytes) -> str:
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        values = _parse_mending(text, path)
+        check_nesting(values)
+    except (RecursionError, NestingError):
+        raise InputError(f"{path}: {NestingError()}") from None
+    return values
+
+
+def _parse_mending(text: str, path: Path) -> dict[str, Any]:
     """Strict TOML first. A line that it rejects, such as `steps = 1M`, is mended and tried again."""
     lines = [*re.split(r"\r\n|\r|\n", text.rstrip("\x1a")), ""]
     typed = list(lines)

@@ -7,6 +7,7 @@ from dppo.config.options import option
 
 Scaler = Literal["none", "reward", "return", "popart"]
 Normalization = Literal["global", "shard", "minibatch", "episode", "none"]
+MOST_WIDTH = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +76,10 @@ class EnvOptions:
 class NetworkOptions:
     """Networks."""
 
-    hidden: tuple[int, ...] = option((64, 64), "Widths of the hidden layers.", least=1)
-    critic_hidden: tuple[int, ...] | None = option(None, "Widths for the critics.", least=1, none="as hidden")
+    hidden: tuple[int, ...] = option((64, 64), "Widths of the hidden layers.", least=1, most=MOST_WIDTH)
+    critic_hidden: tuple[int, ...] | None = option(
+        None, "Widths for the critics.", least=1, most=MOST_WIDTH, none="as hidden"
+    )
     activation: Literal["tanh", "relu", "elu", "silu", "gelu"] = option(
         "tanh", "Activation of hidden layers."
     )
@@ -84,12 +87,14 @@ class NetworkOptions:
     feature_norm: bool = option(False, "Standardize hidden features with moments frozen within an iteration.")
     shared_network: bool = option(False, "Actor and critics share everything but their heads.")
     encoder: str | None = option(None, "Your own encoder, by import path.", code=True, none="built in")
-    cnn_channels: tuple[int, ...] = option((32, 64, 64), "Channels of the convolutions for images.", least=1)
-    cnn_features: int = option(256, "Features made from each image.", least=1)
+    cnn_channels: tuple[int, ...] = option(
+        (32, 64, 64), "Channels of the convolutions for images.", least=1, most=MOST_WIDTH
+    )
+    cnn_features: int = option(256, "Features made from each image.", least=1, most=MOST_WIDTH)
     memory: Literal["gru", "lstm"] | None = option(None, "Recurrent memory after the hidden layers.")
-    memory_size: int = option(64, "Width of the memory and of the window encoder.", least=1)
+    memory_size: int = option(64, "Width of the memory and of the window encoder.", least=1, most=MOST_WIDTH)
     chunk_steps: int = option(16, "Steps through which memory is trained.", least=1)
-    frames: int = option(1, "Latest observations that the networks see.", least=1)
+    frames: int = option(1, "Latest observations that the networks see.", least=1, most=10_000)
     frame_encoder: Literal["stack", "gru", "lstm"] = option(
         "stack", "Stack those observations, or read them with a recurrent encoder."
     )
@@ -166,7 +171,7 @@ class TargetOptions:
 class OptionCriticOptions:
     """Option-critic."""
 
-    options: int = option(4, "Number of options.", least=2)
+    options: int = option(4, "Number of options.", least=2, most=10_000)
     option_loss: Literal["ppo", "a2c"] = option("ppo", "Loss of the policies within and over options.")
     deliberation_cost: float = option(0.0, "Charge for ending an option, in the env's reward units.", least=0)
     option_coef: float = option(1.0, "Weight of the loss of the policy over options.", least=0)
@@ -294,17 +299,23 @@ class CuriosityOptions:
     curiosity_encoder: Literal["own", "copy", "shared"] = option(
         "own", "An encoder built to the options below, one built like the policy's, or the policy's itself."
     )
-    curiosity_hidden: tuple[int, ...] = option((64, 64), "Hidden layers of curiosity's networks.", least=1)
-    curiosity_channels: tuple[int, ...] = option((16, 32, 32), "Channels of its own convolutions.", least=1)
-    curiosity_size: int = option(32, "Number of features.", least=1)
+    curiosity_hidden: tuple[int, ...] = option(
+        (64, 64), "Hidden layers of curiosity's networks.", least=1, most=MOST_WIDTH
+    )
+    curiosity_channels: tuple[int, ...] = option(
+        (16, 32, 32), "Channels of its own convolutions.", least=1, most=MOST_WIDTH
+    )
+    curiosity_size: int = option(32, "Number of features.", least=1, most=MOST_WIDTH)
     curiosity_memory: Literal["gru", "lstm"] | None = option(
         None, "Recurrent forward models; NDIGO's belief."
     )
-    ensemble_size: int = option(5, "Forward models of micm and disagreement.", least=2)
+    ensemble_size: int = option(5, "Forward models of micm and disagreement.", least=2, most=10_000)
     micm_reward: Literal["random", "mean", "variance"] = option(
         "mean", "What micm makes of its members' errors."
     )
-    ndigo_horizon: int = option(2, "How many steps ahead NDIGO measures what an observation told.", least=1)
+    ndigo_horizon: int = option(
+        2, "How many steps ahead NDIGO measures what an observation told.", least=1, most=10_000
+    )
     curiosity_optimizer: str = option("adam", "As optimizer, for curiosity's networks.", code=True)
     curiosity_lr: float = option(1e-3, "Their learning rate, which is constant.", least=0)
     curiosity_epochs: int = option(1, "Their passes over each rollout.", least=1)
@@ -343,7 +354,7 @@ class ReportOptions:
         free=True,
         none="steps / 10, at least 50k",
     )
-    validation_episodes: int = option(5, "Episodes of a validation.", least=1, free=True)
+    validation_episodes: int = option(5, "Episodes of a validation.", least=1, most=1_000_000, free=True)
     evaluation: Literal["auto", "greedy", "sampled"] = option(
         "auto",
         "How the saved policy acts. auto is greedy, but sampled under constraints, which bind the sampled policy.",
@@ -366,13 +377,19 @@ class LaunchOptions:
         None,
         "Start this many ranks here; auto or 0 is one a core.",
         least=0,
+        most=4096,
         per_launch=True,
         none="the launcher's",
     )
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one.", free=True)
-    torch_threads: int = option(1, "Threads for the networks. Rounding depends on it.", least=1)
+    torch_threads: int = option(1, "Threads for the networks. Rounding depends on it.", least=1, most=4096)
     sim_threads: int | None = option(
-        None, "Threads for batched physics.", least=1, per_launch=True, none="the rank's share of the cores"
+        None,
+        "Threads for batched physics.",
+        least=1,
+        most=4096,
+        per_launch=True,
+        none="the rank's share of the cores",
     )
     stop_after_steps: int | None = option(
         None, "Checkpoint and stop once this launch has made this many steps.", least=1, per_launch=True

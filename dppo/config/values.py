@@ -30,11 +30,18 @@ _TRUTHS = {
 }
 _NOTHING = ("none", "null", "off")
 _LARGEST_INT = 2**63 - 1
+MOST_NESTING = 32
+
+
+class NestingError(InputError):
+    def __init__(self) -> None:
+        super().__init__(f"lists and tables may be nested at most {MOST_NESTING} deep")
 
 
 def convert(option: Option, value: Any, where: str) -> Any:
     """`value` as the option's type. `where` names the flag, or the file and key, in messages."""
     try:
+        check_nesting(value)
         if option.kind is dict:
             return _keywords(value)
         if _means_none(option, value):
@@ -46,18 +53,34 @@ def convert(option: Option, value: Any, where: str) -> Any:
         raise InputError(f"{where}: {error}") from None
 
 
+def check_nesting(value: Any) -> None:
+    """Python's own limit on recursion would otherwise end in a traceback, here or when the run is saved."""
+    level = [value]
+    for _ in range(MOST_NESTING + 1):
+        containers = [own for own in level if isinstance(own, Mapping | list | tuple)]
+        level = [item for own in containers for item in (own.values() if isinstance(own, Mapping) else own)]
+    if level:
+        raise NestingError()
+
+
 def literal(text: str) -> Any:
     """A value of unknown type: a TOML or Python literal if it is one, otherwise the text."""
     text = text.strip()
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text}")["value"]
+    except RecursionError:
+        raise NestingError() from None
     except tomllib.TOMLDecodeError:
         try:
-            return ast.literal_eval(text)
-        except (ValueError, SyntaxError):
+            value = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError) as error:
+            if "too many nested" in str(error):
+                raise NestingError() from None
             return text
+    check_nesting(value)
+    return value
 
 
 def _means_none(option: Option, value: Any) -> bool:
@@ -176,7 +199,7 @@ def _check_range(option: Option, number: float) -> None:
     if rules.above is not None and number <= rules.above:
         raise InputError(f"must be above {rules.above:g}, got {number:g}")
     if rules.most is not None and number > rules.most:
-        raise InputError(f"must be at most {rules.most:g}, got {number:g}")
+        raise InputError(f"must be at most {rules.most:,.15g}, got {number:,.15g}")
 
 
 def _keywords(value: Any) -> dict[str, Any]:

@@ -127,21 +127,21 @@ class StandardStep(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
     """From the outermost wrapper to the env itself."""
     yield env
     if isinstance(env, gymnasium.Wrapper):
-        yield from _layers(env.env)
+        yield from layers(env.env)
 
 
 def _time_limits(env: Any) -> list[Any]:
-    return [layer for layer in _layers(env) if isinstance(layer, wrappers.TimeLimit)]
+    return [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
 
 
 def _saves_itself(env: Any) -> bool:
     """Wrappers above the layer that saves itself may hold state that it doesn't know of."""
     known = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, StandardStep)
-    top = next(layer for layer in _layers(env) if not isinstance(layer, known))
+    top = next(layer for layer in layers(env) if not isinstance(layer, known))
     return hasattr(top, "state_dict") and hasattr(top, "load_state_dict")
 
 

@@ -113,6 +113,11 @@ class EnvCheck:
             problem = f"a restored copy differs after {step} steps; does the env keep state across episodes?"
         if problem:
             return "problem", f"won't resume exactly: {problem}"
+        if names := restored.unrestored:
+            return "warning", (
+                f"keeps state between episodes that a replay doesn't restore ({', '.join(names)}). If its episodes "
+                "depend on that, it won't resume exactly; give it state_dict and load_state_dict"
+            )
         if original.journal is None:
             return "ok", "resumes exactly, from the env's own state"
         if not original.journal.reseeds:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import gymnasium
@@ -94,7 +94,10 @@ class EnvFactory:
             if fast is not None:
                 first.close()
                 return fast
-        envs = [self._explained(lambda: self._wrapped(first))] + [self.single() for _ in range(count - 1)]
+        with ExitStack() as made:  # if one can't be made, the others give back what they hold
+            envs = [made.enter_context(closing(self._explained(lambda: self._wrapped(first))))]
+            envs += [made.enter_context(closing(self.single())) for _ in range(count - 1)]
+            made.pop_all()
         if len({id(env.unwrapped) for env in envs}) < count:
             raise InputError(f"{self.config.env} returns the same env each time; it must make a new one")
         return GymnasiumAdapter(envs, self.mask_key)

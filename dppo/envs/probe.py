@@ -1,7 +1,10 @@
 """Tries one copy of an env, so that what is wrong with it shows before a run begins."""
 
+import logging
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +17,11 @@ from dppo.spaces.actions import ActionLayout
 from dppo.spaces.interface import MASK, Interface
 from dppo.spaces.observations import Obs
 
+log = logging.getLogger(__name__)
 
-def probe(factory: EnvFactory) -> Interface:
+
+def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -> Interface:
+    """`copy_state` takes a state through a checkpoint's format and back, to try an env that saves itself."""
     config = factory.config
     with closing(factory.batched(1)) as env:
         # Spaces first: their faults explain whatever a reset would raise.
@@ -26,9 +32,24 @@ def probe(factory: EnvFactory) -> Interface:
         )
         encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)
         encoded.reset(encoded.everyone, np.zeros(1, np.int64))
-        if config.constraint_keys:
+        saves = copy_state and hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
+        if config.constraint_keys or saves:
             encoded.step(random_actions(interface, encoded.obs, np.random.default_rng(0)))
+        if copy_state and saves:
+            _try_saving(env, config.env, copy_state)
     return interface
+
+
+def _try_saving(env: Any, name: str, copy_state: Callable[[Any], Any]) -> None:
+    try:
+        state = copy_state(env.state_dict())
+    except Exception as error:
+        cause = error if isinstance(error, TrainingError) else f"its state_dict raised {explain(error)}"
+        raise InputError(f"no checkpoint could hold {name}: {cause}") from error
+    try:
+        env.load_state_dict(state)
+    except Exception as error:
+        log.warning("a resume is going to fail: the load_state_dict of %s raised %s", name, explain(error))
 
 
 def random_actions(interface: Interface, obs: Obs, rng: np.random.Generator) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Training envs: seeded from their shard's stream, and restorable in mid-episode."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from dppo.envs.attributes import checksums
 from dppo.envs.encoded import EncodedEnv, Outcome
 from dppo.envs.journal import Journal
 from dppo.errors import InputError
@@ -22,6 +24,9 @@ class ResumableEnv:
         self.earned = np.zeros((self.num_envs, 1 + len(encoded.cost_keys)))
         """The running episodes' signals, by which a replay is checked."""
         self.reset_options: dict[str, Any] | None = None
+        self.first_attributes = checksums(self.simulator) if self.journal else {}
+        self.unrestored: list[str] = []
+        """The env's attributes that a replay did not bring back."""
 
     @property
     def obs(self) -> Obs:
@@ -48,21 +53,34 @@ class ResumableEnv:
             self.journal.note_step(actions, active)
         return self._step(actions, active)
 
-    def state_dict(self) -> dict[str, Any]:
-        inner = (
-            {"journal": self.journal.state_dict()} if self.journal else {"own": self.simulator.state_dict()}
-        )
+    def state_dict(self, why_no_env: str | None = None) -> dict[str, Any]:
+        """With `why_no_env`, it leaves the simulator out, and a resume starts new episodes for that reason."""
+        inner: dict[str, Any]
+        if why_no_env:
+            inner = {"lost": why_no_env}
+        elif self.journal:
+            inner = {"journal": self.journal.state_dict(), "attributes": self._changed_attributes()}
+        else:
+            inner = {"own": self.simulator.state_dict()}
         own = {"obs": self.obs, "earned": self.earned, "reset_options": self.reset_options}
         return {"rng": self.rng.bit_generator.state, **own, **inner}
 
-    def restore(self, state: dict[str, Any]) -> str | None:
+    def restore(
+        self,
+        state: dict[str, Any],
+        on_event: Callable[[], None] = lambda: None,
+        why_no_replay: str | None = None,
+    ) -> str | None:
         """Returns why the envs could not be restored, in which case they start new episodes."""
         self.rng.bit_generator.state, self.reset_options = state["rng"], state["reset_options"]
-        if "journal" in state:
+        problem: str | None
+        if "lost" in state:
+            problem = state["lost"]
+        elif "journal" in state:
             # An env that has since learned to save itself, or now runs batched, can still be replayed this once.
             kept, self.journal = self.journal, self.journal or self._new_journal()
             self.journal.load_state_dict(state["journal"])
-            problem, self.journal = self._replay(self.journal, state["obs"], state["earned"]), kept
+            problem, self.journal = why_no_replay or self._replay(self.journal, state, on_event), kept
         elif self.journal:
             problem = "the env saves its state in another way than it did"
         else:
@@ -74,7 +92,8 @@ class ResumableEnv:
             self.reset(self.encoded.everyone)
         return problem
 
-    def _replay(self, journal: Journal, saved: Obs, earned: np.ndarray) -> str | None:
+    def _replay(self, journal: Journal, state: dict[str, Any], on_event: Callable[[], None]) -> str | None:
+        saved, earned = state["obs"], state["earned"]
         if not journal.is_complete:
             return (
                 "that takes more actions than --restore-limit keeps; raise it, or give the env a state_dict"
@@ -87,6 +106,7 @@ class ResumableEnv:
                     self._reset(mask, values, options)
                 else:
                     self._step(values, mask)
+                on_event()
         except Exception as error:
             return f"replaying its actions raised {explain(error)}"
         if saved.keys() != self.obs.keys() or not all(np.array_equal(saved[k], self.obs[k]) for k in saved):
@@ -95,7 +115,14 @@ class ResumableEnv:
             return (
                 "the same seeds and actions gave other rewards or costs; does it keep state between episodes?"
             )
+        now = checksums(self.simulator)
+        self.unrestored = [name for name, own in state.get("attributes", {}).items() if now.get(name) != own]
         return None
+
+    def _changed_attributes(self) -> dict[str, int]:
+        """What was set once, such as a port or a process id, may differ between launches and is no state."""
+        now = checksums(self.simulator)
+        return {name: own for name, own in now.items() if self.first_attributes.get(name) != own}
 
     def _reset(self, mask: np.ndarray, seeds: np.ndarray, options: dict[str, Any] | None) -> None:
         if self.reset_options is not None:

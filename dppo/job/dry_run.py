@@ -17,6 +17,7 @@ from dppo.job.transfer import take_weights
 from dppo.parallel.connect import detect_launch
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
+from dppo.runs import treefile
 
 
 def dry_run(given: Mapping[str, Any]) -> str:
@@ -27,7 +28,9 @@ def dry_run(given: Mapping[str, Any]) -> str:
         plugins.add_import_folder(folder)
     config = (plan := with_own_preset(plan)).config
     factories = {name: EnvFactory(own) for name, own in config.by_body().items()}
-    tasks = [Task(name, factory.config, probe(factory)) for name, factory in factories.items()]
+    tasks = [
+        Task(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
+    ]
     check_models_unchanged(plan, tasks)
     check_fit(tasks, ranks, 1 if launch else ranks)
     team = Team(config, tasks, Reducer(World(), plan.shards), "cpu")
@@ -40,7 +43,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
         rounds -= max(0, math.ceil(config.warmup_steps / config.batch_size) - 1)
         minibatch = minibatch if config.algo == "sarsa" else config.replay_batch * len(tasks)
     notes = [
-        f"run folder: {plan.folder.path} ({'resumed' if plan.launches else 'new'})",
+        f"run folder: {plan.folder.label} ({'resumed' if plan.launches else 'new'})",
         *(
             f"{name}{name and ' '}{kind}: {layout.space}"
             for name, _, interface in tasks

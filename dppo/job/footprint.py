@@ -8,7 +8,7 @@ from itertools import pairwise
 from dppo.algorithms.base import Task
 from dppo.config import Config
 from dppo.errors import InputError
-from dppo.parallel.placement import host_memory
+from dppo.parallel.placement import host_memory, process_memory
 from dppo.rollout.shard import replay_rows
 from dppo.spaces.interface import Interface
 
@@ -84,11 +84,16 @@ def _bytes_of_body(config: Config, interface: Interface, ranks: int) -> dict[str
 def check_fit(tasks: Sequence[Task], ranks: int, ranks_on_host: int) -> None:
     parts, available = bytes_per_rank(tasks, ranks), host_memory()
     needed = sum(parts.values()) * ranks_on_host
+    largest = max(parts, key=lambda name: parts[name])
     if needed > available:
-        largest = max(parts, key=lambda name: parts[name])
         raise InputError(
             f"this run needs about {size(needed)} of memory on this host, which has {size(available)}. "
             f"The largest part is {largest}: {size(parts[largest] * ranks_on_host)}."
+        )
+    if (own := sum(parts.values()) - _PROCESS_BYTES) > (left := process_memory()):
+        raise InputError(
+            f"each rank needs about {size(own)} of memory, and its limit (ulimit) leaves {size(max(left, 0))}. "
+            f"The largest part is {largest}: {size(parts[largest])}."
         )
 
 

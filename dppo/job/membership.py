@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dppo.config.schema import OPTIONS
-from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError, TrainingError
+from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_RESUMABLE, InputError, TrainingError
 from dppo.parallel.connect import connect, rank_variables_hidden
 from dppo.parallel.placement import Seat
+from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import AgreedInputError, World
 
@@ -25,11 +26,11 @@ class Member:
 
 
 @contextmanager
-def joining(whole_process: bool) -> Iterator[Member]:
+def joining(whole_process: bool, signals: StopSignals | None = None) -> Iterator[Member]:
     """Collective. Bad input that all ranks know of raises on each.
 
     Any other failure raises in a lone process, and aborts a job of several. If the job is the
-    `whole_process`, its exit is watched too.
+    `whole_process`, its exit is watched too. A job that saves on a signal passes its `signals`.
     """
     with Watchdog(OPTIONS["hang_timeout"].default) as watchdog:
         world = connect()
@@ -37,7 +38,7 @@ def joining(whole_process: bool) -> Iterator[Member]:
         if whole_process:
             watchdog.watch_exit()
         try:
-            with rank_variables_hidden():
+            with rank_variables_hidden(), watchdog.guarding_children(signals):
                 seats = world.allgather(Seat.here())
                 watchdog.watch_peers([seat.host for seat in seats])
                 yield Member(world, seats, watchdog)
@@ -45,6 +46,8 @@ def joining(whole_process: bool) -> Iterator[Member]:
             watchdog.leave_peers()
             raise
         except BaseException as error:
+            if signals and signals.received and isinstance(error, Exception) and watchdog.failure_file:
+                _fail_while_stopping(error, signals.received, world, watchdog)
             _fail(error, world, watchdog)
             raise
         watchdog.leave_peers()
@@ -68,6 +71,17 @@ def _fail(error: BaseException, world: World, watchdog: Watchdog) -> None:
         code = EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED
         watchdog.abort(f"dppo: error: {watchdog.who}: {_explain(error)}", code)
     watchdog.record_failure(f"dppo: error: {_explain(error)}")
+
+
+def _fail_while_stopping(error: Exception, signal: str, world: World, watchdog: Watchdog) -> None:
+    """The signal has probably ended a simulator that dppo can't shield, so the job should still be requeued."""
+    if isinstance(error, InputError | TrainingError) or not (world.size > 1 or watchdog.owns_process):
+        return
+    report = (
+        f"dppo: error: {watchdog.who} failed after {signal}, which may have ended the env's own processes. "
+        f"The same command resumes from the last checkpoint.\n{_explain(error)}"
+    )
+    watchdog.abort(report, EXIT_RESUMABLE)
 
 
 def _explain(error: BaseException) -> str:

@@ -1,8 +1,8 @@
 """Settles which run a launch means and with which config. It reads, and writes nothing."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from dppo.config import Config
@@ -24,6 +24,8 @@ class Plan:
     """Saved options that the user didn't repeat."""
     given: Mapping[str, Any] | None = None
     """For a new run, the user's own options."""
+    working_folder: str = field(default_factory=os.getcwd)
+    """That of the launch. An env may change it later."""
 
     @property
     def shards(self) -> int:
@@ -33,7 +35,7 @@ class Plan:
     @property
     def import_folders(self) -> list[str]:
         """Where users' own modules are looked for."""
-        return [str(Path.cwd()), *(launch["folder"] for launch in self.launches[:1])]
+        return [self.working_folder, *(launch["folder"] for launch in self.launches[:1])]
 
 
 def folder_of(given: Mapping[str, Any]) -> RunFolder:
@@ -47,9 +49,9 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
         check_options_known(manifest["config"], folder.path)
         try:
             resumed = resumed_config(manifest["config"], given, folder.path)
-            return Plan(resumed.config, folder, manifest["launches"], resumed.kept)
+            return Plan(resumed.config, folder.fixed(), manifest["launches"], resumed.kept)
         except InputError:
-            if folder.checkpoints_newest_first() or folder.best_policy.exists():
+            if folder.checkpoints_newest_first() or os.path.exists(folder.best_policy):
                 raise
             # A first try that saved nothing has nothing to lose.
     config = new_config(given)
@@ -65,7 +67,7 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
             f"Use --num-envs {ranks} or more, or fewer ranks."
         )
     launches = manifest["launches"] if manifest else []
-    return Plan(config.replace(shards=config.shards or ranks), folder, launches, given=given)
+    return Plan(config.replace(shards=config.shards or ranks), folder.fixed(), launches, given=given)
 
 
 def with_own_preset(plan: Plan) -> Plan:

@@ -1,6 +1,8 @@
 """One rank of `dppo train`: agree on the plan, then work or idle."""
 
+import contextlib
 import logging
+import os
 import shlex
 import time
 from collections.abc import Callable, Mapping
@@ -35,7 +37,13 @@ def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool 
     The time limit counts from the start of the process if the job is the `whole_process`.
     """
     began = time.monotonic() - (time.time() - psutil.Process().create_time() if whole_process else 0.0)
-    with StopSignals() as signals, joining(whole_process) as member:
+    with (
+        contextlib.chdir(
+            "."
+        ),  # an env may change the folder, and the caller's paths must stay what they were
+        StopSignals() as signals,
+        joining(whole_process, signals) as member,
+    ):
         world, watchdog = member.world, member.watchdog
         plan = read_on_root(world, lambda: _plan_for(world, read_options()))
         for folder in plan.import_folders:
@@ -91,7 +99,7 @@ def _work_or_idle(
 
 
 def _offer_replay(error: NonFiniteError, folder: RunFolder) -> None:
-    if folder.config_file.exists():
+    if os.path.exists(folder.config_file):
         config, out = (shlex.quote(str(path.absolute())) for path in (folder.config_file, folder.path))
         replay = f"dppo train --config {config} --out {out} --ranks 1"
         error.args = (f"{error}\nTo replay this in one process:\n  {replay}",)

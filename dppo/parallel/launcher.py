@@ -7,8 +7,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -16,6 +18,7 @@ from dppo.errors import EXIT_FAILED, InputError
 from dppo.parallel.connect import INSTALL_MPI, mpi_library, without_rank_variables
 from dppo.parallel.signals import StopSignals
 
+TERMINAL_WIDTH = "DPPO_TERMINAL_WIDTH"
 _DEAF_UNTIL_LISTENING = ("/bin/sh", "-c", 'trap "" USR1; exec "$@"', "sh")
 _PR_SET_PDEATHSIG = 1
 
@@ -53,19 +56,26 @@ def launch_ranks(ranks: int, arguments: Sequence[str], ranks_save: bool = True) 
     """
     program = [sys.executable, "-P", "-m", "dppo", *arguments]
     command, environment = local_job(ranks, [*_DEAF_UNTIL_LISTENING, *program])
+    # MPICH's mpiexec kills its ranks when a write to a closed terminal fails, so it writes through this process.
+    stdout, stderr = (subprocess.PIPE if os.isatty(stream) else None for stream in (1, 2))
+    if stdout:
+        environment[TERMINAL_WIDTH] = str(os.get_terminal_size(1).columns)
     with StopSignals() as signals:
         # A session of its own keeps Ctrl-C from mpiexec, which would kill the ranks before they have saved.
         job = subprocess.Popen(
             command,
             env=environment,
             stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
             start_new_session=True,
             preexec_fn=die_with_parent,
         )
+        relays = [_relay(pipe, stream) for pipe, stream in ((job.stdout, 1), (job.stderr, 2)) if pipe]
         try:
             while job.poll() is None:
                 if signals.received and not ranks_save:
-                    return 128 + signal.Signals[signals.received]
+                    return 128 + signal.Signals.__members__.get(signals.received, signal.SIGPIPE)
                 if signals.received:
                     _ask_to_stop(job.pid, program)
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -73,7 +83,21 @@ def launch_ranks(ranks: int, arguments: Sequence[str], ranks_save: bool = True) 
         finally:
             if job.poll() is None:
                 kill_below(job.pid)
+            for relay in relays:
+                relay.join(1.0)
     return job.returncode if job.returncode >= 0 else EXIT_FAILED
+
+
+def _relay(pipe: IO[bytes], stream: int) -> threading.Thread:
+    def copy() -> None:
+        with pipe:
+            while data := os.read(pipe.fileno(), 1 << 16):
+                with contextlib.suppress(OSError), open(stream, "wb", closefd=False) as terminal:
+                    terminal.write(data)
+
+    thread = threading.Thread(target=copy, daemon=True)
+    thread.start()
+    return thread
 
 
 def _ask_to_stop(launcher: int, program: list[str]) -> None:

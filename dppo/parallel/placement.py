@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,6 +41,14 @@ def usable_cores() -> int:
 
 def host_memory() -> int:
     return min([psutil.virtual_memory().total, *_cgroup_limit("memory.max")])
+
+
+def process_memory() -> float:
+    """What is left of this process's own limits, as `ulimit -v` and `-d` set them."""
+    used = psutil.Process().memory_info()
+    limits = {resource.RLIMIT_AS: used.vms, resource.RLIMIT_DATA: getattr(used, "data", 0)}
+    caps = ((resource.getrlimit(kind)[0], taken) for kind, taken in limits.items())
+    return min((cap - taken for cap, taken in caps if cap != resource.RLIM_INFINITY), default=math.inf)
 
 
 def core_share(seats: Sequence[Seat], rank: int) -> float:

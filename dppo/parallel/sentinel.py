@@ -1,7 +1,7 @@
 """A small process that watches one rank from outside, where no lock, stop or kill of the rank can reach.
 
 Run as a script, it reads JSON lines from the rank: any line proves progress, and its keys update the
-settings. It imports nothing of dppo, so that it starts fast and stays small.
+settings. It imports little, so that it starts fast and stays small.
 """
 
 import contextlib
@@ -17,12 +17,21 @@ from typing import Any
 
 import psutil
 
-STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
+from dppo.parallel.helpers import Helpers
+from dppo.parallel.output_pipe import output_pipes
+from dppo.parallel.signals import OUTPUT_CLOSED
+
+STACK_SIGNAL = signal.SIGURG
+"""Asks for the stacks between two bytecodes, where they are sure to be readable."""
+FORCED_STACK_SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGUSR2)
+"""Reads them at once. That can crash a rank that is running Python, and so is for one stuck in native code."""
+_LAUNCHERS = {"mpiexec", "mpiexec.hydra", "mpirun", "orted", "orterun", "prted", "prterun"}
+EXIT_STAYING = 3
 _TICK_SECONDS = 0.1
 _TICKS_BETWEEN_LOOKS = 10
-_SHARE_FOR_LOOKING = 0.002  # finding children reads the whole process table, which can be long
-_LAUNCHERS = {"mpiexec", "mpiexec.hydra", "mpirun", "orted", "orterun", "prted", "prterun"}
+_SECONDS_FOR_HELPERS_TO_END = 2.0
 _OWN_THREAD = re.compile(r'dppo/\S+", line \d+ in (_renew|_arm_at_exit)$', re.MULTILINE)
+_OWN_FRAME = re.compile(r".* in _write_stacks\n")
 
 
 def claim_failure(file: str | None, report: str) -> bool:
@@ -45,12 +54,12 @@ class Sentinel:
         self.pid = pid
         self.stack_descriptor = stack_descriptor
         self.settings: dict[str, Any] = {"who": f"process {pid}", "patience": 0, "failure_file": None}
-        self.children: set[psutil.Process] = set()
+        self.helpers = Helpers(pid)
         self.unread = b""
-        self.next_look = 0.0
         self.launcher: psutil.Process | None = None
         with contextlib.suppress(psutil.Error):
             self.launcher = next((p for p in psutil.Process(pid).parents() if p.name() in _LAUNCHERS), None)
+        self.output = output_pipes(self.launcher.pid if self.launcher else pid)
 
     def watch(self) -> None:
         ticks, silence = 0, 0.0
@@ -58,7 +67,7 @@ class Sentinel:
         while True:
             if select.select([0], [], [], max(0.0, next_tick - time.monotonic()))[0]:
                 silence = 0.0
-                if not self._read():
+                if not self._read() or self.settings.get("leaving") in ("in order", "after a failure"):
                     break
             if time.monotonic() < next_tick:
                 continue
@@ -70,13 +79,16 @@ class Sentinel:
             if 0 < self.settings["patience"] < silence:
                 self._report_hang()
                 return self._end(rank_too=True)
+            if self.settings.get("guards_output"):
+                self._guard_output()
             if ticks % _TICKS_BETWEEN_LOOKS == 0:
-                if time.monotonic() >= self.next_look:
-                    self._note_children()
+                self.helpers.look_now_and_then()
+                if not self.settings.get("saving"):
+                    self.helpers.kill_those_told_to_end()
                 if self._another_failed():
                     return self._end(rank_too=True)
         if self.settings.get("leaving") == "in order":
-            return None
+            return self._stay_for_helpers()
         if not self.settings.get("leaving"):
             self._report("died: it was killed (by a signal, or for lack of memory) or it crashed.")
         return self._end(rank_too=False)
@@ -86,57 +98,70 @@ class Sentinel:
         *lines, self.unread = (self.unread + data).split(b"\n")
         for line in filter(None, lines):
             self.settings |= json.loads(line)
-            self._note_children()
-        return bool(data) and self.settings.get("leaving") != "in order"
+        if any(lines):
+            self.helpers.spared = self.settings.get("spared", ())
+            self.helpers.note_children()
+        return bool(data)
+
+    def _guard_output(self) -> None:
+        if [pipe for pipe in self.output if pipe.has_lost_its_reader()] and "saving" not in self.settings:
+            os.kill(self.pid, OUTPUT_CLOSED)
 
     def _another_failed(self) -> bool:
         """srun leaves the other ranks running. Acting at the second look lets the first finish speaking."""
-        seen_before = self.settings.get("saw_failure", False)
-        file = self.settings["failure_file"]
-        self.settings["saw_failure"] = bool(file and os.path.exists(file))
-        return seen_before and self.settings["saw_failure"]
-
-    def _note_children(self) -> None:
-        start = time.process_time()
-        with contextlib.suppress(psutil.Error):
-            found = psutil.Process(self.pid).children(recursive=True)
-            spared = {os.getpid(), *self.settings.get("spared", ())}
-            self.children = {c for c in (*self.children, *found) if c.pid not in spared and c.is_running()}
-        self.next_look = time.monotonic() + (time.process_time() - start) / _SHARE_FOR_LOOKING
+        seen_before, self.settings["saw_failure"] = self.settings.get("saw_failure", False), False
+        # Opening asks a file server, where a mere look may find a name that it has cached.
+        with contextlib.suppress(OSError), open(self.settings["failure_file"] or "", "rb"):
+            self.settings["saw_failure"] = True
+        return bool(seen_before and self.settings["saw_failure"])
 
     def _report_hang(self) -> None:
         state = "made no progress"
         with contextlib.suppress(psutil.Error, ProcessLookupError):
-            if psutil.Process(self.pid).status() == psutil.STATUS_STOPPED:
+            if is_stopped := psutil.Process(self.pid).status() == psutil.STATUS_STOPPED:
                 state = "was stopped and made no progress"
             os.kill(self.pid, STACK_SIGNAL)
             os.kill(self.pid, signal.SIGCONT)
-            self._wait_for_stack()
+            if not self._wait_for_stack(2.0 if is_stopped else 0.2):
+                os.kill(self.pid, FORCED_STACK_SIGNAL)
+                self._wait_for_stack(0.5)
         self._report(
             f"{state} for {self.settings['patience']:.3g} s. If it was only slow, raise --hang-timeout."
         )
 
-    def _wait_for_stack(self) -> None:
-        for _ in range(10):
-            begun = os.fstat(self.stack_descriptor).st_size
+    def _wait_for_stack(self, seconds: float) -> bool:
+        deadline, size = time.monotonic() + seconds, 0
+        while True:
             time.sleep(0.05)
-            if begun and begun == os.fstat(self.stack_descriptor).st_size:
-                return
+            before, size = size, os.fstat(self.stack_descriptor).st_size
+            if before == size and (size or time.monotonic() > deadline):
+                return bool(size)
 
     def _report(self, what: str) -> None:
-        stack = os.pread(self.stack_descriptor, 1 << 16, 0).decode(errors="replace")
+        stack = _OWN_FRAME.sub("", os.pread(self.stack_descriptor, 1 << 16, 0).decode(errors="replace"))
         stack = "\n\n".join(thread for thread in stack.split("\n\n") if not _OWN_THREAD.search(thread))
         report = f"dppo: error: {self.settings['who']} {what}\n{stack}".rstrip()
         if claim_failure(self.settings["failure_file"], report):
             with contextlib.suppress(OSError):
                 os.write(2, report.encode() + b"\n")
 
+    def _stay_for_helpers(self) -> None:
+        """They may serve the rest of the program. At its exit they would keep it, or its launcher, waiting."""
+        rank = psutil.Process(self.pid)
+        self.helpers.note_all(self.settings.get("mark"))
+        if not self.helpers.known:
+            return
+        if os.fork():
+            sys.exit(EXIT_STAYING)
+        os.close(2)
+        # The rank writes once more as it exits.
+        while rank.is_running() and not select.select([0], [], [], 1.0)[0]:
+            self.helpers.kill_those_told_to_end()
+        self.helpers.kill(_SECONDS_FOR_HELPERS_TO_END)
+
     def _end(self, rank_too: bool) -> None:
-        if rank_too:
-            self._note_children()
-        for child in self.children:
-            with contextlib.suppress(psutil.Error):
-                child.kill()
+        self.helpers.note_all(self.settings.get("mark"))
+        self.helpers.kill()
         if rank_too and os.getppid() == self.pid:
             os.kill(self.pid, signal.SIGKILL)
         if self.launcher and "launcher_patience" in self.settings:

@@ -1,11 +1,16 @@
-"""Turns USR1, TERM and INT into a request to stop at the end of the iteration."""
+"""Turns USR1, TERM, INT and HUP into a request to stop at the end of the iteration."""
 
+import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, ClassVar
 
-STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+OUTPUT_CLOSED = signal.SIGIO
+"""From the sentinel, when nobody reads the job's output any more."""
+SIGNAL_NAMES = {OUTPUT_CLOSED: "a closed output pipe"} | {number: number.name for number in STOP_SIGNALS}
 _ECHO_SECONDS = 1.0  # launchers deliver one signal several times
 
 
@@ -16,6 +21,8 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: str | None = None
+        self.on_signal: Callable[[], None] = lambda: None
+        self._terminals = [stream for stream in (1, 2) if os.isatty(stream)]
         self._first_signal = 0.0
         self._first_interrupt: float | None = None
         self._previous: dict[signal.Signals, Any] = {}
@@ -25,7 +32,12 @@ class StopSignals:
             return StopSignals._outermost
         if threading.current_thread() is threading.main_thread():
             StopSignals._outermost = self
-            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+            is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            numbers = [number for number in SIGNAL_NAMES if number != signal.SIGHUP or not is_under_nohup]
+            self._previous = {number: signal.signal(number, self._note) for number in numbers}
+            signal.pthread_sigmask(
+                signal.SIG_UNBLOCK, numbers
+            )  # another run's callback may have started this
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -36,6 +48,11 @@ class StopSignals:
         if StopSignals._outermost is self:
             StopSignals._outermost = None
 
+    @property
+    def is_listening(self) -> bool:
+        """Only the main thread can."""
+        return bool(self._previous)
+
     def reclaim(self) -> None:
         """Takes the signals back from libraries that set their own handlers, as SDL does."""
         for number in self._previous:
@@ -43,7 +60,12 @@ class StopSignals:
 
     def _note(self, number: int, _frame: object) -> None:
         if not self.received:
-            self.received, self._first_signal = signal.Signals(number).name, time.monotonic()
+            self.received, self._first_signal = SIGNAL_NAMES[signal.Signals(number)], time.monotonic()
+            self.on_signal()
+        for stream in self._terminals if number == signal.SIGHUP else ():
+            if not os.isatty(stream):  # the terminal is gone, and any print would raise
+                with open(os.devnull, "wb") as nowhere:
+                    os.dup2(nowhere.fileno(), stream)
         if number == signal.SIGINT:
             self._first_interrupt = self._first_interrupt or time.monotonic()
             if time.monotonic() - self._first_interrupt > _ECHO_SECONDS:

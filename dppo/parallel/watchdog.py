@@ -1,9 +1,11 @@
 """A rank's side of failure handling: proves progress, and ends the whole job on a failure."""
 
+import atexit
 import contextlib
 import faulthandler
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -11,16 +13,18 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
 
 from dppo.parallel import sentinel
+from dppo.parallel.children import sparing_children
 from dppo.parallel.connect import detect_launch
+from dppo.parallel.helpers import MARK
 from dppo.parallel.ring import Ring
-from dppo.parallel.signals import STOP_SIGNALS
+from dppo.parallel.signals import STOP_SIGNALS, StopSignals
 from dppo.parallel.world import World
 
 _START_UP_SECONDS = 120.0  # imports from a cold network disk make no progress that could be seen
@@ -48,17 +52,22 @@ class Watchdog:
     def __enter__(self) -> "Watchdog":
         global _active
         self.stack_file = tempfile.TemporaryFile()
-        faulthandler.register(sentinel.STACK_SIGNAL, self.stack_file)
+        faulthandler.register(sentinel.FORCED_STACK_SIGNAL, self.stack_file)
+        self.is_main_thread = threading.current_thread() is threading.main_thread()
+        if self.is_main_thread:
+            self.stack_handler = signal.signal(sentinel.STACK_SIGNAL, self._write_stacks)
         self.reports_crashes = not faulthandler.is_enabled()
         if self.reports_crashes:
             faulthandler.enable(self.stack_file)
         spared = [child.pid for child in psutil.Process().children(recursive=True)]
         descriptor = self.stack_file.fileno()
+        import_path = (os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2]))
         # The sentinel inherits the mask, and so outlasts the signals that a scheduler sends to everything.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", sentinel.__file__, str(os.getpid()), str(descriptor)],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, import_path))},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 bufsize=0,
@@ -76,9 +85,13 @@ class Watchdog:
         global _active
         _active = None
         # After a failure the sentinel ends the envs' workers. A rank among several gets there by `abort`.
-        self._tell(leaving="failed" if error and self.owns_process and self.world.size == 1 else "in order")
-        self.process.communicate()
-        faulthandler.unregister(sentinel.STACK_SIGNAL)
+        self._tell(
+            leaving="after a failure" if error and self.owns_process and self.world.size == 1 else "in order"
+        )
+        self._part_with_sentinel()
+        faulthandler.unregister(sentinel.FORCED_STACK_SIGNAL)
+        if self.is_main_thread:
+            signal.signal(sentinel.STACK_SIGNAL, self.stack_handler or signal.SIG_DFL)
         if self.reports_crashes:
             faulthandler.disable()
         self.stack_file.close()
@@ -88,6 +101,23 @@ class Watchdog:
         self.who = _name(world.rank)
         self._tell(who=self.who)
         world.on_wait = lambda: self.beat(working=False)
+
+    @contextlib.contextmanager
+    def guarding_children(self, signals: StopSignals | None) -> Iterator[None]:
+        """The envs' processes end with the job. With `signals`, they and the output last until it has saved."""
+        os.environ[MARK] = mark = secrets.token_hex(8)
+        self._tell(mark=mark, guards_output=bool(signals and signals.is_listening and self.world.is_root))
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.environ.pop, MARK, None)
+            if signals:
+                stack.callback(setattr, signals, "on_signal", signals.on_signal)
+                signals.on_signal = lambda: self._tell(saving=True)
+                stack.enter_context(sparing_children())
+            yield
+
+    def note_saved(self) -> None:
+        """From now on, a process of an env that was told to end does so."""
+        self._tell(saving=False)
 
     def watch_peers(self, hosts: Sequence[str]) -> None:
         if self.world.size > 1:
@@ -139,15 +169,27 @@ class Watchdog:
 
     def abort(self, report: str, code: int) -> NoReturn:
         """Ends every rank. Of several ranks that fail together, only the first speaks."""
-        self._tell(leaving="failed")
+        self._tell(leaving="by an abort")
         # Across a broken link, the first to fail may be a rank that nobody can hear.
         if self.record_failure(report) or (self.ring and self.ring.lost_predecessor):
             print(report, file=sys.stderr, flush=True)
             time.sleep(0.1)  # the launcher drops output that it has not forwarded yet
         else:
             time.sleep(1.0)
-        self.world.comm.Abort(code)
+        if self.world.comm:
+            self.world.comm.Abort(code)
         os._exit(code)
+
+    def _write_stacks(self, *_: object) -> None:
+        faulthandler.dump_traceback(self.stack_file)
+
+    def _part_with_sentinel(self) -> None:
+        assert self.process.stdin
+        if self.process.wait() == sentinel.EXIT_STAYING:
+            atexit.register(self.process.stdin.close)
+            atexit.register(self._write, b"\n")  # a forked helper may hold the pipe open
+        else:
+            self.process.stdin.close()
 
     def _arm_at_exit(self) -> None:
         threading.main_thread().join()

@@ -1,6 +1,7 @@
 """A fixed group of envs with everything that belongs to them. Nothing here knows its rank."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -71,9 +72,9 @@ class Shard:
     def start(self) -> None:
         self.env.reset(self.env.encoded.everyone)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, why_no_env: str | None = None) -> dict[str, Any]:
         return {
-            "env": self.env.state_dict(),
+            "env": self.env.state_dict(why_no_env),
             "generators": {purpose: rng.bit_generator.state for purpose, rng in self.generators.items()},
             "kept": self.kept,
             "starts": self.starts,
@@ -83,13 +84,15 @@ class Shard:
             "tally": self.tally.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> str | None:
+    def load_state_dict(
+        self, state: dict[str, Any], on_event: Callable[[], None], why_no_replay: str | None
+    ) -> str | None:
         """Returns why the envs had to start new episodes, if they had to."""
         for purpose, saved in state["generators"].items():
             self.rng(purpose).bit_generator.state = saved
         self.kept = state["kept"]
         self.tally.load_state_dict(state["tally"])
-        problem = self.env.restore(state["env"])
+        problem = self.env.restore(state["env"], on_event, why_no_replay)
         if problem is None:
             self.starts, self.episode, self.carry = state["starts"], state["episode"], state["carry"]
             self.states = {

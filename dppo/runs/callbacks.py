@@ -68,10 +68,13 @@ class Callbacks:
         given = [*map(plugins.load, config.callbacks), *((live, {}) for live in _live.get())]
         self.callbacks = [_callback(*pair) for pair in given] if world.is_root else []
         self.is_active = False
+        self.reset_options: dict[str, dict[str, Any]] = {}
+        """Each body's latest."""
 
-    def start(self, state: list[tuple[str, Any]] | None) -> None:
+    def start(self, state: list[tuple[str, Any]] | None, reset_options: Mapping[str, Any] = {}) -> None:
         """Collective. `state` is None for a new run, whose envs have yet to be reset."""
         self.is_active = self.world.any(bool(self.callbacks))
+        self.reset_options = dict(reset_options)
         waiting = list(self.callbacks)
         for name, saved in state or () if self.world.is_root else ():
             if (callback := next((c for c in waiting if type(c).__name__ == name), None)) is not None:
@@ -92,7 +95,29 @@ class Callbacks:
         self._set_reset_options()
 
     def state_dict(self) -> list[tuple[str, Any]]:
-        return [(type(callback).__name__, callback.state_dict()) for callback in self.callbacks]
+        states = []
+        for callback in self.callbacks:
+            try:
+                treefile.encode(state := callback.state_dict())
+                states.append((type(callback).__name__, state))
+            except Exception as error:  # the weights are worth more
+                name, cause = type(callback).__name__, plugins.explain(error)
+                log.warning("the checkpoint lacks the state of the callback %s: %s", name, cause)
+        return states
+
+    def check_savable(self) -> None:
+        for callback in self.callbacks:
+            try:
+                treefile.encode(callback.state_dict())
+            except treefile.UnsavableError as error:
+                raise InputError(f"the callback {type(callback).__name__}: {error}") from None
+            except Exception:  # it may have no state before its first row
+                continue
+
+    def apply_reset_options(self) -> None:
+        for body in self.bodies:
+            for shard in body.shards if body.name in self.reset_options else ():
+                shard.env.set_reset_options(self.reset_options[body.name])
 
     def _set_reset_options(self) -> None:
         wanted: dict[str, dict[str, Any]] = {}
@@ -101,10 +126,8 @@ class Callbacks:
                 if (options := callback.reset_options(body.name)) is not None:
                     wanted[body.name] = wanted.get(body.name, {}) | options
         # As a checkpoint would give them back, so that envs can't tell a resumed run from another.
-        wanted = treefile.decode(self.world.broadcast(treefile.encode(wanted)))
-        for body in self.bodies:
-            for shard in body.shards if body.name in wanted else ():
-                shard.env.set_reset_options(wanted[body.name])
+        self.reset_options |= treefile.decode(self.world.broadcast(treefile.encode(wanted)))
+        self.apply_reset_options()
 
 
 def _callback(given: Any, kwargs: dict[str, Any]) -> Callback:

@@ -19,9 +19,10 @@ from dppo.algorithms.base import Body
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 from dppo.parallel.world import World
+from dppo.plugins import explain
 from dppo.rollout.shard import share
 from dppo.runs import treefile
-from dppo.runs.disk import sync_folder, write_durably, writing
+from dppo.runs.disk import make_folder, move, read_bytes, replace_file, sync_folder, write_durably, writing
 from dppo.runs.folder import POLICY, SUMMARY, RunFolder
 from dppo.runs.lock import RunLock
 
@@ -41,6 +42,8 @@ class Checkpoints:
     ) -> None:
         self.folder, self.lock, self.world = folder, lock, world
         self.bodies, self.shard_count, self.keep = bodies, shard_count, keep
+        self.shard_files: list[int] = []
+        """How many files each shard has in the newest checkpoint."""
 
     def send_shards(self) -> None:
         """The other ranks' part in `save`."""
@@ -58,8 +61,8 @@ class Checkpoints:
         try:
             with writing(final):
                 shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir(parents=True)
-                files = [0] * self.shard_count
+                make_folder(draft)
+                self.shard_files = files = [0] * self.shard_count
                 for index, rank in self._hosts():
                     for data in (
                         iter(partial(self.world.receive, rank), None) if rank else self._encoded(index)
@@ -72,28 +75,36 @@ class Checkpoints:
                 write_durably(draft / SUMMARY, json.dumps(summary, indent=1).encode())
                 sync_folder(draft)
                 self.lock.verify()
-                draft.rename(final)
+                move(draft, final)
                 sync_folder(final.parent)
-                for old in self.folder.checkpoints_newest_first()[self.keep :]:
-                    old.rename(draft)  # so that no half-deleted checkpoint is ever seen
-                    shutil.rmtree(draft)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+        self._prune()
 
-    def load(self) -> tuple[dict[str, Any], list[tuple[str, str]]] | None:
-        """Collective. Restores the shards from the newest intact checkpoint, if there is one.
+    def amend(self, state: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
+        """On rank 0, for the newest checkpoint. A resume goes by the state alone, so a kill in between does no harm."""
+        path = self.folder.checkpoint(summary["steps"])
+        self.lock.verify()
+        replace_file(path / SUMMARY, json.dumps(summary, indent=1).encode())
+        replace_file(path / STATE, treefile.encode({**state, "shard_files": self.shard_files}))
+        sync_folder(path)
 
-        Returns the shared state, and each env that had to start new episodes with the reason.
-        """
+    def newest(self) -> Path | None:
+        """Collective. The newest intact checkpoint, if there is one."""
         with self.world.agreeing_on_input():
             path = self._newest_intact() if self.world.is_root else None
-        data = self.world.broadcast(path and (path / STATE).read_bytes())
-        if data is None:
-            return None
-        state, mine = treefile.decode(data), list[dict[str, Any]]()
+        agreed: Path | None = self.world.broadcast(path)
+        return agreed
+
+    def load(self, path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """Collective. Fills the replays, and returns the shared state and those of this rank's shards."""
+        is_root = self.world.is_root
+        state = treefile.decode(self.world.broadcast(treefile.encode(_read_state(path)) if is_root else None))
+        self.shard_files, mine = state["shard_files"], list[dict[str, Any]]()
         for index, rank in self._hosts():
-            for part in range(state["shard_files"][index]) if path or rank == self.world.rank else ():
-                data = (path / _shard_file(index, part)).read_bytes() if path else self.world.receive(0)
+            for part in range(self.shard_files[index]) if is_root or rank == self.world.rank else ():
+                file = path / _shard_file(index, part)
+                data = treefile.read_unverified(file) if is_root else self.world.receive(0)
                 if rank != self.world.rank:
                     self.world.send(data, rank)
                 elif part:
@@ -101,21 +112,32 @@ class Checkpoints:
                 else:
                     mine.append(treefile.decode(data))
                 beat()
-        # Envs are restored last, since that can take long, and all ranks can do it at once.
-        problems = {
-            (body.config.env, problem)
-            for body in self.bodies
-            for shard, own in zip(body.shards, mine, strict=True)
-            if (problem := shard.load_state_dict(own[body.name]))
-        }
-        return state, sorted(set().union(*self.world.allgather(problems)))
+        return state, mine
+
+    def _prune(self) -> None:
+        """What can't be deleted now, such as a file that is open over NFS, gets another try next time."""
+        folder = self.folder.checkpoints
+        try:
+            for old in self.folder.checkpoints_newest_first()[self.keep :]:
+                move(old, folder / f".old-{old.name}")  # so that no half-deleted checkpoint is ever seen
+            for old in list(folder.glob(".old-*")):
+                shutil.rmtree(old, ignore_errors=True)
+        except (OSError, InputError) as error:
+            log.warning("an old checkpoint could not be deleted: %s", error)
 
     def _encoded(self, place: int) -> Iterator[bytes]:
         """The files of this rank's shard at `place`."""
-        yield treefile.encode({body.name: body.shards[place].state_dict() for body in self.bodies})
-        for number, body in enumerate(self.bodies):
-            if replay := body.shards[place].replay:
-                yield from (treefile.encode((number, part)) for part in replay.parts())
+        shards = {body.name: body.shards[place] for body in self.bodies}
+        try:
+            data = treefile.encode({name: shard.state_dict() for name, shard in shards.items()})
+        except Exception as error:  # the weights are worth more than the running episodes
+            cause = f"saving it raised {explain(error)}"
+            log.warning("the checkpoint lacks the env's state, since %s", cause)
+            data = treefile.encode({name: shard.state_dict(cause) for name, shard in shards.items()})
+        yield data
+        for number, shard in enumerate(shards.values()):
+            if shard.replay:
+                yield from (treefile.encode((number, part)) for part in shard.replay.parts())
 
     def _load_replay_part(self, place: int, body: int, part: dict[str, Any]) -> None:
         replay = self.bodies[body].shards[place].replay
@@ -139,7 +161,7 @@ class Checkpoints:
                 ):
                     treefile.read_verified(path / name)
                     beat()
-                json.loads((path / SUMMARY).read_bytes())
+                json.loads(read_bytes(path / SUMMARY))
             except treefile.DamagedFileError as error:
                 damaged[path] = str(error)
                 continue
@@ -151,7 +173,7 @@ class Checkpoints:
             for bad, cause in damaged.items():
                 aside = bad.with_name(f"damaged-{bad.name}")
                 shutil.rmtree(aside, ignore_errors=True)
-                bad.rename(aside)
+                move(bad, aside)
                 log.warning("%s. It is kept as %s; resuming from %s.", cause, aside.name, path.name)
             return path
         if damaged:
@@ -160,6 +182,25 @@ class Checkpoints:
                 f"Restore one from a backup, or move {self.folder.checkpoints} away to start again."
             )
         return None
+
+
+def saved_policies(checkpoint: Path) -> dict[str, dict[str, Any]]:
+    """By body."""
+    content = treefile.read(checkpoint / POLICY)
+    return dict(content.get("bodies", {"": content}))
+
+
+def planned_steps(checkpoint: Path) -> int:
+    """A body's share of the steps that the run was to make."""
+    return int(next(iter(saved_policies(checkpoint).values()))["config"]["steps"])
+
+
+def _read_state(checkpoint: Path) -> Any:
+    state = treefile.read(checkpoint / STATE)
+    for agent in state["agents"]:
+        if "exploration" in agent and "planned_steps" not in agent["exploration"]:  # dppo 0.1.0 left it out
+            agent["exploration"]["planned_steps"] = planned_steps(checkpoint)
+    return state
 
 
 def _shard_file(index: int, part: int) -> str:

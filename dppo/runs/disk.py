@@ -1,11 +1,46 @@
-"""Writes that a crash can't leave half done."""
+"""Writes that a crash can't leave half done, and patience with the passing errors of shared file systems."""
 
+import errno
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from dppo.errors import TrainingError
+
+RETRY_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 1.0)
+_PASSING = (errno.ESTALE, errno.EIO, errno.ETIMEDOUT, errno.EAGAIN, errno.EBUSY)
+Result = TypeVar("Result")
+
+
+def retried(action: Callable[[], Result]) -> Result:
+    """The action must open its files anew, and be safe to repeat."""
+    for pause in RETRY_SECONDS:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno not in _PASSING:
+                raise
+        time.sleep(pause)
+    return action()
+
+
+def read_bytes(path: Path) -> bytes:
+    return retried(path.read_bytes)
+
+
+def make_folder(path: Path) -> None:
+    retried(lambda: path.mkdir(parents=True, exist_ok=True))
+
+
+def move(source: Path, target: Path) -> None:
+    try:
+        retried(lambda: source.replace(target))
+    except FileNotFoundError:
+        if not os.path.exists(target):  # or else a server did it, and only its answer was lost
+            raise
 
 
 @contextmanager
@@ -29,19 +64,22 @@ def why_unwritable(folder: Path) -> str | None:
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    with open(path, "wb") as stream:
-        stream.write(data)
-        stream.flush()
-        os.fsync(stream.fileno())
+    def write() -> None:
+        with open(path, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+
+    retried(write)
 
 
 def replace_file(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{path.name}.partial")
     try:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(path.parent)
             write_durably(draft, data)
-            draft.replace(path)
+            move(draft, path)
     finally:
         with suppress(OSError):
             draft.unlink()

@@ -11,6 +11,7 @@ from datetime import timedelta
 import psutil
 
 from dppo.config import Config
+from dppo.parallel.launcher import TERMINAL_WIDTH
 from dppo.runs.metrics import Row
 from dppo.runs.text import brief
 
@@ -49,6 +50,8 @@ def printing(level: str) -> Iterator[None]:
 def terminal_width() -> int | None:
     """The width of the terminal that the job's output reaches. A rank's own stdout doesn't tell."""
     with contextlib.suppress(psutil.Error, OSError, ValueError):
+        if TERMINAL_WIDTH in os.environ:
+            return int(os.environ[TERMINAL_WIDTH])
         parents = psutil.Process().parents()
         launcher = next((parent for parent in parents if parent.name().startswith(_LAUNCHERS)), None)
         if launcher is None:
@@ -104,7 +107,8 @@ class Progress:
 
     def close(self) -> None:
         if self.live:
-            self.live.stop()
+            with contextlib.suppress(OSError):
+                self.live.stop()
         self.live = None
 
     def _show(self, text: str, done: float) -> None:
@@ -118,4 +122,5 @@ class Progress:
 
         bar = Table.grid(padding=(0, 1))
         bar.add_row(ProgressBar(1.0, done, width=50), f"{done:.0%}")
-        self.live.update(Group(bar, Text(text)), refresh=True)
+        with contextlib.suppress(OSError):
+            self.live.update(Group(bar, Text(text)), refresh=True)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from dppo.config import Config
 from dppo.envs import rendering
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import Env, EnvFactory
+from dppo.envs.probe import random_actions
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds
 from dppo.nets.actor_critic import ActorCritic
@@ -42,11 +43,20 @@ def evaluate(
     episodes: int,
     rng: np.random.Generator,
     greedy: bool,
+    on_step: Callable[[], None] = lambda: None,
 ) -> Row:
     """Return, length and costs as `NAME_mean`, `_std`, `_min` and `_max`, and the rates of violation."""
     groups = in_groups(draw_seeds(rng, episodes), MOST_AT_ONCE)
-    played = [_play_together(model, interface, factory, seeds, None if greedy else rng) for seeds in groups]
+    noise = None if greedy else rng
+    played = [_play_together(model, interface, factory, seeds, noise, on_step) for seeds in groups]
     return summarize(joined(played), factory.config)
+
+
+def try_envs(interface: Interface, factory: EnvFactory, episodes: int) -> None:
+    """Makes, resets, steps and closes as many envs as `evaluate` would."""
+    rng = np.random.default_rng(0)
+    seeds = draw_seeds(rng, min(episodes, MOST_AT_ONCE))
+    _play(lambda obs, _: random_actions(interface, obs, rng), interface, factory, seeds, most_steps=1)
 
 
 def play_replayably(policy: Policy, factory: EnvFactory, seeds: np.ndarray, greedy: bool) -> Episodes:
@@ -102,10 +112,18 @@ def meets_limits(row: Row, config: Config) -> bool:
     )
 
 
-def film(policy: Policy, factory: EnvFactory, path: Path, seed: int, seconds: float, greedy: bool) -> None:
+def film(
+    policy: Policy,
+    factory: EnvFactory,
+    path: Path,
+    seed: int,
+    seconds: float,
+    greedy: bool,
+    on_step: Callable[[], None] = lambda: None,
+) -> None:
     """Raises RenderingError if the env can't be filmed."""
     with closing(_visible_env(factory, "rgb_array", seed)) as env:
-        video.record(env, _begin(policy, seed, greedy), path, seed, seconds)
+        video.record(env, _begin(policy, seed, greedy, on_step), path, seed, seconds)
 
 
 def watch(policy: Policy, factory: EnvFactory, seeds: Sequence[int], greedy: bool) -> None:
@@ -132,9 +150,13 @@ def _visible_env(factory: EnvFactory, mode: str, seed: int) -> Env:
     return env
 
 
-def _begin(policy: Policy, seed: int, greedy: bool) -> video.Act:
+def _begin(policy: Policy, seed: int, greedy: bool, on_step: Callable[[], None] = lambda: None) -> video.Act:
+    def act(obs: Any, info: dict[str, Any]) -> Any:
+        on_step()
+        return policy.act(obs, info, greedy=greedy)
+
     policy.reset(seed)
-    return lambda obs, info: policy.act(obs, info, greedy=greedy)
+    return act
 
 
 def _limits(config: Config) -> list[float]:
@@ -147,9 +169,15 @@ def _play_together(
     factory: EnvFactory,
     seeds: np.ndarray,
     rng: np.random.Generator | None,
+    on_step: Callable[[], None],
 ) -> Episodes:
     states = model.blank_states(len(seeds))
-    return _play(lambda obs, _: _act(model, obs, states, rng, len(seeds)), interface, factory, seeds)
+
+    def act(obs: Obs, _playing: np.ndarray) -> np.ndarray:
+        on_step()
+        return _act(model, obs, states, rng, len(seeds))
+
+    return _play(act, interface, factory, seeds)
 
 
 def _act(
@@ -162,7 +190,11 @@ def _act(
 
 @torch.no_grad()
 def _play(
-    act: Callable[[Obs, np.ndarray], np.ndarray], interface: Interface, factory: EnvFactory, seeds: np.ndarray
+    act: Callable[[Obs, np.ndarray], np.ndarray],
+    interface: Interface,
+    factory: EnvFactory,
+    seeds: np.ndarray,
+    most_steps: int | None = None,
 ) -> Episodes:
     """`act` gets the observations and which envs still play. The envs are new, so nothing carries over."""
     config, count = factory.config, len(seeds)
@@ -171,7 +203,7 @@ def _play(
     with closing(factory.batched(count, int(seeds[0]), evaluation=True)) as simulator:
         env = EncodedEnv(simulator, interface, config.constraint_keys, f"{config.env} (in evaluation)")
         env.reset(env.everyone, seeds)
-        for _ in range(simulator.max_episode_steps or config.evaluation_step_limit):
+        for _ in range(most_steps or simulator.max_episode_steps or config.evaluation_step_limit):
             outcome = env.step(act(env.obs, playing), None if playing.all() else playing)
             totals[:, 0] += outcome.valid
             totals[:, 1:] += outcome.signals

@@ -10,7 +10,7 @@ from typing import Any
 from dppo.config import Config
 from dppo.config.files import storable, to_toml
 from dppo.errors import InputError
-from dppo.runs.disk import replace_file, why_unwritable
+from dppo.runs.disk import read_bytes, replace_file, retried, why_unwritable
 from dppo.runs.lock import RunLock
 from dppo.runs.treefile import check_format
 
@@ -51,8 +51,10 @@ class RunInfo:
 
 
 class RunFolder:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, label: str | None = None) -> None:
+        """`label` is what messages call it."""
         self.path = Path(path).expanduser()
+        self.label = label or str(self.path)
         self.manifest_file = self.path / "run.json"
         self.config_file = self.path / "config.toml"
         self.metrics_file = self.path / "metrics.jsonl"
@@ -62,6 +64,10 @@ class RunFolder:
         self.videos = self.path / "videos"
         self.stop_file = self.path / "STOP"
 
+    def fixed(self) -> "RunFolder":
+        """One that stays where it is when an env changes the working directory."""
+        return RunFolder(self.path.absolute(), self.label)
+
     def failure_file(self, launch: int) -> Path:
         return self.path / "failures" / f"launch-{launch}.txt"
 
@@ -69,19 +75,27 @@ class RunFolder:
         return self.checkpoints / f"step-{steps:012d}"
 
     def checkpoints_newest_first(self) -> list[Path]:
-        found = [path for path in self.checkpoints.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
+        try:
+            names = retried(lambda: os.listdir(self.checkpoints))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:  # to take this for a run without checkpoints would start it again
+            raise InputError(f"can't read {self.checkpoints}: {error.strerror}") from None
+        found = [self.checkpoints / name for name in names if re.fullmatch(r"step-\d+", name)]
         return sorted(found, key=lambda path: -int(path.name[5:]))
 
     def read_manifest(self) -> dict[str, Any] | None:
         """None if no run was ever started here."""
         try:
-            manifest = json.loads(self.manifest_file.read_bytes())
+            manifest = json.loads(read_bytes(self.manifest_file))
             version = int(manifest["format"])
             if version <= FORMAT:  # a newer one may be laid out otherwise
                 _ = dict(manifest["config"]), manifest["launches"][-1]
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except OSError as error:
+            raise InputError(f"can't read {self.manifest_file}: {error.strerror}") from None
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise InputError(
                 f"can't read {self.manifest_file}: it is damaged or not dppo's ({error})"
             ) from None
@@ -106,16 +120,16 @@ class RunFolder:
         if cause := why_unwritable(self.path):
             raise InputError(f"can't write the run to {self.path}: {cause}")
         for path in (self.config_file, self.metrics_file, self.checkpoints, self.tensorboard, self.videos):
-            if path.exists():
+            if os.path.exists(path):
                 raise InputError(f"{self.path} is no run, yet holds {path.name}, which a run would overwrite")
 
     def info(self) -> RunInfo:
         manifest = self.require_manifest()
         config, launches, summary = manifest["config"], manifest["launches"], self._summary()
         steps, seconds = summary.get("steps", 0), summary.get("seconds", {})
-        status, reason = self._status(summary, steps >= config["steps"], len(launches))
+        status, reason = self._status(summary, steps >= config["steps"], launches)
         return RunInfo(
-            run=str(self.path),
+            run=self.label,
             status=status,
             env=config["env"] or " + ".join(config["envs"]),
             algo=config["algo"],
@@ -137,14 +151,19 @@ class RunFolder:
             reason=reason,
         )
 
-    def _status(self, summary: dict[str, Any], complete: bool, launch: int) -> tuple[str, str | None]:
+    def _status(
+        self, summary: dict[str, Any], complete: bool, launches: list[dict[str, Any]]
+    ) -> tuple[str, str | None]:
+        launch = len(launches)
         if RunLock(self.path).is_held():
             return "running", None
-        if complete:
+        if complete and not summary.get("awaits_row"):
             return "finished", None
         if summary.get("launch") == launch and summary.get("stopped_by"):
             return "stopped", summary["stopped_by"]
-        if (failure := self.failure_file(launch)).exists():
+        if reason := launches[-1].get("stopped_in_replay"):
+            return "stopped", reason
+        if os.path.exists(failure := self.failure_file(launch)):
             return "failed", failure.read_text("utf-8", "replace").partition("\n")[0].removeprefix(
                 "dppo: error: "
             )
@@ -153,7 +172,7 @@ class RunFolder:
     def _summary(self) -> dict[str, Any]:
         for checkpoint in self.checkpoints_newest_first():
             try:
-                return dict(json.loads((checkpoint / SUMMARY).read_bytes()))
+                return dict(json.loads(read_bytes(checkpoint / SUMMARY)))
             except (OSError, ValueError, TypeError):
                 continue
         return {}

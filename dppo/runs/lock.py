@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from dppo.errors import InputError, TrainingError
+from dppo.runs.disk import retried
 
 RENEW_SECONDS = 1.0
 LEASE_SECONDS = 10.0
@@ -28,10 +29,11 @@ class RunLock:
         self.path = folder / "lock"
         self.holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": uuid.uuid4().hex}
         self.released = threading.Event()
+        self.file: IO[str] | None = None
 
     def __enter__(self) -> "RunLock":
         deadline = 0.0
-        while not self._acquire():
+        while not retried(self._acquire):
             deadline = deadline or time.monotonic() + _DYING_SECONDS  # the first try may watch a whole lease
             if time.monotonic() > deadline:
                 raise self._refusal()
@@ -41,13 +43,18 @@ class RunLock:
 
     def __exit__(self, *_: object) -> None:
         self.released.set()
-        if self._holder() == self.holder:
-            self.path.unlink(missing_ok=True)
-        self.file.close()
+        with contextlib.suppress(OSError):  # a lock that stays behind is taken over
+            if self._read_holder() == self.holder:
+                retried(self.path.unlink)
+        self._close()
 
     def verify(self) -> None:
         """A job that was frozen past its lease must not write over its successor."""
-        if (holder := self._holder()) != self.holder:
+        try:
+            holder = self._read_holder()
+        except OSError:
+            return  # that tells of no successor
+        if holder != self.holder:
             raise TrainingError(
                 f"this job no longer holds {self.path}; {_describe(holder)} may have taken over"
             )
@@ -55,30 +62,39 @@ class RunLock:
     def is_held(self) -> bool:
         """A guess that takes no time, for status displays."""
         holder = self._holder()
-        if holder.get("host") != self.holder["host"]:
-            return bool(holder) and time.time() - self._touched() < 3 * LEASE_SECONDS
+        if holder and holder.get("host") != self.holder["host"]:
+            return time.time() - self._touched() < 3 * LEASE_SECONDS
         with contextlib.suppress(OSError), open(self.path) as file:
             return not _try_lock(file, fcntl.LOCK_SH) or self._lives_here(holder)
         return False
 
     def _acquire(self) -> bool:
-        self.file = open(self.path, "a+")  # noqa: SIM115
-        locked, holder = _try_lock(self.file, fcntl.LOCK_EX), self._holder()
+        self._close()
+        self.file = file = open(self.path, "a+")  # noqa: SIM115
+        locked, holder = _try_lock(file, fcntl.LOCK_EX), self._holder()
         elsewhere = bool(holder) and holder.get("host") != self.holder["host"]
         if elsewhere and self._is_renewed():
-            self.file.close()
+            self._close()
             raise self._refusal()
         if elsewhere and not locked:  # a file server can keep a dead host's flock for a long time
             self.path.unlink(missing_ok=True)
-            self.file.close()
             return self._acquire()
-        if not locked or not self._is_current(self.file) or (not elsewhere and self._lives_here(holder)):
-            self.file.close()
+        is_mine = holder == self.holder  # from a try that an error cut short
+        if not (locked and self._is_current(file)) or (
+            not (elsewhere or is_mine) and self._lives_here(holder)
+        ):
+            self._close()
             return False
-        self.file.truncate(0)
-        self.file.write(json.dumps(self.holder))
-        self.file.flush()
+        file.truncate(0)
+        file.write(json.dumps(self.holder))
+        file.flush()
         return True
+
+    def _close(self) -> None:
+        file, self.file = self.file, None
+        with contextlib.suppress(OSError):
+            if file:
+                file.close()
 
     def _lives_here(self, holder: dict[str, Any]) -> bool:
         """For file systems without flock."""
@@ -100,26 +116,45 @@ class RunLock:
 
     def _is_current(self, file: IO[str]) -> bool:
         try:
-            return os.path.samestat(os.fstat(file.fileno()), self.path.stat())
+            return os.path.samestat(os.fstat(file.fileno()), retried(self.path.stat))
         except OSError:
             return False
 
     def _renew(self) -> None:
         while not self.released.wait(RENEW_SECONDS):
             with contextlib.suppress(OSError, ValueError):
-                os.utime(self.file.fileno())
+                if file := self.file:
+                    os.utime(file.fileno())
 
     def _touched(self) -> float:
-        try:
+        def look() -> float:
             with open(self.path) as file:  # opening makes NFS fetch fresh attributes
                 return os.fstat(file.fileno()).st_mtime
+
+        try:
+            return retried(look)
         except OSError:
             return 0.0
 
     def _holder(self) -> dict[str, Any]:
         try:
-            return dict(json.loads(self.path.read_text()))
-        except (OSError, ValueError, TypeError):
+            return self._read_holder()
+        except OSError:
+            return {}
+
+    def _read_holder(self) -> dict[str, Any]:
+        """Empty if there is no lock, or nobody's. Opening it anew is what makes NFS show another host's writes."""
+        try:
+            data = retried(self.path.read_bytes)
+        except FileNotFoundError:
+            return {}
+        except PermissionError:  # on SMB, only the descriptor that holds the flock may read
+            if not (self.file and self._is_current(self.file)):
+                return {}
+            data = os.pread(self.file.fileno(), 4096, 0)
+        try:
+            return dict(json.loads(data))
+        except (ValueError, TypeError):
             return {}
 
     def _refusal(self) -> InputError:

@@ -4,10 +4,13 @@ import json
 import math
 import os
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from dppo.runs.disk import writing
+from dppo.runs.disk import make_folder, retried, writing
 from dppo.runs.folder import RunFolder
 
 Row = dict[str, float]
@@ -15,23 +18,50 @@ Row = dict[str, float]
 
 class AppendedFile:
     def __init__(self, path: Path, length: int) -> None:
-        self.path = path
+        self.path, self.length, self.unsynced = path, length, bytearray()
+        self.stream: FileIO | None = None
         with writing(path):
-            path.parent.mkdir(exist_ok=True)
-            self.stream = open(path, "ab", buffering=0)  # noqa: SIM115
-            self.length = min(length, self.stream.seek(0, os.SEEK_END))
-            self.stream.truncate(self.length)
+            make_folder(path.parent)
+        self._with_stream(lambda stream: None)
 
     def write(self, data: bytes) -> None:
-        self.length += len(data)
-        with writing(self.path):
-            while data:
-                data = data[self.stream.write(data) :]
+        self._with_stream(lambda stream: _write_all(stream, data))
+        self.unsynced += data
 
     def sync(self) -> int:
-        with writing(self.path):
-            os.fsync(self.stream.fileno())
+        self._with_stream(lambda stream: os.fsync(stream.fileno()))
+        self.length += len(self.unsynced)
+        self.unsynced.clear()
         return self.length
+
+    def close(self) -> None:
+        stream, self.stream = self.stream, None
+        with suppress(OSError):  # what counts has been synced
+            if stream:
+                stream.close()
+
+    def _with_stream(self, action: Callable[[FileIO], None]) -> None:
+        """After an error, nothing since the last sync is sure to be in the file, so it is written again."""
+
+        def attempt() -> None:
+            try:
+                if not self.stream:
+                    self.stream = open(self.path, "ab", buffering=0)  # noqa: SIM115
+                    self.length = min(self.length, self.stream.seek(0, os.SEEK_END))
+                    self.stream.truncate(self.length)
+                    _write_all(self.stream, bytes(self.unsynced))
+                action(self.stream)
+            except OSError:
+                self.close()
+                raise
+
+        with writing(self.path):
+            retried(attempt)
+
+
+def _write_all(stream: FileIO, data: bytes) -> None:
+    while data:
+        data = data[stream.write(data) :]
 
 
 class MetricsLog:
@@ -56,7 +86,7 @@ class MetricsLog:
 
     def close(self) -> None:
         for file in self.files.values():
-            file.stream.close()
+            file.close()
 
     def _write_event(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event

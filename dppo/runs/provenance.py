@@ -4,6 +4,7 @@ import platform
 import socket
 import subprocess
 import sys
+import zlib
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -12,19 +13,21 @@ from typing import Any
 from dppo.version import VERSION
 
 _PACKAGES = ("torch", "numpy", "scipy", "gymnasium", "mujoco", "mpi4py")
+ROUNDING_DEPENDS_ON = ("versions", "processor", "device", "gpu", "instructions", "blas", "rounding_checksum")
 
 
-def describe_launch(ranks: int, device: str) -> dict[str, Any]:
+def describe_launch(ranks: int, device: str, folder: str) -> dict[str, Any]:
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": socket.gethostname(),
         "ranks": ranks,
         "device": device,
         "processor": processor(),
+        **_arithmetic(device),
         "command": sys.argv,
-        "folder": str(Path.cwd()),
+        "folder": folder,
         "versions": versions(),
-        "commit": _commit(Path.cwd()),
+        "commit": _commit(Path(folder)),
         "dppo_commit": _commit(Path(__file__).parent)
         if (Path(__file__).parents[2] / ".git").exists()
         else None,
@@ -46,6 +49,27 @@ def processor() -> str:
         (line.partition(":")[2].strip() for line in lines if line.startswith("model name")),
         platform.machine(),
     )
+
+
+def _arithmetic(device: str) -> dict[str, Any]:
+    """What one name of a processor or a device can hide. The checksum of a small sum catches the rest."""
+    import numpy as np
+    import threadpoolctl
+    import torch
+
+    values = np.random.default_rng(0).random((96, 96), np.float32) - np.float32(0.5)
+    tensor = torch.from_numpy(values).to(device)
+    results = [np.exp(np.tanh(values @ values)), np.sin(values.astype(float))]
+    results.append((tensor @ tensor).tanh().exp().cpu().numpy())
+    simd = np.show_config(mode="dicts")["SIMD Extensions"]
+    numpy_uses = [*simd["baseline"], *simd.get("found", ())][-1:]
+    blas = [own for own in threadpoolctl.threadpool_info() if own["user_api"] == "blas"]
+    return {
+        "gpu": None if device == "cpu" else torch.cuda.get_device_name(device),
+        "instructions": f"NumPy {' '.join(numpy_uses)}, torch {torch.backends.cpu.get_cpu_capability()}",
+        "blas": ", ".join(sorted({f"{own['internal_api']} {own.get('architecture')}" for own in blas})),
+        "rounding_checksum": zlib.crc32(b"".join(result.tobytes() for result in results)),
+    }
 
 
 def _commit(folder: Path) -> str | None:

@@ -1,5 +1,6 @@
 """Turns iterations into metric rows. Every rank contributes; rank 0 validates, writes and shows."""
 
+import logging
 import time
 from collections import defaultdict
 from typing import Any
@@ -12,6 +13,7 @@ from dppo.parallel.statistics import Summarizer, Tally
 from dppo.runs.bodies import merged_row
 from dppo.runs.display import Progress
 from dppo.runs.metrics import MetricsLog, Row
+from dppo.runs.stopping import Interrupted, Stopping, is_lack_of_time
 from dppo.runs.validation import Validator
 from dppo.runs.wandb_sink import WandbSink
 
@@ -20,6 +22,7 @@ _COUNTS = {"episode/count": "episode/return"}
 _ROWS = 500
 _VALIDATIONS = 10
 _LEAST_STEPS_BETWEEN_VALIDATIONS = 50_000
+log = logging.getLogger(__name__)
 
 
 class Reporter:
@@ -36,28 +39,32 @@ class Reporter:
         """Each body's latest mean return."""
         self.phases: dict[str, float] = defaultdict(float)
         """This rank's seconds in each phase since the last row."""
+        self.pending: dict[str, Any] | None = None
+        """A row that is gathered but not yet written. A checkpoint can hold it."""
+        self.may_film = False
+        self.saved_lengths: dict[str, int] | None = None
         self.metrics: MetricsLog | None = None
         self.progress: Progress | None = None
         self.wandb = WandbSink(config, validator.folder)
 
-    def open(self, steps: int, state: dict[str, Any] | None) -> None:
-        if state:
-            self.seconds, self.returns = state["seconds"], state["returns"]
+    @property
+    def awaits_validation(self) -> bool:
+        return bool(self.pending and self.pending["validate"] and self.validate_every)
+
+    def open(self, steps: int, launch: int) -> None:
         self.last_row = (steps, self.seconds["train"])
         if self.world.is_root:
-            self.validator.load_state_dict(state["validator"] if state else self.validator.state_dict())
-            self.metrics = MetricsLog(
-                self.validator.folder, self.config.tensorboard, state and state["metrics"]
-            )
-            self.progress = Progress(self.config, steps)
+            self.validator.open(launch, tries_envs=bool(self.validate_every) and not self.awaits_validation)
+            self.metrics = MetricsLog(self.validator.folder, self.config.tensorboard, self.saved_lengths)
             self.wandb.open()
+            self.progress = Progress(self.config, steps)
 
-    def report(self, before: int, steps: int, iteration: int) -> Row | None:
-        """Collective, after each iteration. Returns the row if one was due, which depends on the steps alone."""
+    def gather(self, before: int, steps: int, iteration: int) -> None:
+        """Collective, after each iteration. Leaves a row `pending` if one is due, which depends on the steps alone."""
         is_last = steps >= self.config.steps
         validate = bool(self.validate_every) and (is_last or _crossed(before, steps, self.validate_every))
         if not (is_last or validate or _crossed(before, steps, self.log_every)):
-            return None
+            return
         began, gauges = time.perf_counter(), self.team.metrics()
         rows = {
             body.name: self.over_shards[body.name]([shard.tally for shard in body.shards]) | gauges[body.name]
@@ -68,17 +75,43 @@ class Reporter:
         self.returns |= ended
         if ended and (mean := self._mean_return()) is not None:
             row[_RETURN] = mean
-        if self.metrics and self.progress:
+        if self.progress:
             self.progress.update(row)
-            if validate:
-                paused = time.perf_counter()
-                row |= self.validator.validate(steps, is_last)
-                self.seconds["validation"] += (pause := time.perf_counter() - paused)
-                began += pause
+        self.pending = {"row": row, "validate": validate, "ran_out_of_time": False}
+        self.seconds["train"] += time.perf_counter() - began
+
+    def publish(self, stopping: Stopping) -> Row | None:
+        """Collective. Validates, and writes and returns the pending row. A stop may leave it for the next launch."""
+        if not self.pending:
+            return None
+        row: Row = self.pending["row"]
+        if self.awaits_validation:
+            began = time.perf_counter()
+            scores = self._validate(self.pending, stopping) if self.world.is_root else None
+            scores = self.world.broadcast(scores, on_poll=stopping.pass_on_signal)
+            self.seconds["validation"] += time.perf_counter() - began
+            if scores is None:
+                return None
+            row, self.may_film = row | scores, True
+        began, self.pending = time.perf_counter(), None
+        if self.metrics:
             self.metrics.write(row)
             self.wandb.write(row)
         self.seconds["train"] += time.perf_counter() - began
         return row
+
+    def film(self, steps: int, stopping: Stopping) -> None:
+        """Collective, once a validation is safe in a checkpoint."""
+        if not self.may_film:
+            return
+        began, self.may_film = time.perf_counter(), False
+        if self.world.is_root:
+            try:
+                self.validator.film(steps, steps >= self.config.steps, stopping.watching("video"))
+            except Interrupted as stop:
+                log.info("The video was cut short by %s. `dppo eval --video` makes one.", stop)
+        self.world.broadcast(None, on_poll=stopping.pass_on_signal)
+        self.seconds["validation"] += time.perf_counter() - began
 
     def summary(self) -> dict[str, Any]:
         validator = self.validator
@@ -87,19 +120,41 @@ class Reporter:
             "return_mean": self._mean_return(),
             "validation": validator.latest,
             "best": validator.best,
+            "awaits_row": bool(self.pending),
         }
 
     def state_dict(self) -> dict[str, Any]:
         """On rank 0."""
         assert self.metrics
-        own = {"seconds": self.seconds, "returns": self.returns}
+        own = {"seconds": self.seconds, "returns": self.returns, "pending": self.pending}
         return own | {"metrics": self.metrics.state_dict(), "validator": self.validator.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seconds, self.returns, self.pending = state["seconds"], state["returns"], state.get("pending")
+        self.saved_lengths = state["metrics"]
+        self.validator.load_state_dict(state["validator"])
 
     def close(self) -> None:
         if self.metrics and self.progress:
             self.progress.close()
             self.metrics.close()
             self.wandb.close()
+
+    def _validate(self, pending: dict[str, Any], stopping: Stopping) -> Row | None:
+        """None if it is put off."""
+        try:
+            return self.validator.validate(pending["row"]["steps"], stopping.watching("validation"))
+        except Interrupted as stop:
+            if not is_lack_of_time(str(stop)):
+                return None
+            if not pending["ran_out_of_time"]:
+                pending["ran_out_of_time"] = True
+                return None
+        log.warning(
+            "this validation is left out, since two launches ran out of time in it. Allow more time, or lower "
+            "--validation-episodes or --evaluation-step-limit."
+        )
+        return {}
 
     def _mean_return(self) -> float | None:
         if len(self.returns) < len(self.team.bodies):

@@ -15,12 +15,22 @@ import numpy as np
 import safetensors.numpy
 
 from dppo.errors import InputError, TrainingError
+from dppo.runs.disk import read_bytes
 
 FORMAT = 1
 
 
 class DamagedFileError(InputError):
     pass
+
+
+class UnsavableError(TrainingError):
+    def __init__(self, kind: str, place: str = "") -> None:
+        super().__init__(
+            f"can't save the {kind}{place and ' at '}{place}: a state_dict may hold arrays, tensors, numbers, text, "
+            "lists and dicts (for a NumPy generator, its bit_generator.state)"
+        )
+        self.kind, self.place = kind, place
 
 
 def encode(tree: Any) -> bytes:
@@ -38,14 +48,19 @@ def decode(data: bytes, source: object = "the state") -> Any:
         raise DamagedFileError(f"{source} was not written by dppo") from None
 
 
+def copied(tree: Any) -> Any:
+    """As a checkpoint would give it back."""
+    return decode(encode(tree))
+
+
 def read_verified(path: Path) -> bytes:
-    data = _read(path)
+    data = read_unverified(path)
     _verified(data, path)
     return data
 
 
 def read(path: Path) -> Any:
-    return decode(_read(path), path)
+    return decode(read_unverified(path), path)
 
 
 def check_format(version: int, supported: int, source: object) -> None:
@@ -55,9 +70,9 @@ def check_format(version: int, supported: int, source: object) -> None:
         )
 
 
-def _read(path: Path) -> bytes:
+def read_unverified(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return read_bytes(path)
     except OSError as error:
         raise DamagedFileError(f"can't read {path}: {error.strerror}") from None
 
@@ -100,15 +115,19 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name := str(len(arrays))] = np.array(value, order="C")
         return {"array" if isinstance(value, np.ndarray) else "scalar": name}
     if isinstance(value, Mapping):
-        return {"dict": [[_pack(key, arrays), _pack(item, arrays)] for key, item in value.items()]}
+        return {"dict": [_pack_entry(key, item, arrays) for key, item in value.items()]}
     if isinstance(value, list | tuple):
         return {"list" if isinstance(value, list) else "tuple": [_pack(item, arrays) for item in value]}
     if value is None or isinstance(value, str | int | float):
         return value
-    raise TrainingError(
-        f"can't save a {type(value).__name__}: a state_dict may hold arrays, tensors, numbers, text, lists and "
-        "dicts (for a NumPy generator, its bit_generator.state)"
-    )
+    raise UnsavableError(type(value).__name__)
+
+
+def _pack_entry(key: Any, item: Any, arrays: dict[str, np.ndarray]) -> list[Any]:
+    try:
+        return [_pack(key, arrays), _pack(item, arrays)]
+    except UnsavableError as error:
+        raise UnsavableError(error.kind, f"{key}/{error.place}".rstrip("/")) from None
 
 
 def _unpack(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:

@@ -8,10 +8,11 @@ from typing import Any
 from dppo.config import Config
 from dppo.config.files import storable
 from dppo.errors import InputError
+from dppo.parallel.watchdog import beat
 from dppo.runs.folder import RunFolder
 from dppo.runs.metrics import Row
 
-_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS = 20
 log = logging.getLogger(__name__)
 
 
@@ -23,6 +24,8 @@ class WandbSink:
             raise InputError("--wandb-project needs the extra `wandb`: pip install wandb")
         self.config, self.folder = config, folder
         self.run: Any = None
+        self.patience = min(_PATIENCE_SECONDS, config.hang_timeout / 5 or _PATIENCE_SECONDS)
+        """For the service to answer. A longer wait would be taken for a hang, or use up the grace of a SLURM job."""
 
     def open(self) -> None:
         """Every launch of a run logs to one W&B run; where the service can't be reached, to its folder."""
@@ -47,7 +50,13 @@ class WandbSink:
     def close(self) -> None:
         try:
             if self.run:
+                beat()
                 self.run.finish()
+        except TimeoutError:
+            log.warning(
+                "W&B didn't take the last rows in time. Send them with `wandb sync` from %s.",
+                self.folder.path,
+            )
         except Exception as error:
             self._give_up(error)
         self.run = None
@@ -55,12 +64,21 @@ class WandbSink:
     def _start(self, mode: Any) -> Any:
         import wandb
 
+        beat()
+        if mode == "offline":
+            wandb.teardown()  # the try that failed still holds the run's id
+            beat()
         id_file = self.folder.path / "wandb" / "id.txt"
         if not id_file.exists():
             id_file.parent.mkdir(exist_ok=True)
             id_file.write_text(secrets.token_hex(8))
         settings = wandb.Settings(
-            init_timeout=_PATIENCE_SECONDS, login_timeout=_PATIENCE_SECONDS, console="off", silent=True
+            init_timeout=self.patience,
+            login_timeout=self.patience,
+            finish_timeout=self.patience,
+            finish_timeout_raises=True,
+            console="off",
+            silent=True,
         )
         return wandb.init(
             project=self.config.wandb_project,

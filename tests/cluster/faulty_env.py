@@ -2,9 +2,11 @@
 
 Files in the working directory steer it, so that every launch has the same config:
 `slow` slows each step, and `fault` holds "RANK NAME" of a function below for that rank to run.
+`trouble` holds "PLACE NAME" of one that `Troubled` runs outside training.
 """
 
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -47,6 +49,104 @@ class Walk(gymnasium.Env):
         if self.poison and self.doomed and self.age == 9:
             result[self.poison] = result[self.poison] * 0 + self.value
         return result["observation"], result["reward"], False, self.age >= self.length, {}
+
+
+class Troubled(Walk):
+    """Its places are make, play, close and render. Only envs beyond the four of training suffer."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    alive = 0
+
+    def __init__(self, render_mode=None, **arguments):
+        super().__init__(**arguments)
+        self.is_extra, self.render_mode = Troubled.alive >= 4, render_mode
+        self.meet("make")
+        Troubled.alive += 1
+
+    def step(self, action):
+        self.meet("play")
+        return super().step(action)
+
+    def render(self):
+        self.meet("render")
+        return np.zeros((16, 16, 3), np.uint8)
+
+    def close(self):
+        Troubled.alive -= 1
+        self.meet("close")
+
+    def meet(self, place):
+        words = Path("trouble").read_text().split() if os.path.exists("trouble") else [None]
+        has_trained = os.path.exists("run/metrics.jsonl") and os.path.getsize("run/metrics.jsonl")
+        if words[0] == place and self.is_extra and (has_trained or "at_once" in words):
+            globals()[words[1]]()
+
+
+class Served(Walk):
+    """Each step needs an answer from a process of its own, which `close` terminates and waits for."""
+
+    def __init__(self, start="exec", **arguments):
+        super().__init__(**arguments)
+        if start in ("exec", "unblocking"):
+            # Some runtimes clear the mask that they inherit.
+            code = (
+                "import os, signal; signal.pthread_sigmask(signal.SIG_SETMASK, ()); os.execlp('cat', 'cat')"
+            )
+            command = ["cat"] if start == "exec" else [sys.executable, "-S", "-c", code]
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+            self.ask = lambda: self.process.stdin.write(b"?") and self.process.stdout.read(1)
+            self.wait = self.process.wait
+        else:
+            context = multiprocessing.get_context(start)
+            near, far = context.Pipe()
+            code = "while True: far.send(far.recv())"
+            self.process = context.Process(target=exec, args=(code, {"far": far}), daemon=True)
+            self.process.start()
+            far.close()
+            self.ask, self.wait = lambda: near.send(b"?") or near.recv(), self.process.join
+
+    def step(self, action):
+        assert self.ask() == b"?", "the simulator is gone"
+        return super().step(action)
+
+    def close(self):
+        self.process.terminate()
+        self.wait()
+
+
+class Talkative(Walk):
+    def step(self, action):
+        print("a step", flush=True)
+        return super().step(action)
+
+
+def leave_a_server():
+    os.remove("fault")
+    subprocess.Popen(["sleep", "300"])
+
+
+def leave_a_daemon():
+    os.remove("fault")
+    os.system("sleep 300 &")
+
+
+def leave_a_worker():
+    os.remove("fault")
+    multiprocessing.get_context("fork").Process(target=hang_asleep).start()
+
+
+def have_a_child_terminate_its_own():
+    os.remove("fault")
+    code = "import subprocess; own = subprocess.Popen(['sleep', '300']); own.terminate(); own.wait()"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def dawdle():
+    time.sleep(0.2)
+
+
+def exit_natively():
+    os._exit(1)
 
 
 def raise_error():

@@ -112,3 +112,14 @@ def test_a_frozen_job_that_lost_its_lease_may_not_write(tmp_path, short_lease):
             successor.verify()
             with pytest.raises(TrainingError, match="on b may have taken over"):
                 frozen.verify()
+
+
+@pytest.mark.slow
+def test_a_stale_failure_file_does_not_end_a_healthy_launch(start, run, uninterrupted):
+    run.folder.failure_file(1).parent.mkdir(parents=True)
+    run.folder.failure_file(1).write_text("dppo: error: of a run that was here before")
+    job = run.hold(start, *TRAIN, "--ranks", 2)
+    job.wait_for(lambda: run.info.logged_steps > 320, "it outlasted the sentinels' looks")
+    run.heal()
+    job.ends_with(0)
+    assert run.outcome == uninterrupted

@@ -1,14 +1,18 @@
+import contextlib
 import json
 import os
+import pty
 import re
+import shlex
 import signal
+import subprocess
 import sys
 import time
 
 import pytest
 
 from tests.cluster.jobs import DPPO, ROOT, wait_until
-from tests.cluster.training import ARGUMENTS, TRAIN, Run
+from tests.cluster.training import ARGUMENTS, TRAIN, Run, train_on
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +84,56 @@ def test_an_array_trains_each_seed_and_stop_after_steps_does_not_loop(slurm, tmp
     infos = [Run(tmp_path, f"runs/Walk-ppo-seed{seed}").info for seed in (3, 5)]
     assert [(info.seed, info.steps, info.launches) for info in infos] == [(3, 64, 1), (5, 64, 1)]
     assert infos[0].weights_sha256 != infos[1].weights_sha256
+
+
+def test_a_task_of_an_array_requeues_itself_alone(slurm, tmp_path):
+    runs = {seed: Run(tmp_path, f"runs/Walk-ppo-seed{seed}") for seed in (3, 5)}
+    runs[3].slow_down()
+    job = sbatch(slurm, tmp_path, "slurm_seeds.sbatch", "--array=3,5 --ntasks-per-node=1")
+    wait_until(lambda: all(run.is_training() for run in runs.values()), "training")
+    assert slurm.field(f"{job}_5", "JobID") == job  # the task whose id is the whole array's
+    slurm.run("scancel", "--batch", "--signal=USR1", f"{job}_5")
+    wait_until(lambda: slurm.field(f"{job}_5", "RestartCnt") == "1", "the requeue", pause=0.2)
+    runs[3].heal()
+    assert slurm.wait_for_end(job).split() == ["COMPLETED", "COMPLETED"]
+    assert (runs[3].info.launches, runs[5].info.launches) == (1, 2)
+
+
+def test_scancel_spares_an_envs_processes_until_the_run_is_saved(slurm, run):
+    run.slow_down()
+    script = [ROOT / "launch/slurm_cpu.sbatch", *train_on("Served")[len(DPPO) + 1 :]]
+    job = slurm.run(
+        "sbatch", "--parsable", "--ntasks-per-node=1", *script, cwd=run.home, DPPO_PYTHON=sys.executable
+    )
+    wait_until(run.is_training, "training")
+    slurm.run("scancel", job)
+    assert slurm.wait_for_end(job) == "CANCELLED"
+    run.assert_stopped_by("SIGTERM")
+
+
+@pytest.mark.parametrize("plugin", ["none", "pmi2"])
+def test_dppo_runs_in_the_shell_of_srun_pty(slurm, tmp_path, plugin):
+    ways = {
+        "alone": "{train}",
+        "ranks": "{train} --ranks 2",
+        "nested": "srun --overlap --mpi=pmi2 -n 2 {train}",
+    }
+    train = shlex.join([*TRAIN[:-2], "--steps", "32"])
+    typed = "".join(f"{way.format(train=train)} --out {name}\n" for name, way in ways.items())
+    terminal, other_end = pty.openpty()
+    command = [*slurm.hosts.on(0), "srun", "-N2", "-n2", f"--mpi={plugin}", "--pty", "bash", "--norc"]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), other_end)
+    with subprocess.Popen(command, env=os.environ | slurm.variables, cwd=tmp_path, **streams):
+        os.close(other_end)
+        (tmp_path / "typed").write_text(typed)
+        os.write(terminal, b"source typed > log 2>&1 < /dev/null; exit\n")
+        with contextlib.suppress(OSError):
+            while os.read(terminal, 4096):
+                pass
+    os.close(terminal)
+    log = (tmp_path / "log").read_text()
+    assert log.count("Finished") == 3, log
+    assert [Run(tmp_path, name).info.ranks for name in ways] == [1, 2, 2]
 
 
 def test_the_gpu_script_reaches_the_choice_of_device(slurm, start, run):

@@ -72,6 +72,22 @@ def test_each_seed_of_an_array_gets_its_own_folder(script, tmp_path):
     assert given[-4:] == ["--seed", "7", "--out", str(tmp_path / "my study/seed7")]
 
 
+def test_a_bare_grace_is_minutes_and_says_so(capsys):
+    assert main(["submit", "--dry-run", "CartPole-v1", "--grace", "120"]) == 0
+    printed = capsys.readouterr()
+    assert "B:USR1@7200" in printed.out and "--grace 120 is in minutes" in printed.err
+    assert main(["submit", "--dry-run", "CartPole-v1", "--grace", "120s"]) == 0
+    assert not capsys.readouterr().err
+
+
+def test_the_plugin_is_named_only_for_an_mpi_wheel(script, monkeypatch):
+    assert "srun --mpi=pmi2 " in script("CartPole-v1")
+    assert "--mpi" not in script("CartPole-v1", "--setup", "module load cray-mpich")
+    monkeypatch.setenv("MPI4PY_LIBMPI", "/opt/site/libmpi.so")
+    assert "--mpi" not in script("CartPole-v1")
+    assert "srun --mpi=cray_shasta " in script("CartPole-v1", "--mpi", "cray_shasta")
+
+
 def test_directives_are_quoted():
     assert sbatch.directive("comment", 'a "b" \\ #c') == r'#SBATCH --comment="a \"b\" \\ #c"'
 
@@ -93,6 +109,7 @@ def test_times_are_read_as_sbatch_reads_them_or_with_units(text, seconds):
         (["CartPole-v1", "-N", "4", "--ntasks-per-node", "4", "--num-envs", "8"], "--num-envs 16"),
         (["CartPole-v1", "--ranks", "auto"], "--ranks: expected a whole number"),
         (["CartPole-v1", "--time", "3"], "leaves no time to train"),
+        (["CartPole-v1", "--time", "3h", "--grace", "120"], "--grace 120 (2:00:00) takes most of --time 3h"),
         (["CartPole-v1", "--time", "1:30"], "could be hours or minutes"),
         (["CartPole-v1", "--seeds", "4-1"], "such as 0-4"),
         (["CartPole-v1", "--seeds", "0-4", "--seed", "1"], "not both"),

@@ -14,7 +14,13 @@ ARGUMENTS = [
     *["--hidden", "8", "--validate-every", "0", "--no-video", "--no-tensorboard", "--device", "cpu"],
 ]
 TRAIN = [*DPPO, "train", *ARGUMENTS, "--out", "run"]
+VALIDATED = ["--validate-every", 1024, "--validation-episodes", 2]
 WATCHED = [*TRAIN, "--hang-timeout", HANG_TIMEOUT]
+
+
+def train_on(env, *options):
+    """The same run on another class of faulty_env.py."""
+    return [*(word.replace(":Walk", f":{env}") for word in TRAIN), *options]
 
 
 class Run:

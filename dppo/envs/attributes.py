@@ -1,0 +1,57 @@
+"""Checksums of what an env keeps in its attributes, which show state that a replay doesn't bring back."""
+
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dppo.envs.adapter import GymnasiumAdapter, layers
+
+_DEPTH = 3
+_MOST_VALUES = 500  # of one attribute
+_MOST_ENTRIES = 4096  # of one array
+_MOST_ENVS = 64
+_LIBRARIES = ("builtins", "abc", "typing", "gymnasium", "dppo", "threading", "subprocess", "multiprocessing")
+
+
+def checksums(simulator: Any) -> dict[str, int]:
+    """By `Class.attribute`, over the user's own envs and wrappers. Native objects stay unseen."""
+    sums: dict[str, int] = {}
+    for env in simulator.envs[:_MOST_ENVS] if isinstance(simulator, GymnasiumAdapter) else [simulator]:
+        for layer in layers(env):
+            own_classes = [cls for cls in reversed(type(layer).__mro__) if not _is_library(cls)]
+            owners = (*own_classes, layer)
+            attributes = {
+                name: value for own in owners for name, value in getattr(own, "__dict__", {}).items()
+            }
+            for name, value in attributes.items() if own_classes else ():
+                if not (name.startswith("__") or isinstance(value, gymnasium.Env)):
+                    key = f"{type(layer).__name__}.{name}"
+                    content = b",".join(islice(_values(value, _DEPTH), _MOST_VALUES))
+                    sums[key] = zlib.crc32(content, sums.get(key, 0))
+    return sums
+
+
+def _is_library(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in _LIBRARIES
+
+
+def _values(value: Any, depth: int) -> Iterator[bytes]:
+    if value is None or isinstance(value, bool | int | float | str | np.number | np.bool_):
+        yield ascii(value).encode()
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        yield value.flat[:: value.size // _MOST_ENTRIES + 1].tobytes()
+    elif isinstance(value, np.random.Generator):
+        yield ascii(value.bit_generator.state).encode()
+    elif isinstance(value, set | frozenset):
+        yield b"%d" % len(value)
+    elif depth and isinstance(value, list | tuple | deque | dict):
+        yield b"%d" % len(value)
+        for item in list(islice(value.values() if isinstance(value, dict) else value, _MOST_VALUES)):
+            yield from _values(item, depth - 1)
+    elif depth and not _is_library(type(value)) and isinstance(getattr(value, "__dict__", None), dict):
+        yield from _values(vars(value), depth)

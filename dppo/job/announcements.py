@@ -1,0 +1,56 @@
+"""What rank 0 says at the start and at the end of a launch."""
+
+import logging
+
+from dppo.config.options import flag
+from dppo.config.resolve import show
+from dppo.job.plan import Plan
+from dppo.runs.text import counted
+from dppo.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
+    config, steps, ranks = plan.config, trainer.steps, trainer.world.size
+    factories = {name: subject.factory for name, subject in trainer.reporter.validator.subjects.items()}
+    log.info(
+        "%s %s on %s in %s: %d envs%s in %s on %s (%s); %s",
+        f"Resuming at {steps:,} steps:" if steps else "Training",
+        *(config.algo, config.task_label, plan.folder.label, config.num_envs, " each" * bool(config.envs)),
+        *(counted(plan.shards, "shard"), counted(ranks, "rank"), device),
+        "; ".join(f"{name}{name and ': '}{factory.path}" for name, factory in factories.items()),
+    )
+    for name, factory in factories.items():
+        for note in factory.notes:
+            log.info("  %s%s", name and f"{name}: ", note)
+    _mention_kept(plan)
+
+
+def announce_nothing_to_do(plan: Plan, trainer: Trainer) -> None:
+    _mention_kept(plan)
+    log.info(
+        "%s is finished at %s steps. A larger --steps extends it.", plan.folder.label, f"{trainer.steps:,}"
+    )
+
+
+def announce_end(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
+    steps, validator, run = f"{trainer.steps:,}", trainer.reporter.validator, plan.folder.label
+    if stopped_by:
+        log.info("Stopped by %s at %s steps. The same command resumes %s.", stopped_by, steps, run)
+        return
+    speed = trainer.steps / trainer.reporter.seconds["train"]
+    log.info("Finished %s: %s steps at %s a second.", run, steps, f"{speed:,.0f}")
+    for name, subject in validator.subjects.items():
+        if subject.latest and not subject.best:
+            log.warning(
+                "no validation%s met the cost limits, so there is no best checkpoint", name and f" of {name}"
+            )
+
+
+def _mention_kept(plan: Plan) -> None:
+    if plan.kept:
+        log.info(
+            "Kept from the saved run: %s",
+            "  ".join(f"{flag(k)} {show(getattr(plan.config, k))}" for k in plan.kept),
+        )

@@ -1,0 +1,150 @@
+"""Brings a run's envs back from a checkpoint, and says in what the run is no longer the same."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dppo.algorithms.base import Body
+from dppo.config import Config
+from dppo.errors import InputError
+from dppo.job.plan import Plan
+from dppo.parallel.world import World
+from dppo.runs import treefile
+from dppo.runs.checkpoints import planned_steps, saved_policies
+from dppo.runs.disk import read_bytes
+from dppo.runs.folder import SUMMARY
+from dppo.runs.provenance import ROUNDING_DEPENDS_ON
+from dppo.runs.stopping import PROGRESS_SECONDS, TIME_LIMIT, TIME_WARNING, Interrupted, Stopping
+from dppo.spaces.interface import Interface
+from dppo.trainer import Trainer
+
+_SLICE_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+def changes_since(checkpoint: Path, plan: Plan, bodies: Sequence[Body], launch: dict[str, Any]) -> list[str]:
+    """On rank 0. Raises InputError for a change with which the run can't go on."""
+    policies = saved_policies(checkpoint)
+    changes = [
+        change for body in bodies for change in _changed_spaces(body, policies[body.name]["interface"])
+    ]
+    summary = json.loads(read_bytes(checkpoint / SUMMARY))
+    saver = plan.launches[min(summary["launch"], len(plan.launches)) - 1] if plan.launches else {}
+    changes += [
+        f"{key} changed from {saver[key]} to {launch[key]}, so rounding may differ"
+        for key in ROUNDING_DEPENDS_ON
+        if saver.get(key, launch[key]) != launch[key]
+    ]
+    if (planned := planned_steps(checkpoint)) != bodies[0].config.steps:
+        changes += _changed_schedules(plan.config, summary["steps"], planned * len(bodies))
+    return changes
+
+
+def restore_envs(plan: Plan, trainer: Trainer, states: Sequence[dict[str, Any]], stopping: Stopping) -> None:
+    """Collective. Raises Interrupted on every rank if a stop comes in a long replay."""
+    world, bodies = trainer.world, trainer.team.bodies
+    pairs = [(body, *pair) for body in bodies for pair in zip(body.shards, states, strict=True)]
+    lengths = [len(state[body.name]["env"].get("journal", {}).get("kinds", ())) for body, _, state in pairs]
+    pace, excuse, warnings = _ReplayPace(world, stopping, sum(lengths)), _why_not_replay(plan), set()
+    excuse = world.broadcast(excuse)
+    for body, shard, state in pairs:
+        if problem := shard.load_state_dict(state[body.name], pace.on_event, excuse):
+            warnings.add(
+                f"{body.config.env} can't be restored in mid-episode: {problem}. Its episodes start again, so this "
+                "run will differ from one that never stopped."
+            )
+        elif names := shard.env.unrestored:
+            warnings.add(
+                f"{body.config.env} keeps state between episodes that a replay doesn't restore ({', '.join(names)}). "
+                "If its episodes depend on that, this run will differ from one that never stopped; give the env "
+                "state_dict and load_state_dict."
+            )
+    pace.wait_for_the_others()
+    trainer.callbacks.apply_reset_options()
+    for warning in sorted(set().union(*world.allgather(warnings))):
+        log.warning("%s", warning)
+
+
+class _ReplayPace:
+    """The ranks replay in slices, and meet after each to show progress and to obey a stop."""
+
+    def __init__(self, world: World, stopping: Stopping, events: int) -> None:
+        self.world, self.stopping, self.events, self.done = world, stopping, events, 0
+        self.began = self.last_meeting = time.monotonic()
+        self.next_line = self.began + 2 * _SLICE_SECONDS
+
+    def on_event(self) -> None:
+        self.done += 1
+        if time.monotonic() - self.last_meeting > _SLICE_SECONDS:
+            self._meet(max(1, 1000 - 1000 * self.done // self.events))
+
+    def wait_for_the_others(self) -> None:
+        while self._meet(0):
+            pass
+
+    def _meet(self, thousandths_left: int) -> bool:
+        left = int(self.world.allreduce(np.array([thousandths_left], np.int64), "max")[0]) / 1000
+        reason, now = self.stopping.agreed_reason(), time.monotonic()
+        self.last_meeting = now
+        if left and reason:
+            raise Interrupted(reason)
+        if left and now >= self.next_line:
+            self.next_line, seconds = now + PROGRESS_SECONDS, (now - self.began) * left / max(1 - left, 0.001)
+            log.info("replaying the running episodes: %.0f%%, about %.0f s to go", 100 * (1 - left), seconds)
+        return bool(left)
+
+
+def _why_not_replay(plan: Plan) -> str | None:
+    """A replay that took the last launch's whole time would take this one's too, and so on for ever."""
+    last, limit = plan.launches[-1] if plan.launches else {}, plan.config.time_limit
+    reason = last.get("stopped_in_replay")
+    is_no_longer = reason == TIME_LIMIT and limit and limit <= last["time_limit"]
+    if is_no_longer or (reason == TIME_WARNING and "SLURM_RESTART_COUNT" in os.environ):
+        return "the last launch ran out of time while replaying them; allow more time, or give the env a state_dict"
+    return None
+
+
+def _changed_spaces(body: Body, saved: dict[str, Any]) -> list[str]:
+    before, now = Interface.from_description(saved, body.config), body.interface
+    spaces = {
+        "observation space": (before.observations.space, now.observations.space),
+        "action space": (before.actions.space, now.actions.space),
+        "action mask": (before.mask_key, now.mask_key),
+    }
+    old, new = before.describe(), now.describe()
+    keys = dict(zip(spaces, ("observation_space", "action_space", "mask_key"), strict=True))
+    changes = [
+        f"the {name} of {body.config.env} changed from {spaces[name][0]} to {spaces[name][1]}"
+        for name, key in keys.items()
+        if treefile.encode(old[key]) != treefile.encode(new[key])
+    ]
+    if before.signature() != now.signature() or before.mask_key != now.mask_key:
+        raise InputError(
+            f"{'; '.join(changes) or 'the env changed'}, so the saved networks don't fit it. "
+            "Undo the change to resume, or choose another --out."
+        )
+    return [f"{change}, so this is not the run that began" for change in changes]
+
+
+def _changed_schedules(config: Config, steps: int, planned: int) -> list[str]:
+    """Schedules run over `steps`, so they jump when it changes."""
+    before, now = min(steps / planned, 1.0), steps / config.steps
+    if now >= 1:
+        return []
+    jumps = []
+    if config.lr_schedule == "linear":
+        jumps.append(
+            f"the learning rate goes from {config.lr * (1 - before):.3g} to {config.lr * (1 - now):.3g}"
+        )
+    if config.curiosity and config.curiosity_final_weight is not None:
+        jumps.append(f"curiosity's weight goes from {before:.0%} to {now:.0%} of its way")
+    if config.is_value_based and config.exploration_length is None:
+        jumps.append("exploration keeps its first schedule")
+    change = f"--steps changed from {planned:,} to {config.steps:,}, so {' and '.join(jumps)}"
+    return [f"{change}. This run differs from one that had these steps from the start."] if jumps else []

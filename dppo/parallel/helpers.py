@@ -1,0 +1,82 @@
+"""The processes that a rank's envs have started, as its sentinel sees them."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+MARK = "DPPO_STARTED_BY"
+"""The variable by which a helper is known once its parent has gone."""
+
+_ENDING = sum(1 << (number - 1) for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
+_SHARE_FOR_LOOKING = 0.002  # finding children reads the whole process table, which can be long
+
+
+def is_told_to_end(pid: int) -> bool:
+    """Whether a signal that would end the process is waiting, because the process blocks it."""
+    try:
+        masks = dict(
+            re.findall(r"(ShdPnd|SigBlk):\s+(\w+)", Path(f"/proc/{pid}/status").read_text("latin-1"))
+        )
+        return bool(int(masks["ShdPnd"], 16) & int(masks["SigBlk"], 16) & _ENDING)
+    except (OSError, KeyError):
+        return False
+
+
+class Helpers:
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.spared: Sequence[int] = ()
+        """Children that the rank had before the job."""
+        self.known: set[psutil.Process] = set()
+        self.told_to_end: set[psutil.Process] = set()
+        self.next_look = 0.0
+
+    def note_children(self) -> None:
+        start = time.process_time()
+        with contextlib.suppress(psutil.Error):
+            self.known.update(psutil.Process(self.rank).children(recursive=True))
+        spared = {os.getpid(), *self.spared}
+        self.known = {child for child in self.known if child.pid not in spared and _is_alive(child)}
+        self.next_look = time.monotonic() + (time.process_time() - start) / _SHARE_FOR_LOOKING
+
+    def note_all(self, mark: str | None) -> None:
+        """Also those that have left the rank's tree, as `server &` in a shell does."""
+        for process in psutil.process_iter(["environ"]) if mark else ():
+            if (process.info["environ"] or {}).get(MARK) == mark:
+                self.known.add(process)
+        self.note_children()
+
+    def look_now_and_then(self) -> None:
+        if time.monotonic() >= self.next_look:
+            self.note_children()
+
+    def kill_those_told_to_end(self) -> None:
+        """At the second look, by when a rank that got the same signal has said so."""
+        told = {child for child in self.known if is_told_to_end(child.pid)}
+        _kill(told & self.told_to_end)
+        self.told_to_end = told
+
+    def kill(self, patience: float = 0.0) -> None:
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline and any(map(_is_alive, self.known)):
+            time.sleep(0.02)
+        _kill(self.known)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
+
+
+def _kill(processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()

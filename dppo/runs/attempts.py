@@ -1,0 +1,51 @@
+"""Remembers that launches died in a validation or a video, so that the next one does without it."""
+
+import contextlib
+import logging
+import re
+import shutil
+from collections.abc import Iterator
+
+from dppo.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+class Attempts:
+    """While rank 0 is at the activity, the file `RUN/unfinished-ACTIVITY/LAUNCH` exists."""
+
+    def __init__(self, folder: RunFolder, activity: str, launch: int) -> None:
+        self.folder, self.records = folder, folder.path / f"unfinished-{activity}"
+        self.own, earlier = self.records / str(launch), []
+        with contextlib.suppress(OSError, ValueError):
+            earlier = sorted(int(record.name) for record in self.records.iterdir())
+        self.is_given_up = sum(map(self._blame, earlier)) >= 1
+        if self.is_given_up:
+            log.warning(
+                "no %s, since launch %s died in one. To try again, delete %s.",
+                *(activity, " and ".join(map(str, earlier)), self.records),
+            )
+
+    @contextlib.contextmanager
+    def recorded(self, is_whole: bool = True) -> Iterator[None]:
+        """A whole attempt that succeeds clears the earlier ones. A record is not worth an error."""
+        with contextlib.suppress(OSError):
+            self.records.mkdir(exist_ok=True)
+            self.own.touch()
+        try:
+            yield
+            if is_whole:
+                shutil.rmtree(self.records, ignore_errors=True)
+        finally:
+            with contextlib.suppress(OSError):
+                self.own.unlink()
+                self.records.rmdir()
+
+    def _blame(self, launch: int) -> float:
+        """A kill may have come from outside, and then the activity must be repeated for the run to stay the same."""
+        report = ""
+        with contextlib.suppress(OSError):
+            report = self.folder.failure_file(launch).read_text("utf-8", "replace")
+        if not re.match(r"dppo: error: rank 0 .* \(pid \d+\) (died|made no progress)", report):
+            return 0.25
+        return 1.0 if "most recent call first" in report else 0.5
