@@ -167,7 +167,7 @@ def tables(saved: list[dict[str, Any]]) -> str:
 
 
 def main() -> None:
-    args = samples.parse_arguments("robots", __doc__, CASES)
+    args = samples.parse_arguments("robots", __doc__, CASES, repeats=3)
     if not args.table:
         saved = samples.Samples(
             args.file, {"episodes": EPISODES, "plain_episodes": PLAIN_EPISODES}, args.fresh

@@ -12,12 +12,16 @@ from benchmarks.common import BenchmarkError
 Sample = dict[str, Any]
 
 
-def parse_arguments(name: str, description: str | None, cases: Mapping[str, Any]) -> argparse.Namespace:
+def parse_arguments(
+    name: str, description: str | None, cases: Mapping[str, Any], repeats: int = 5
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         f"python -m benchmarks.{name}", description=description, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{', '.join(cases)} (default: all)")
-    parser.add_argument("--repeats", type=int, default=5, help="samples of each case (default 5)")
+    parser.add_argument(
+        "--repeats", type=int, default=repeats, help=f"samples of each case (default {repeats})"
+    )
     parser.add_argument("--fresh", action="store_true", help="replace all saved samples")
     parser.add_argument("--table", action="store_true", help="only print the tables of the saved samples")
     parser.add_argument("--results", type=Path, default=common.RESULTS, help="folder of the saved samples")
