@@ -48,7 +48,7 @@ CASES = {
     "rough": Case("Joystick", "quadruped", {"terrain": "rough"}),
     "g1": Case("Joystick", "g1", seeds=1, stop_after=50_000),
     "reach": Case("Reach"),
-    "reach-yam": Case("Reach", "yam"),
+    "reach-yam": Case("Reach", "yam", seeds=1),
 }
 
 

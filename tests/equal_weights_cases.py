@@ -23,7 +23,7 @@ CASES = {
     "mujoco-through-the-adapter": ("Hopper-v5", {"batched_physics": False, "cost_limit": 1}),
     "robot-with-everything": (
         f"{ROOT}/tests/robot_toys.py:Everything",
-        {"cost_limit": 1, "validate_every": 80, "validation_episodes": 2},
+        {"cost_limit": 51, "validate_every": 80, "validation_episodes": 2},
     ),
     "robot-reset-between-rollouts": (
         f"{ROOT}/tests/robot_toys.py:Everything",
