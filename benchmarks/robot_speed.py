@@ -66,10 +66,11 @@ def errors_of(row: Mapping[str, float]) -> tuple[float, float]:
     return row["info/velocity_error_mean"], row["info/yaw_error_mean"]
 
 
-def turns(name: str, is_trained: bool, count: int, threads: int, steps: int) -> Iterator[tuple[float, float]]:
-    """For each step, the seconds of the task's step and resets, and those of bare physics from the same states.
+def turns(name: str, is_trained: bool, count: int, threads: int, steps: int) -> Iterator[np.ndarray]:
+    """For each step, the seconds of the task's step and resets, and of bare and varied physics from the same states.
 
-    Bare physics is the task's model with no sensors, no fields of each env's own, and no outputs.
+    Bare physics is the task's model with no sensors, no fields of each env's own, and no outputs. Varied physics
+    has the contact sensors and each env's own masses, friction and gains, which MuJoCo itself pays for.
     """
     policy, rng = dppo.load_policy(folder_of(name, FIRST_SEED)), np.random.default_rng(0)
     task: Any = EnvFactory(policy.config, threads).batched(count, evaluation=True)
@@ -78,6 +79,10 @@ def turns(name: str, is_trained: bool, count: int, threads: int, steps: int) -> 
     bare, encode = Batch(model, count, nthread=threads), policy.interface
     env = EncodedEnv(task, encode, (), name)
     env.reset(env.everyone, np.arange(count))
+    varied = Batch(copy.copy(task.scene.model), count, nthread=threads)
+    for field, values in task.simulation.model_fields.items():
+        varied.expand(field)[:] = values
+    varied.set_const()
     log_std = policy.model.distribution.log_std.detach().numpy() if is_trained else CONFIG.log_std
     obs, sigma = env.obs, np.exp(log_std)
     # As in a long run, time limits and events fall evenly over the steps.
@@ -88,23 +93,31 @@ def turns(name: str, is_trained: bool, count: int, threads: int, steps: int) -> 
         with torch.no_grad():
             mean = policy.model.act(obs, {}, None)[0].numpy() * is_trained
         actions = (mean + sigma * rng.standard_normal(mean.shape)).clip(-1, 1).astype(np.float32)
-        bare.state[:], seeds = task.simulation.batch.state, rng.integers(2**31, size=count)
-        began = time.perf_counter()
+        bare.state[:] = varied.state[:] = task.simulation.batch.state
+        seeds, times = rng.integers(2**31, size=count), [time.perf_counter()]
         step = task.step(actions)
         ended = step.terminated | step.truncated
         raw = task.reset(ended, seeds)[0] if ended.any() else step.obs
-        middle = time.perf_counter()
-        bare.ctrl = task.ctrl
-        bare.step(nstep=task.substeps)
-        yield middle - began, time.perf_counter() - middle
+        times.append(time.perf_counter())
+        for batch in (bare, varied):
+            batch.ctrl = task.ctrl
+            batch.step(nstep=task.substeps)
+            times.append(time.perf_counter())
+        yield np.diff(times)
         obs = encode.first_window(encode.observations.encode(raw))
 
 
 def measure_layer(name: str, is_trained: bool, count: int, threads: int = 1) -> dict[str, float]:
-    steps, warmup = max(200, 40_000 // count), 50
+    steps, warmup = max(200, 25_000 // count), 50
     with threadpool_limits(1, "blas"):
-        task, bare = np.array(list(turns(name, is_trained, count, threads, warmup + steps)))[warmup:].sum(0)
-    return {"added": task / bare - 1, "steps_per_second": steps * count / bare}
+        task, bare, varied = np.array(list(turns(name, is_trained, count, threads, warmup + steps)))[
+            warmup:
+        ].sum(0)
+    return {
+        "added": task / bare - 1,
+        "added_to_varied": task / varied - 1,
+        "steps_per_second": steps * count / bare,
+    }
 
 
 def run_dppo(seed: int, iterations: int | None) -> dict[str, Any]:
@@ -178,7 +191,12 @@ def tables(saved: list[dict[str, Any]]) -> str:
         return ours / theirs
 
     layer = [
-        [name, spread(own, "steps_per_second", ",.0f")[0], *spread(own, "added", ".1%")]
+        [
+            name,
+            spread(own, "steps_per_second", ",.0f")[0],
+            *spread(own, "added", ".0%"),
+            spread(own, "added_to_varied", ".0%")[0],
+        ]
         for name, own in grouped("layer").items()
     ]
     speed = [
@@ -200,7 +218,9 @@ def tables(saved: list[dict[str, Any]]) -> str:
     ]
     return "\n\n".join(
         [
-            common.markdown_table(["", "Bare steps/s", "The task layer adds", "Range"], layer),
+            common.markdown_table(
+                ["", "Bare steps/s", "Added to bare physics", "Range", "Added to varied physics"], layer
+            ),
             common.markdown_table(["", "Median steps/s", "Range", "dppo / this"], speed),
             common.markdown_table(["", "Seconds to walk", "Steps", "This / dppo, medians"], times),
             *(f"`{name}`: {own[0]['seconds']:.0f} s" for name, own in grouped("command").items()),
@@ -209,7 +229,7 @@ def tables(saved: list[dict[str, Any]]) -> str:
 
 
 def main() -> None:
-    args = samples.parse_arguments("robot_speed", __doc__, CASES)
+    args = samples.parse_arguments("robot_speed", __doc__, CASES, repeats=3)
     if not args.table:
         torch.set_num_threads(1)
         python = prepare_peers(None)
