@@ -1,4 +1,4 @@
-"""The README's job at its defaults: wall time, memory, and what validation, video and checkpoints cost.
+"""`dppo train HalfCheetah-v5` at its defaults: wall time, memory, and what validation, video and checkpoints cost.
 
 python -m benchmarks.overheads       (on a quiet machine)
 """

@@ -1,6 +1,7 @@
 """Draws the figures of the README and of docs/results.md from the saved results: python -m benchmarks.plots
 
-The README's also needs a run that `python -m benchmarks.learning ppo --only HalfCheetah` leaves behind.
+The pictures of agents need the runs that `python -m benchmarks.learning ppo --only HalfCheetah` and
+`python -m benchmarks.robots quadruped --repeats 1` leave behind.
 """
 
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 import gymnasium
 import matplotlib.pyplot as plt
 import numpy as np
+from PIL import Image
 
 import dppo
-from benchmarks import common
+from benchmarks import common, robots
 from benchmarks.learning import folder_of, read_results
 from benchmarks.suites import DELIBERATION_COSTS, LIMIT, NEW_SEEDS
 from dppo.envs import rendering
 from dppo.envs.mujoco import import_mujoco
+from dppo.robots.joystick import Joystick
 
 FIGURES = common.ROOT / "docs" / "figures"
 CONTROLLERS = {"PID": "#0072B2", "Lagrangian": "#D55E00"}
@@ -70,6 +73,23 @@ def agent() -> None:
     save(figure, "cheetah.png")
 
 
+def joystick() -> None:
+    """Small and short, since the README loads it."""
+    policy = dppo.load_policy(robots.folder_of("quadruped", robots.FIRST_SEED))
+    env, frames = Joystick().make_gymnasium("rgb_array"), []
+    obs = env.reset(seed=0)[0]
+    for step in range(350):
+        obs = env.step(policy.act(obs))[0]
+        if step >= 150 and step % 3 == 0:
+            frames.append(
+                Image.fromarray(rendering.render_frame(env)).resize((320, 240), Image.Resampling.LANCZOS)
+            )
+    env.close()
+    palette = frames[0].quantize(48)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    first.save(FIGURES / "joystick.gif", save_all=True, append_images=rest, duration=60, loop=0)
+
+
 def controllers() -> None:
     figure, panels = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
     results = read_results("controllers")
@@ -106,3 +126,4 @@ if __name__ == "__main__":
     controllers()
     deliberation()
     agent()
+    joystick()

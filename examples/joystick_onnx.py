@@ -18,6 +18,8 @@ import onnxruntime
 def load_model(file: str, robot: dict) -> mujoco.MjModel:
     """The robot on a floor, without actuators: the loop below applies the torques."""
     spec = mujoco.MjSpec.from_file(file)
+    if missing := [name for name in robot["joint_names"] if not spec.joint(name)]:
+        raise SystemExit(f"{file} has no joint {missing[0]}. The policy is for {robot['model']}.")
     for part in (*spec.actuators, *spec.keys):
         spec.delete(part)
     if not spec.body(robot["base"]).joints:  # as in a URDF
@@ -97,12 +99,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20.0)
     args = parser.parse_args()
     controller, rng = Controller(args.policy, args.model), np.random.default_rng(0)
+    ranges = [controller.robot["commands"][0]["params"][name] for name in ("forward", "sideways", "yaw")]
     period, errors, falls = controller.robot["control_period"], [], 0
     for _ in range(args.episodes):
         controller.reset()
         for step in range(round(args.seconds / period)):
             if step % round(5 / period) == 0:
-                command = np.array(args.command or rng.uniform(-1, 1, 3) * (1.0, 0.5, 1.0))
+                command = np.array(args.command or [rng.uniform(*np.broadcast_to(own, 2)) for own in ranges])
             controller.step(command)
             rotation, base = controller.rotation(), controller.base
             velocity = rotation.T @ base.qvel[:3]

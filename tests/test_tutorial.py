@@ -35,3 +35,19 @@ def test_the_tutorial_works_as_written(tmp_path):
     )
     assert len(by_dppo) == 2 and by_onnx == pytest.approx(by_dppo, abs=1e-5)
     assert means[0] > 0 and means[1] == pytest.approx(means[0], abs=2e-4)
+
+
+@pytest.mark.slow
+def test_the_robot_tutorial_shows_the_whole_task_and_its_commands_work(tmp_path):
+    page, task = ((ROOT / file).read_text() for file in ("docs/robot-tutorial.md", "examples/balancer.py"))
+    shown = "".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    assert set(shown.splitlines()) == set(task[task.index("def wheel_power") :].splitlines()) - {""}
+    assert len(task.splitlines()) < 60
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)).replace(
+        "--steps 1M", SMALL
+    )
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    job = subprocess.run(["bash", "-euc", commands], env=variables, capture_output=True, text=True)
+    assert job.returncode == 0 and "final_info/fell" in job.stdout, job.stderr
+    assert (tmp_path / "runs/balancer.onnx").exists() and list(tmp_path.glob("runs/balancer/videos/*.mp4"))

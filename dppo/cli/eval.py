@@ -87,7 +87,7 @@ def _read_request(argv: list[str]) -> Request:
         episodes=arguments.episodes,
         seed=arguments.episode_seed,
         greedy=arguments.greedy,
-        video=arguments.film and arguments.film.absolute(),  # an env may change the working directory
+        video=arguments.film,
         window=arguments.live,
         ranks=options.get("ranks"),
         overrides={name: options[name] for name in _OVERRIDES if name in options},

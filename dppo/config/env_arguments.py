@@ -48,10 +48,8 @@ def anchored(arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def only_models_moved(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """Whether they differ at most in the folders of model files. Whether it is the same model is checked later."""
-    return with_model_files(old, lambda path: Path(path.name)) == with_model_files(
-        new, lambda path: Path(path.name)
-    )
+    """Whether they differ at most in the paths of model files. Whether it is the same model is checked later."""
+    return with_model_files(old, lambda _: Path("model")) == with_model_files(new, lambda _: Path("model"))
 
 
 def task_variant(env: str, arguments: Mapping[str, Any]) -> list[str]:

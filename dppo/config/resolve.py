@@ -85,7 +85,7 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
     merged = overlay(saved, given)
     fixed = [name for name in saved if not OPTIONS[name].rules.free]
     changes = [
-        f"  {name}: {show(saved[name])} -> {show(merged[name])}"
+        f"  {name}: {_change(saved[name], merged[name])}"
         for name in fixed
         if merged[name] != saved[name] and not _only_moved(name, saved[name], merged[name])
     ]
@@ -111,6 +111,13 @@ def show(value: Any) -> str:
     if isinstance(value, tuple):
         return " ".join(map(show, value)) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _change(old: Any, new: Any) -> str:
+    if isinstance(old, dict):  # only the keys that differ
+        same = {key for key in old.keys() & new.keys() if old[key] == new[key]}
+        old, new = ({key: value for key, value in own.items() if key not in same} for own in (old, new))
+    return f"{show(old)} -> {show(new)}"
 
 
 def _only_moved(name: str, old: Any, new: Any) -> bool:

@@ -71,6 +71,7 @@ def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
     from dppo.job.scoring import env_for, score_together  # loads torch, which bad flags don't wait for
     from dppo.runs.policy import Policy
 
+    video = request.video and request.video.absolute()  # an env may change the working directory
     # Only rank 0 reads the policy, since a run that is still training may replace it at any time.
     states = read_on_root(world, request.read_states)
     with world.agreeing_on_input():
@@ -79,7 +80,7 @@ def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
         watchdog.set_timeout(timeout, starting=True)
         factories = {body: env_for(policy, request.overrides) for body, policy in policies.items()}
     watchdog.set_timeout(timeout)  # imports are over, the env's too
-    return {
+    results: Results = {
         body: score_together(
             world,
             policy,
@@ -87,8 +88,12 @@ def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
             request.episodes,
             request.seed,
             request.greedy,
-            request.video and name_for_body(request.video, body),
+            video and name_for_body(video, body),
             request.window,
         )
         for body, policy in policies.items()
     }
+    for body, result in results.items():
+        if request.video and "video" in result:
+            result["video"] = str(name_for_body(request.video, body))
+    return results

@@ -83,6 +83,8 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
         factory = EnvFactory(config)
     except InputError as error:
         advice = "" if "env" in overrides else " If the env has moved, name it with --env."
+        if "there is no model file" in str(error):
+            advice = " If it has moved, name it with --env-kwargs model=FILE."
         raise InputError(f"{str(error).rstrip('.')}.{advice}") from error
     interface = probe(factory)
     if interface.signature() != policy.interface.signature():

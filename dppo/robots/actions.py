@@ -120,12 +120,14 @@ class _JointAction(Action):
         armature = self._per_joint("armature", joints, motors.armature)
         kp, kd, default_scale = self._gains(joints, motors, max_torque)
         scale = per_name(self.scale, joints, "joint", default_scale)
-        if not (np.isfinite(scale).all() and max_torque.all()):
-            raise InputError("scale must be finite, and max_torque above 0")
-        if added := [name for name in joints if name not in actuators]:
-            gains = {"kp": kp, "kd": kd, "max_torque": max_torque, "armature": armature}
-            shown = ", ".join(f"{name} {_span(values)}" for name, values in gains.items() if values.any())
-            notes.append(f"added {len(added)} {self.kind} actuators: {shown}")
+        if not max_torque.all():
+            raise InputError("max_torque must be above 0")
+        if not np.isfinite(scale).all():
+            raise InputError("scale must be finite")
+        added = sum(name not in actuators for name in joints)
+        gains = {"kp": kp, "kd": kd, "max_torque": max_torque, "armature": armature}
+        shown = ", ".join(f"{name} {_span(values)}" for name, values in gains.items() if values.any())
+        notes.append(f"{len(joints)} {self.kind} actuators, {added or 'none'} of them added: {shown}")
         controls = []
         for index, name in enumerate(joints):
             taken = {own.name for own in spec.actuators}
@@ -226,6 +228,8 @@ def _motors(
                 limits.append(gear * np.abs(model.actuator_forcerange[own.id]).max())
             if is_position_servo(model, own.id):
                 kp, kd = gear**2 * own.gainprm[0], -(gear**2) * own.biasprm[2] + 0.0
+                if not (kd or joint.damping.any()):  # a servo with no damping at all only rings
+                    kd = kp * _DAMPING_SECONDS
             elif not own.biasprm.any() and model.actuator_ctrllimited[control]:
                 limits.append(gear * abs(own.gainprm[0]) * np.abs(model.actuator_ctrlrange[control]).max())
         rows.append((kp, kd, min(limits, default=max_torque), armature))

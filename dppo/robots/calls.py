@@ -14,9 +14,12 @@ from dppo.spaces.observations import all_finite
 
 def call(label: str, term: Term, sim: SimState) -> Any:
     """`label` is the term's name with its group, such as `rewards.torque`."""
-    sim.begin_term(label, may_write=isinstance(term, Event))
+    sim.begin_term(label, may_write=(is_event := isinstance(term, Event)))
     try:
-        return term.function(sim, **term.params)
+        result = term.function(sim, **term.params)
+        if is_event and result is not None:
+            raise InputError("an event returns nothing, and changes the simulation with sim.write")
+        return result
     except InputError as error:
         raise InputError(f"the term {label}: {error}") from None
     except FloatingPointError as error:

@@ -78,7 +78,7 @@ class Camera:
         """Without one, feet seem to float. A small one that follows the robot is cheap, but for fine meshes."""
         model = self.model
         self.suns = np.flatnonzero(model.light_type == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL.value)[:1]
-        if model.nmeshface < _MOST_FACES_WITH_SHADOW:
+        if self.scene.base and model.nmeshface < _MOST_FACES_WITH_SHADOW:
             model.light_castshadow[self.suns] = 1
             model.vis.quality.shadowsize, model.vis.map.shadowclip = 512, 1.0
 

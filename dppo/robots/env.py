@@ -151,9 +151,10 @@ class MujocoTaskEnv(BatchedEnv):
         arrays = self._arrays()
         saved = {name: values.shape for name, values in state.items() if name != "memory"}
         if changed := saved.items() ^ {name: values.shape for name, values in arrays.items()}.items():
+            parts = ", ".join(sorted(dict(changed))).replace("reward_sums", "the number of rewards")
             raise InputError(
                 f"{type(self.task).__name__} is not the task that this run began with: it differs in "
-                f"{', '.join(sorted(dict(changed)))}. Undo the change to resume, or choose another --out."
+                f"{parts}. Undo the change to resume, or choose another --out."
             )
         for name, values in arrays.items():
             values[...] = state[name]

@@ -49,6 +49,7 @@ class Joystick(MujocoTask):
         # Like a pendulum, a longer leg swings more slowly.
         frequency = self.gait_frequency or round(0.4 * math.sqrt(9.81 / height), 1)
         require_number("gait_frequency", frequency, least=0)
+        self.notes[-1] += f"; {frequency:g} gait cycles a second"
         gait = {"feet": feet, "phases": legs.phases, "frequency": frequency}
 
         self.actions = {"joints": JointPosition(scale=0.6)}

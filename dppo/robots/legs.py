@@ -97,7 +97,8 @@ def _with_free_base(spec: mujoco.MjSpec, base: str | None) -> tuple[mujoco.MjMod
     if not root or model.body_parentid[root] or model.body_jntnum[root]:
         raise InputError(
             f"a legged robot needs a base that moves freely, and {name} can't be one: it must be a child of "
-            "the world with a free joint or with none, and carry the legs' joints. Name another with base=."
+            "the world with a free joint or with none, and carry the legs' joints. Name another with base=. "
+            "A robot that is held in a plane needs a task of its own."
         )
     spec.body(name).add_freejoint(name=f"{name}#free")
     before = np.count_nonzero(model.jnt_bodyid < root)

@@ -1,5 +1,6 @@
 """A group of observation terms as one vector, with noise, scale and history."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,10 +65,12 @@ class ObservationGroup:
         return entries
 
 
-def describe_term(label: str, term: Term) -> dict[str, Any]:
+def describe_term(label: str, term: Term, with_defaults: bool = False) -> dict[str, Any]:
     """As data that JSON can hold."""
     function = getattr(term.function, "__name__", type(term.function).__name__)
-    return {"name": label.partition(".")[2], "function": function, "params": _plain(term.params)}
+    parameters = inspect.signature(term.function).parameters.values() if with_defaults else ()
+    params = {own.name: own.default for own in parameters if own.default is not own.empty} | term.params
+    return {"name": label.partition(".")[2], "function": function, "params": _plain(params)}
 
 
 def _plain(value: Any) -> Any:

@@ -302,6 +302,8 @@ class SimState:
     def _memory(self, name: str, size: int) -> np.ndarray:
         if name not in self._episodes.memory:
             self._episodes.memory[name] = np.zeros((len(self._episodes.steps), size))
+        if (width := self._episodes.memory[name].shape[1]) != size:
+            raise InputError(f"{name!r} is remembered with the size {width}, not {size}")
         return self._episodes.memory[name]
 
     def _sense(self, quantity: str, kind: str, ids: np.ndarray) -> Array:

@@ -23,7 +23,7 @@ from dppo.robots.calls import call, call_for_numbers
 from dppo.robots.env import MujocoTaskEnv
 from dppo.robots.loading import Model, compiled, load_spec
 from dppo.robots.markers import Marker
-from dppo.robots.names import find_one, names_of
+from dppo.robots.names import find_one, names_of, nearest
 from dppo.robots.observing import describe_term
 from dppo.robots.pose import Home, free_bodies, home_pose
 from dppo.robots.scene import Scene, Usage
@@ -56,6 +56,7 @@ _KINDS: dict[str, type[Action | Term]] = {
 }
 _TRIAL_ENVS = 11  # unlike the usual sizes of joints and feet, so that a term that mixes up its axes shows
 _MOST_SUBSTEPS = 1000
+_ALWAYS_FROM_GEOMS = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE.value
 
 
 class MujocoTask(EnvDefinition):
@@ -173,6 +174,13 @@ class MujocoTask(EnvDefinition):
     def _check(self) -> None:
         for name in ("control_period", "episode_seconds"):
             require_number(name, getattr(self, name), least=1e-5)
+        require_number("episode_seconds", self.episode_seconds, least=self.control_period)
+        for name, value in vars(self).items():
+            holds_terms = isinstance(value, dict) and any(
+                isinstance(own, Term | Action) for own in value.values()
+            )
+            if holds_terms and name not in _KINDS and name[0] != "_":
+                raise InputError(f"self.{name} holds terms, and is no group. {nearest(name, list(_KINDS))}")
         for name in ("min_reward", "level", "evaluation_level"):
             if (value := getattr(self, name)) is not None or name == "evaluation_level":
                 require_number(name, value)
@@ -209,7 +217,8 @@ class MujocoTask(EnvDefinition):
         base_name = None if base is None else bodies[base]
 
         lean, usage = spec.copy(), Usage()
-        lean.compiler.discardvisual = True
+        # Where all geoms give inertia, MuJoCo can't do without the visual ones.
+        lean.compiler.discardvisual = int(lean.compiler.inertiafromgeom) != _ALWAYS_FROM_GEOMS
         # Sleep keeps state that a checkpoint can't hold.
         lean.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
         trial_model = compiled(lean, self._source)
@@ -264,6 +273,9 @@ class MujocoTask(EnvDefinition):
             sim = env.state()
             sim.terminated = step.terminated
             call_for_numbers(env.curricula, sim)
+            for label, values in zip(env.terminations, call_for_numbers(env.terminations, sim), strict=True):
+                if scene.usage.is_final and not np.isin(values, (0, 1)).all():
+                    raise InputError(f"the term {label} must give true or false, and gave {values[0]:g}")
             self.markers(env.state(everyone[:1]))
         if scene.usage.is_final and step.terminated.all():
             causes = [name for name in (*self.terminations, "diverged") if step.info[name].any()]
@@ -295,7 +307,9 @@ class MujocoTask(EnvDefinition):
             "action_delay": list(map(list, columns["delay"])),
             **{name: columns[name] for name in ("kp", "kd", "max_torque", "armature")},
             "observations": {name: group.layout() for name, group in env.groups.items() if name != "critic"},
-            "commands": [describe_term(label, term) for label, term in env.commands.items()],
+            "commands": [
+                describe_term(label, term, with_defaults=True) for label, term in env.commands.items()
+            ],
         }
 
 

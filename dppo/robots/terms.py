@@ -146,6 +146,10 @@ def require_number(name: str, value: Any, least: float = -float("inf")) -> None:
 def bounds(value: Any, name: str) -> tuple[float, float]:
     """A pair `(low, high)`, or one number for both."""
     pair = tuple(value) if isinstance(value, list | tuple) else (value, value)
-    if len(pair) != 2 or not all(is_number(end) and abs(end) < 1e15 for end in pair) or pair[0] > pair[1]:
+    if len(pair) != 2 or not all(is_number(end) and abs(end) < 1e15 for end in pair):
         raise InputError(f"{name} must be a number or a pair [low, high], and is {value!r}")
+    if pair[0] > pair[1]:
+        raise InputError(
+            f"{name} must be a number or a pair [low, high] with the low one first, and is {value!r}"
+        )
     return pair[0], pair[1]

@@ -54,7 +54,7 @@ class Stopping:
         self.next_file_look = self.longest_iteration = 0.0
         self.is_saving = self.has_passed_on = False
         self.found: set[str] = set()
-        """On rank 0, the reasons to stop that it has seen."""
+        """On rank 0, the reasons that it has seen to stop without delay."""
 
     def start_clocks(self) -> None:
         """When training begins, so that a long start doesn't count as an iteration."""
@@ -64,13 +64,17 @@ class Stopping:
         """Collective, once an iteration."""
         config, now = self.config, time.monotonic()
         self.longest_iteration, self.last_look = max(self.longest_iteration, now - self.last_look), now
-        if config.stop_after_steps and steps_of_launch >= config.stop_after_steps:
-            self.found.add(STOP_AFTER_STEPS)
-        if callback_asks:
-            self.found.add(_CALLBACK)
         due = self.world.is_root and now - self.last_checkpoint >= config.checkpoint_every
-        reason = self._own_reason(2 * self.longest_iteration, self.everyone is not self.world)
-        stop, checkpoint = self.world.allreduce(np.array([_REASONS.index(reason), due], np.int64), "max")
+        reasons = [
+            self._own_reason(2 * self.longest_iteration, self.everyone is not self.world),
+            STOP_AFTER_STEPS
+            if config.stop_after_steps and steps_of_launch >= config.stop_after_steps
+            else None,
+            _CALLBACK if callback_asks else None,
+        ]
+        stop, checkpoint = self.world.allreduce(
+            np.array([max(map(_REASONS.index, reasons)), due], np.int64), "max"
+        )
         self.is_saving = bool(checkpoint)
         if checkpoint:
             self.last_checkpoint = now

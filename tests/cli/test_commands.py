@@ -26,7 +26,7 @@ from tests.support import ROOT, cli, python, toy, train_tiny
         (["CartPole-v1", "--env-kwargs", "gravity=2"], "gravity"),
         (["CartPole-v1", "--wrappers", "FlattenObs"], "Did you mean FlattenObservation?"),
         (["CartPole-v1", "--num-envs", "1e10"], "TB of memory"),
-        (["CartPole-v1", "--hidden", "1M", "1M"], "largest part is networks"),
+        (["CartPole-v1", "--hidden", "100k", "100k"], "largest part is networks"),
         (["CartPole-v1", "--cost-limit", "1"], "no number 'cost'"),
         (["CartPole-v1", "--action-mask", "legal"], "has no 'legal'"),
         (["CartPole-v1", "--init-from", "nowhere"], "is not a run folder"),
@@ -38,7 +38,10 @@ from tests.support import ROOT, cli, python, toy, train_tiny
             "needs bounded actions",
         ),
         (["CartPole-v1", "--curiosity", "nope", "--dry-run"], "unknown curiosity"),
-        (["CartPole-v1", "--curiosity", "rnd", "--curiosity-hidden", "1M", "1M"], "largest part is networks"),
+        (
+            ["CartPole-v1", "--curiosity", "rnd", "--curiosity-hidden", "100k", "100k"],
+            "largest part is networks",
+        ),
         ([], "name an environment"),
     ],
 )

@@ -25,6 +25,13 @@ if Path("worker").exists():  # like the process of an external simulator
     subprocess.Popen(["sleep", "300"], start_new_session=True)
 
 
+def words_in(file):
+    try:
+        return Path(file).read_text().split()
+    except FileNotFoundError:
+        return []
+
+
 class Walk(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float32)
     action_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
@@ -41,7 +48,7 @@ class Walk(gymnasium.Env):
     def step(self, action):
         if os.path.exists("slow"):
             time.sleep(0.02)
-        if os.path.exists("fault") and (words := Path("fault").read_text().split())[:1] == [str(RANK)]:
+        if (words := words_in("fault"))[:1] == [str(RANK)]:
             globals()[words[1]]()
         self.age += 1
         self.state = (self.state + 0.1 * action + 0.01 * self.np_random.normal(size=2)).astype(np.float32)
@@ -76,9 +83,9 @@ class Troubled(Walk):
         self.meet("close")
 
     def meet(self, place):
-        words = Path("trouble").read_text().split() if os.path.exists("trouble") else [None]
+        words = words_in("trouble")
         has_trained = os.path.exists("run/metrics.jsonl") and os.path.getsize("run/metrics.jsonl")
-        if words[0] == place and self.is_extra and (has_trained or "at_once" in words):
+        if words[:1] == [place] and self.is_extra and (has_trained or "at_once" in words):
             globals()[words[1]]()
 
 

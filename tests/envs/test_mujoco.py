@@ -184,10 +184,10 @@ def test_an_env_without_a_time_limit_is_never_truncated():
 
 def test_another_model_runs_batched_and_matches_gymnasium(tmp_path):
     text = Path(make("Ant").unwrapped.fullpath).read_text()
-    tail = (
-        '<body pos="-.3 0 0"><joint axis="0 1 0"/><geom size=".1" pos="-.2 0 0"/></body><body name="back_leg"'
+    tail = '<body pos="-.3 0 0"><joint axis="0 1 0" range="-30 30"/><geom size=".1" pos="-.2 0 0"/></body>'
+    (tmp_path / "tailed.xml").write_text(
+        text.replace('<body name="back_leg"', tail + '<body name="back_leg"')
     )
-    (tmp_path / "tailed.xml").write_text(text.replace('<body name="back_leg"', tail))
     envs = [make("Ant", xml_file=str(tmp_path / "tailed.xml"), max_episode_steps=20) for _ in range(3)]
     assert envs[0].unwrapped.model.nq == 16 and follow_gymnasium(batched_mujoco(envs[0], 3, 1), envs, 45) >= 3
 

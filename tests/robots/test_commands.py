@@ -227,3 +227,10 @@ def test_joystick_learns_to_follow_commands_and_does_so_in_plain_mujoco(tmp_path
     )
     result = json.loads(played.stdout or "{}") or pytest.fail(played.stderr)
     assert result["velocity_error"] < 0.35 and result["yaw_error"] < 0.35  # standing still gives 0.6
+
+
+def test_a_model_that_was_renamed_resumes():
+    shutil.copy(QUADRUPED, "dog.xml")
+    train_tiny("Joystick", "run", env_kwargs={"model": "dog.xml"}, stop_after_steps=1)
+    Path("dog.xml").rename("hound.xml")
+    assert train_tiny("Joystick", "run", env_kwargs={"model": "hound.xml"}).status == "finished"

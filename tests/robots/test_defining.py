@@ -1,12 +1,15 @@
 """Models, names, overrides, and what a user is told of a mistake."""
 
 import shutil
+from pathlib import Path
 
+import gymnasium
 import mujoco
 import numpy as np
 import pytest
 
 import dppo
+from dppo import robots
 from dppo.robots import Cost, Event, JointPosition, Metric, Observation, Reward, find_arm, find_legs
 from dppo.robots.joystick import Joystick
 from dppo.robots.library import events, observations, rewards
@@ -308,3 +311,56 @@ def test_an_arms_tip_is_found_or_named_and_its_targets_are_in_reach():
     spec.delete(spec.site("tip"))
     assert find_arm(spec).tip == "tool#tip"
     assert "hinges and slides alone" in refusal(Reach, model=QUADRUPED)
+
+
+def test_gymnasiums_own_models_whose_inertia_comes_from_their_geoms_load():
+    assets = Path(gymnasium.__file__).parent / "envs/mujoco/assets"
+    for task, file in ((Joystick, "ant.xml"), (Joystick, "humanoid.xml"), (Reach, "reacher.xml")):
+        simulated = task(model=assets / file).make(1).scene.model
+        assert simulated.body_mass == pytest.approx(
+            mujoco.MjModel.from_xml_path(str(assets / file)).body_mass
+        )
+
+
+@pytest.mark.parametrize(("damping", "kd"), [(0, 2.5), (2, 0)])
+def test_a_servo_without_any_damping_gets_some_and_the_gains_are_printed(damping, kd):
+    spec = mujoco.MjSpec.from_string(
+        f"""<mujoco><worldbody><body><joint name="j" damping="{damping}"/><geom size="1"/></body></worldbody>
+        <actuator><position joint="j" kp="100"/></actuator></mujoco>"""
+    )
+    model, notes = spec.compile(), []
+    (control,) = JointPosition().install(spec, model, model.qpos0, notes)
+    assert (control.kp, control.kd) == (100, kd) and "none of them added: kp 100" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("group", "term", "message"),
+    [
+        (
+            "termination",
+            robots.Termination(lambda sim: sim.time > 1),
+            "is no group. The nearest are terminations",
+        ),
+        ("terminations", robots.Termination(lambda sim: sim.time + 0.3), "must give true or false"),
+        ("events", robots.Event(lambda sim: sim.qpos * 2), "an event returns nothing"),
+        ("events", robots.Event(events.randomize_mass, factor=0), "factor must be above 0"),
+        (
+            "events",
+            robots.Event(events.randomize, field="dof_frictionloss", factor=(1, 2)),
+            "changes nothing",
+        ),
+        ("metrics", robots.Metric(lambda sim: (sim.recall("a", 2), sim.recall("a", 3))), "the size 2, not 3"),
+    ],
+)
+def test_a_term_that_could_only_do_nothing_or_the_wrong_thing_is_refused(group, term, message):
+    class Mistaken(Pole):
+        def setup(self, spec):
+            super().setup(spec)
+            setattr(self, group, {"bad": term})
+
+    assert message in refusal(Mistaken)
+
+
+def test_a_commands_default_ranges_travel_with_the_policy():
+    (command,) = Joystick(**{"commands.velocity.yaw": [-2, 2]}).robot["commands"]
+    assert command["params"] == {"forward": [-1, 1], "sideways": [-0.5, 0.5], "yaw": [-2, 2], "standing": 0}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dppo.errors import InputError
 from dppo.robots.state import Array, SimState
 from dppo.robots.terms import bounds
 
@@ -17,6 +18,8 @@ def velocity(
 ) -> Array:
     """Uniform velocities forward, to the left and around z. With the chance `standing`, all are zero."""
     low, high = zip(bounds(forward, "forward"), bounds(sideways, "sideways"), bounds(yaw, "yaw"), strict=True)
+    if not 0 <= standing <= 1:
+        raise InputError(f"standing is a chance from 0 to 1, and is {standing!r}")
     values = uniform(sim, low, high)
     return values * (sim.uniform() >= standing) if standing else values
 

@@ -78,7 +78,9 @@ def randomize_friction(sim: SimState, between: Range = (0.5, 1.25), geoms: Names
 def randomize_mass(sim: SimState, factor: Range = (0.9, 1.1), bodies: Names = ".*") -> None:
     """Multiplies each body's mass and inertia by a factor of its own."""
     ids = sim.ids("body", bodies)
-    factors = sim.uniform(*_not_negative(factor, "factor"), len(ids))
+    if bounds(factor, "factor")[0] <= 0:
+        raise InputError(f"factor must be above 0, and is {factor!r}")
+    factors = sim.uniform(*bounds(factor, "factor"), len(ids))
     sim.write("body_mass", _before(sim, "body_mass")[:, ids] * factors, ids)
     sim.write("body_inertia", _before(sim, "body_inertia")[:, ids] * factors[..., None], ids)
 
@@ -128,6 +130,8 @@ def randomize(
     index: tuple[Any, ...] = () if names is None else (_entries(sim, field, names),)
     index += () if column is None else (..., column)
     before = before[(slice(None), *index)]
+    if way == "factor" and not before.any():
+        raise InputError(f"{field} is zero there, so a factor changes nothing; use add or between")
     drawn = sim.uniform(*bounds(limits, way), math.prod(before.shape[1:])).reshape(before.shape)
     sim.write(field, before * drawn if way == "factor" else before + drawn if way == "add" else drawn, index)
 
