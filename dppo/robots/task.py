@@ -174,7 +174,11 @@ class MujocoTask(EnvDefinition):
     def _check(self) -> None:
         for name in ("control_period", "episode_seconds"):
             require_number(name, getattr(self, name), least=1e-5)
-        require_number("episode_seconds", self.episode_seconds, least=self.control_period)
+        if self.episode_seconds < self.control_period:
+            raise InputError(
+                f"control_period is {self.control_period:g}, longer than an episode of "
+                f"{self.episode_seconds:g} s. Is it in seconds?"
+            )
         for name, value in vars(self).items():
             holds_terms = isinstance(value, dict) and any(
                 isinstance(own, Term | Action) for own in value.values()

@@ -291,7 +291,7 @@ def test_a_scene_keeps_its_own_floor_actuators_and_physics_when_asked(tmp_path):
     for joint in reversed(spec.joints[1:]):
         spec.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT).set_to_position(80, 2)
     fast, own = Joystick(model=spec), Joystick(model=spec, fast_physics=False)
-    assert "added" not in " ".join(fast.notes) and set(fast.robot["kp"]) == {80}
+    assert "none of them added" in " ".join(fast.notes) and set(fast.robot["kp"]) == {80}
     assert "timestep 0.003 -> 0.005" in fast.notes[1] and "cone elliptic -> pyramidal" in fast.notes[1]
     assert [(t._scene.model.ngeom, t._scene.model.opt.cone) for t in (fast, own)] == [(5, 0), (19, 1)]
     assert own.robot["timestep"] == pytest.approx(0.02 / 7) and "to divide the control period" in own.notes[1]
@@ -326,7 +326,7 @@ def test_gymnasiums_own_models_whose_inertia_comes_from_their_geoms_load():
 def test_a_servo_without_any_damping_gets_some_and_the_gains_are_printed(damping, kd):
     spec = mujoco.MjSpec.from_string(
         f"""<mujoco><worldbody><body><joint name="j" damping="{damping}"/><geom size="1"/></body></worldbody>
-        <actuator><position joint="j" kp="100"/></actuator></mujoco>"""
+        <actuator><position name="servo" joint="j" kp="100"/></actuator></mujoco>"""
     )
     model, notes = spec.compile(), []
     (control,) = JointPosition().install(spec, model, model.qpos0, notes)
