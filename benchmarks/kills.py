@@ -101,9 +101,8 @@ def end_once(launch: Launch, ranks: int, at_steps: int, rng: random.Random) -> d
     elif number == signal.SIGKILL:
         target = "every process"
         _send(everyone, number)
-        launch.wait_for(
-            lambda: not _send(launch.processes(), number), "die"
-        )  # it may have been starting more
+        # It may have been starting more.
+        launch.wait_for(lambda: not _send(launch.processes(), number), "die")
     elif in_start_up or rng.random() < 0.5:
         target = "the process group"
         os.killpg(launch.job.pid, number)
@@ -191,6 +190,9 @@ def _progress(run: RunFolder) -> tuple[int, int]:
 def main() -> int:
     args = samples.parse_arguments("kills", __doc__, CASES, repeats=1)
     if not args.table:
+        for number in STOP_SIGNALS:  # under nohup, the jobs would inherit that a signal is ignored
+            if signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, lambda *_: None)
         settings = {"shared": SHARED, "cases": CASES, "checkpoint_seconds": CHECKPOINT_SECONDS}
         saved = samples.Samples(args.file, settings, args.fresh)
         for seed in range(args.repeats):
