@@ -1,5 +1,7 @@
 """Environments that dppo and its peers share, as in `dppo train benchmarks/tasks.py:minigrid_pixels`."""
 
+import tomllib
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium as gym
@@ -149,3 +151,7 @@ class Vault(gym.Env):
 
 def acrobot_times_1000() -> gym.Env:
     return gym.wrappers.TransformReward(gym.make("Acrobot-v1"), lambda reward: 1000 * reward)
+
+
+for _name, _presets in tomllib.loads(Path(__file__).with_name("presets.toml").read_text()).items():
+    globals()[_name].dppo_presets = _presets

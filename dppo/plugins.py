@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -89,13 +90,20 @@ def explain(error: BaseException) -> str:
     frames = [
         frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")
     ]
-    users = [f for f in frames if "site-packages" not in f.filename and not _is_internal(f.filename)]
-    place = f" ({users[-1].filename}, line {users[-1].lineno})" if users else ""
+    outside = [frame for frame in frames if not _is_internal(frame.filename)]
+    installed = [frame for frame in outside if "/gymnasium/" not in frame.filename]
+    users = [frame for frame in outside if "site-packages" not in frame.filename]
+    # The user's own line comes first, and then the line that raised, which may be in an installed env.
+    places = dict.fromkeys(f"{f.filename}, line {f.lineno}" for f in (*users[-1:], *installed[-1:]))
+    place = f" ({'; '.join(places)})" if places else ""
     return f"{type(error).__name__}: {error}{place}"
 
 
 def _is_internal(filename: str) -> bool:
-    return any(Path(filename).is_relative_to(Path(own).parent) for own in (__file__, ast.__file__))
+    """In dppo or in the standard library, which may hold the folder of installed packages."""
+    path = Path(filename)
+    is_standard = path.is_relative_to(Path(ast.__file__).parent) and "site-packages" not in path.parts
+    return is_standard or path.is_relative_to(Path(__file__).parent)
 
 
 def _keywords(call: str, text: str) -> dict[str, Any]:
@@ -116,9 +124,17 @@ def _import_file(path: Path) -> ModuleType:
         return sys.modules["__main__"]
     # The file's own name lets worker processes import it; a taken name must not be shadowed.
     add_import_folder(path.parent)
+    depth = _relative_import_depth(path)
+    packages = max(
+        depth, len(list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)))
+    )
+    if packages:
+        add_import_folder(path.parents[packages])
+    if depth:
+        return _import_from_package(path, path.parents[packages])
     name = path.stem
     if not name.isidentifier() or _origin(name) != path:
-        name = "dppo_user_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+        name = _private_name(path)
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
@@ -132,6 +148,32 @@ def _import_file(path: Path) -> ModuleType:
         finally:
             files_being_imported.pop()
     return sys.modules[name]
+
+
+def _relative_import_depth(path: Path) -> int:
+    """How many packages up the file's relative imports reach; 0 if it has none."""
+    nodes = ast.walk(ast.parse(path.read_bytes(), str(path)))
+    return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
+
+
+def _import_from_package(path: Path, root: Path) -> ModuleType:
+    top, *rest = path.relative_to(root).with_suffix("").parts
+    found = importlib.util.find_spec(top) if top.isidentifier() else None
+    if not (found and root / top in [Path(own).resolve() for own in found.submodule_search_locations or ()]):
+        # Another package has the name, so this one gets its own.
+        folder, top = root / top, _private_name(root / top)
+        if top not in sys.modules:
+            sys.modules[top] = ModuleType(top)
+            sys.modules[top].__path__ = [str(folder)]
+    files_being_imported.append(path)
+    try:
+        return importlib.import_module(".".join([top, *rest]).removesuffix(".__init__"))
+    finally:
+        files_being_imported.pop()
+
+
+def _private_name(path: Path) -> str:
+    return "dppo_user_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
 
 
 def _origin(name: str) -> Path | None:

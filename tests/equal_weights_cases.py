@@ -6,6 +6,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from tests.envs.reading import env
 from tests.support import ROOT, toy, train_tiny
 
 ANYTHING = toy("Anything")
@@ -33,6 +34,12 @@ CASES = {
         "Reach",
         {"env_kwargs": {"sparse": True, "episode_seconds": 0.4, "tolerance": 0.4}},
     ),
+    "mask-from-a-method": (env("MaskMethod"), {}),
+    "mask-in-the-observation": (env("MaskInObservation"), DQN),
+    "generator-seeded-by-dppo": (env("NeverSeeds"), {}),
+    "diverging-physics": (env("kicked"), {}),
+    "best-by-success": (env("Game"), {"best_metric": "success", "validate_every": 40, "reward_clip": 1}),
+    "cost-per-step": (env("Treadmill"), {"cost_limit": 0.2, "cost_per": "step", "validate_every": 80}),
     "rows-spanning-the-stop": ("CartPole-v1", {"log_every": 120, "tensorboard": True}),
     "adaptive-rate-and-kl-stop": (
         "Pendulum-v1",
@@ -154,8 +161,8 @@ CASES = {
 
 
 def train_all(folder, **launch):
-    for name, (env, options) in CASES.items():
-        train_tiny(env, Path(folder, name), **{"shards": 3} | options | launch)
+    for name, (task, options) in CASES.items():
+        train_tiny(task, Path(folder, name), **{"shards": 3} | options | launch)
 
 
 if __name__ == "__main__":

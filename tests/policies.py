@@ -18,7 +18,7 @@ def lively_state(env, **options):
     with torch.no_grad():
         for weights in rig.model.parameters():
             weights += torch.randn(weights.shape, generator=generator) / weights[:1].numel() ** 0.5 / 2
-    return policy_state(rig.config, rig.interface, rig.model, 40, ".")
+    return policy_state(rig.config, rig.interface, rig.model, 40, ".", [])
 
 
 def save(content, file):

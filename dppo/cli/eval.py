@@ -10,6 +10,7 @@ from dppo.errors import InputError
 from dppo.job.eval_rank import Request, Results, run_eval_rank
 from dppo.parallel.connect import expects_peers, is_first_process
 from dppo.parallel.launcher import launch_ranks
+from dppo.runs.scores import score_names
 
 _OVERRIDES = (
     "env",
@@ -103,7 +104,12 @@ def _print_results(results: Results, as_json: bool) -> None:
             print()
         summary = {name: value for name, value in result.items() if not isinstance(value, list | dict)}
         summary |= {f"info/{key}": mean for key, mean in result["info"].items()}
-        summary |= {f"final_info/{key}": mean for key, mean in result["final_info"].items() if "/" not in key}
+        summary |= {
+            f"final_info/{key}": mean
+            for key, mean in result["final_info"].items()
+            if "/" not in key
+            or score_names([f"final_info/{key}_mean"])  # a task's terms would fill the screen
+        }
         print_fields({"body": body} | summary)
 
 

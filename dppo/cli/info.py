@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +10,7 @@ from dppo.cli.options import Parser
 from dppo.runs.collection import collect
 from dppo.runs.folder import RunFolder
 from dppo.runs.overview import as_records, overview
+from dppo.runs.scores import label, score_names
 from dppo.runs.text import brief
 
 
@@ -28,7 +30,12 @@ def main(argv: list[str]) -> int:
         return 0
     if info["validation"] and not info["best"]:
         info["best"] = "none: no validation met the cost limits"
-    print_fields(info)
+    best_metric = folder.require_manifest()["config"].get("best_metric", "return")
+    latest = info["validation"] or {}
+    info |= {name: _summary(row, best_metric) for name, row in info.items() if isinstance(row, dict)}
+    print_fields(
+        info | {f"validation/{name.removesuffix('_mean')}": latest[name] for name in _info_names(latest)}
+    )
     return 0
 
 
@@ -39,10 +46,19 @@ def print_fields(fields: dict[str, Any]) -> None:
             print(f"{name:{width}}{_text(value)}")
 
 
+def _summary(row: dict[str, float], best_metric: str) -> str:
+    own = [name for name in row if name.endswith(("_mean", "_per_step")) and "info/" not in name]
+    means = {name.removesuffix("_mean"): row[name] for name in own}
+    means |= {label(name): row[name] for name in score_names(row, best_metric)}
+    return f"{', '.join(f'{name} {brief(mean)}' for name, mean in means.items())} at {row['steps']:,} steps"
+
+
+def _info_names(row: dict[str, float]) -> list[str]:
+    """Without nested keys, since a task's terms would fill the screen."""
+    return [name for name in row if re.search(r"(^|/)(final_)?info/[^/]+$", name)]
+
+
 def _text(value: Any) -> str:
-    if isinstance(value, dict):
-        means = [f"{key[:-5]} {_text(item)}" for key, item in value.items() if key.endswith("_mean")]
-        return f"{', '.join(means)} at {value['steps']:,} steps"
     if isinstance(value, float):
         return brief(value)
     return f"{value:,}" if type(value) is int else str(value)

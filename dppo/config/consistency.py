@@ -125,7 +125,7 @@ def _algorithm(config: Any) -> str | None:
 def _constraints(config: Any) -> str | None:
     keys = config.cost_keys
     if not config.cost_limit:
-        if keys != ("cost",) or config.velocity_limit is not None:
+        if keys != ("cost",) or config.velocity_limit is not None or "step" in config.cost_per:
             return "costs were named but have no limit: add --cost-limit"
         return None
     if not keys or len(set(keys)) < len(keys):

@@ -6,6 +6,10 @@ import tomllib
 from importlib import resources
 from typing import Any
 
+ATARI = "ALE/*"
+ATARI_PREPROCESSING = {"atari": True, "frames": 4, "reward_clip": 1.0, "evaluation_step_limit": 27_000}
+"""For every algorithm. The emulator ends a game after that many steps, which are half an hour."""
+
 
 @functools.cache
 def preset_tables(algo: str) -> dict[str, dict[str, Any]]:

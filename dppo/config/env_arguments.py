@@ -1,5 +1,7 @@
 """What the config knows of an env's arguments: which of them name a model file, and which a task's terms."""
 
+import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -45,6 +47,21 @@ def anchored(arguments: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return next((place.resolve() for place in places if place.is_file()), path)
 
     return with_model_files(arguments, find)
+
+
+def with_paths_from(folder: Path | None, value: Any, key: str = "") -> Any:
+    """Arguments in which each relative path to something in `folder` is absolute.
+
+    A plain word is a path only if its key says so, since it may name a folder by chance.
+    """
+    if isinstance(value, dict):
+        return {name: with_paths_from(folder, item, str(name)) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(with_paths_from(folder, item, key) for item in value)
+    if not (folder and isinstance(value, str) and value) or (key == "xml_file" and "/" not in value):
+        return value
+    is_path = re.search(r"[./]", value) or re.search(r"path|dir|folder|file|root", key, re.IGNORECASE)
+    return os.path.join(folder, value) if is_path and os.path.exists(folder / value) else value
 
 
 def only_models_moved(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:

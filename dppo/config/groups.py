@@ -57,7 +57,14 @@ class EnvOptions:
     obs_keys: tuple[str, ...] = option((), "Use only these parts of a Dict or Tuple observation (a or a/b).")
     critic_keys: tuple[str, ...] = option((), "Parts of the observation that only the critics see.")
     action_mask: str | None = option(
-        "auto", "Key in info of the allowed actions; auto uses action_mask if the env has it."
+        "auto",
+        "Key of the allowed actions in info or the observation; auto finds action_mask or action_masks().",
+    )
+    atari: bool = option(False, "The standard preprocessing of an Atari game, which its preset turns on.")
+    env_corrections: bool = option(
+        True,
+        "Find masks outside info, seed np_random, and catch divergence, unlike copies and lossy casts.",
+        earlier=False,
     )
     reset_mode: Literal["episode", "rollout"] = option(
         "episode", "Reset an env when its episode ends, or all envs between rollouts only."
@@ -160,6 +167,9 @@ class TargetOptions:
     recompute_advantages: bool = option(False, "Estimate values and advantages anew in each epoch.")
     normalize_advantages: Normalization = option("global", "Over which samples advantages are standardized.")
     reward_scale: float = option(1.0, "Factor on the task reward, before its scaler.", least=0)
+    reward_clip: float | None = option(
+        None, "Bound on the task reward in learning. Logged returns stay unclipped.", above=0
+    )
     reward_scaler: Scaler = option(
         "return", "Divide rewards by their running size or that of returns, or PopArt."
     )
@@ -235,7 +245,10 @@ class MultiTaskOptions:
 class ConstraintOptions:
     """Constraints (a list takes one value for all constraints, or one each)."""
 
-    cost_limit: tuple[float, ...] = option((), "Limit on an episode's mean total cost.", least=0)
+    cost_limit: tuple[float, ...] = option((), "Limit on the mean cost of an episode, or of a step.", least=0)
+    cost_per: tuple[Literal["episode", "step"], ...] = option(
+        ("episode",), "What that limit is on. A limit on an episode's total can be met by ending it early."
+    )
     cost_keys: tuple[str, ...] = option(("cost",), "Keys in info of the costs, one for each constraint.")
     velocity_limit: float | None = option(
         None, "Speed above which a step of a MuJoCo task costs 1.", none="Safety-Gymnasium's"
@@ -355,6 +368,12 @@ class ReportOptions:
         none="steps / 10, at least 50k",
     )
     validation_episodes: int = option(5, "Episodes of a validation.", least=1, most=1_000_000, free=True)
+    best_metric: str = option(
+        "return",
+        "What picks the best checkpoint: return, an info KEY at episodes' ends, or info/KEY over all steps; "
+        "min:KEY takes the lowest.",
+        free=True,
+    )
     evaluation: Literal["auto", "greedy", "sampled"] = option(
         "auto",
         "How the saved policy acts. auto is greedy, but sampled under constraints, which bind the sampled policy.",

@@ -24,6 +24,8 @@ class Rules:
     """Belongs to one launch and is not saved with the run."""
     none: str = "off"
     """What `none` means, for the help."""
+    earlier: Any = None
+    """The value for a stored run that lacks the option, if the default would not keep its behaviour."""
 
 
 class _Unset:

@@ -1,15 +1,17 @@
 """Layers the sources of a config: defaults, then a preset or the saved run, then what the user gave."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dppo.config.bodies import plain_name
-from dppo.config.defaults import preset_tables
+from dppo.config.defaults import ATARI, ATARI_PREPROCESSING, preset_tables
 from dppo.config.env_arguments import only_models_moved, task_variant
 from dppo.config.files import checked_values, read_config
-from dppo.config.schema import OPTIONS, Config
+from dppo.config.options import flag
+from dppo.config.schema import OPTIONS, Config, stored_config
 from dppo.errors import InputError
 from dppo.plugins import Reference
 
@@ -50,22 +52,38 @@ def default_folder(given: Mapping[str, Any]) -> Path:
         given.get("multi_task") == "concat"
     )
     parts += [f"limit{limit:g}" for limit in given.get("cost_limit", ())]
+    parts += ["per-step"] * ("step" in given.get("cost_per", ()))
     return Path("runs") / plain_name("-".join([*parts, f"seed{given.get('seed', 0)}"]))
+
+
+def preset_name(given: Mapping[str, Any]) -> str:
+    """The table of the preset files that would apply. They hold only registered ids, which no class can be named."""
+    envs = given.get("envs") or [given.get("env", "")]
+    if all(re.match(r"(ale_py:)?(ALE/|\w+NoFrameskip-v)", text) for text in envs):
+        arguments = {*given.get("env_kwargs", {}), *Reference.parse(envs[0]).kwargs}
+        has_own_preprocessing = given.get("wrappers") or arguments & {"frameskip", "obs_type"}
+        if given.get("atari", not has_own_preprocessing):
+            return ATARI
+    return "+".join(sorted(text.rpartition(":")[2] for text in envs))
 
 
 def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The env's preset, under its variants for the features in use."""
     algo = given.get("algo", "ppo")
-    env = "+".join(sorted(text.rpartition(":")[2] for text in given.get("envs") or [given.get("env", "")]))
+    env = preset_name(given)
     variants = [name for name in ("memory", "cost_limit", "curiosity") if given.get(name)]
     variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
     table = own_preset or preset_tables(algo).get(env, {})
+    if env == ATARI:  # a table of tuned settings is for one game at a time
+        table = {**ATARI_PREPROCESSING, **({} if given.get("envs") else table)}
     values = {key: value for key, value in table.items() if key != "with"}
     for variant in variants:
         values |= table.get("with", {}).get(variant, {})
     # A preset gives way where it would contradict the user.
     for key in ("critic_hidden", "critic_lr", "critic_steps") if given.get("shared_network") else ():
         values.pop(key, None)
+    if given.get("critic_hidden") is not None or given.get("critic_lr") is not None:
+        values.pop("shared_network", None)
     if not given.get("critic", True) and values.get("reward_scaler") == "popart":
         del values["reward_scaler"]
     return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
@@ -80,8 +98,14 @@ class Resumed:
 
 def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: Path) -> Resumed:
     """The saved run's config with this launch's options. Changes to the maths are refused."""
-    saved = Config(**saved).saved_values()
+    saved = stored_config(saved).saved_values()
     given = {name: value for name, value in given.items() if name != "shards" or value is not None}
+    # A whole Config repeats every default, also one that is newer than the run.
+    given = {
+        name: value
+        for name, value in given.items()
+        if OPTIONS[name].rules.earlier is None or value != OPTIONS[name].default
+    }
     merged = overlay(saved, given)
     fixed = [name for name in saved if not OPTIONS[name].rules.free]
     changes = [
@@ -102,6 +126,12 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
         if name not in given and name not in ("env", "envs", "shards") and saved[name] != fresh[name]
     ]
     return Resumed(Config(**merged), kept)
+
+
+def as_flag(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    return f"{flag(name)} {show(value)}"
 
 
 def show(value: Any) -> str:

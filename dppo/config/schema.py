@@ -2,6 +2,7 @@
 
 import dataclasses
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,3 +119,9 @@ class Config(
 
 
 OPTIONS: dict[str, Option] = options_of(Config)
+
+
+def stored_config(saved: Mapping[str, Any]) -> Config:
+    """A stored run's, which behaves as it was trained even if it is older than some options."""
+    earlier = {name: own.rules.earlier for name, own in OPTIONS.items() if own.rules.earlier is not None}
+    return Config(**{**earlier, **saved})

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.envs.wrappers import OwnWrapper, checked_info, layers
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 from dppo.spaces import tree
@@ -53,10 +54,16 @@ class GymnasiumAdapter(BatchedEnv):
             if not isinstance(earned, _NUMBERS) and not isinstance(earned := _number(earned), _NUMBERS):
                 raise InputError(f"the env's reward must be one number, and is {earned!r}")
             reward[i] = earned
+            if not isinstance(info, dict):
+                info = checked_info(info)
             if info:
                 infos[i] = info
             beat()
         return Step(self._observations(), reward, terminated, truncated, self._collate(infos))
+
+    @property
+    def first_env(self) -> Any:
+        return self.envs[0]
 
     def close(self) -> None:
         for env in self.envs:
@@ -111,36 +118,13 @@ class GymnasiumAdapter(BatchedEnv):
                 yield name, number
 
 
-class StandardStep(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Moves the cost of a six-value Safety-Gymnasium step into `info["cost"]`, so that wrappers work on it."""
-
-    def step(self, action: Any) -> Any:
-        result: Any = self.env.step(action)
-        if len(result) == 6:
-            obs, reward, cost, terminated, truncated, info = result
-            return obs, reward, terminated, truncated, {**info, "cost": cost}
-        if len(result) != 5:
-            raise InputError(
-                f"the env's step returned {len(result)} values; it must return "
-                "(observation, reward, terminated, truncated, info), as in Gymnasium"
-            )
-        return result
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """From the outermost wrapper to the env itself."""
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from layers(env.env)
-
-
 def _time_limits(env: Any) -> list[Any]:
     return [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
 
 
 def _saves_itself(env: Any) -> bool:
     """Wrappers above the layer that saves itself may hold state that it doesn't know of."""
-    known = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, StandardStep)
+    known = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, OwnWrapper)
     top = next(layer for layer in layers(env) if not isinstance(layer, known))
     return hasattr(top, "state_dict") and hasattr(top, "load_state_dict")
 

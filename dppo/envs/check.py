@@ -12,6 +12,7 @@ from dppo.envs.encoded import EncodedEnv, numeric_info
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe, random_actions
 from dppo.envs.resumable import ResumableEnv
+from dppo.envs.trials import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
 from dppo.errors import InputError, TrainingError
 from dppo.plugins import explain
 from dppo.spaces import tree
@@ -32,9 +33,12 @@ class EnvCheck:
     def __init__(self, factory: EnvFactory, steps: int, copy_state: Callable[[Any], Any]) -> None:
         """`copy_state` takes a state through a checkpoint's format and back."""
         self.factory, self.config, self.steps, self.copy_state = factory, factory.config, steps, copy_state
-        self.interface = probe(
-            EnvFactory(self.config.replace(cost_limit=(), cost_keys=("cost",), velocity_limit=None))
+        without_costs = EnvFactory(
+            self.config.replace(
+                cost_limit=(), cost_keys=("cost",), cost_per=("episode",), velocity_limit=None
+            )
         )
+        self.interface, self.warnings = probe(without_costs), without_costs.warnings
 
     def findings(self) -> Iterator[Finding]:
         trials = {
@@ -42,6 +46,7 @@ class EnvCheck:
             "spaces": self._spaces,
             "values": self._values,
             "costs": self._costs,
+            "copies": self._copies,
             "seeding": self._seeding,
             "resume": self._resume,
             "speed": self._speed,
@@ -63,7 +68,9 @@ class EnvCheck:
         observations, actions = self.interface.observations, self.interface.actions
         fields = ", ".join(f"{name} {list(field.shape)}" for name, field in observations.fields.items())
         text = f"observations {observations.space} as {fields}; actions {actions.space}"
-        text += f", masked by info[{self.interface.mask_key!r}]" * bool(self.interface.mask_key)
+        text += f"; {self.interface.mask_note}" * bool(self.interface.mask_key)
+        if self.warnings:
+            return "warning", "\n".join([text, *self.warnings])
         env = self._new_env(started=False).simulator
         raw, _ = env.reset(np.ones(_ENVS, bool), np.arange(_ENVS))
         for path, leaf in tree.leaves(observations.space):
@@ -95,12 +102,30 @@ class EnvCheck:
         costs = ", ".join(key for key in keys if "cost" in key.lower())
         return "ok", f"cost keys: {costs or 'none'}; numbers in info: {', '.join(keys) or 'none'}"
 
+    def _copies(self) -> tuple[Verdict, str]:
+        coupling = find_coupling(self.factory, self.interface)
+        if coupling in ("shared", "exclusive"):
+            return (
+                "problem",
+                f"the env {COUPLINGS[coupling]}. Train it with one env for each rank (--num-envs).",
+            )
+        if coupling:
+            return "problem", f"the env {COUPLINGS[coupling]}."
+        return "ok", "copies in one process leave each other alone"
+
     def _seeding(self) -> tuple[Verdict, str]:
         """Two copies take turns, which also exposes a generator that they share."""
+        if ignores_seed(self.factory, self.interface):
+            return "problem", f"the env {IGNORES_SEED}."
         if (step := self._first_difference(self._new_env(), self._new_env())) is not None:
             return "problem", (
                 f"two copies with the same seeds and actions differ after {step} steps, so runs won't repeat. "
                 "Call super().reset(seed=seed), and draw all randomness from self.np_random."
+            )
+        if self.factory.draws_in_reset:
+            return (
+                "warning",
+                "its reset ignores the seed; episodes repeat only because dppo seeds np_random itself",
             )
         return "ok", "the same seeds and actions give the same episodes"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class EncodedEnv:
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> None:
         raw, info = self.env.reset(mask, seeds)
         frame = self._checked(self.interface.observations.encode(raw), mask, "reset")
-        self._update(self.interface.first_window(frame), info, mask)
+        self._update(self.interface.first_window(frame), raw, info, mask)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
         """actions `[B, size]`, as ActionLayout decodes them. `obs` then shows final observations too."""
@@ -49,12 +50,12 @@ class EncodedEnv:
         step = self.env.step(self.interface.actions.decode(actions), active)
         stepped = self.everyone if active is None else active
         frame = self._checked(self.interface.observations.encode(step.obs), stepped, "step")
-        self._update(self.interface.next_window(self.obs, frame), step.info, stepped)
+        self._update(self.interface.next_window(self.obs, frame), step.obs, step.info, stepped)
         valid = stepped
         if step.valid is not None:
             valid = stepped & step.valid
             if (began := stepped & ~valid).any():
-                self._update(self.interface.first_window(frame), step.info, began)
+                self._update(self.interface.first_window(frame), step.obs, step.info, began)
         terminated, ended = (
             np.logical_and(step.terminated, valid),
             np.logical_or(step.terminated, step.truncated),
@@ -63,9 +64,11 @@ class EncodedEnv:
             ended &= valid
         return Outcome(self._signals(step.reward, step.info, valid), terminated, ended, valid, step.info)
 
-    def _update(self, window: Obs, info: Info, rows: np.ndarray) -> None:
+    def _update(self, window: Obs, raw: Any, info: Info, rows: np.ndarray) -> None:
         if self.interface.mask_key:
-            window[MASK] = self._action_masks(info, rows)
+            window[MASK] = self._action_masks(
+                raw if self.interface.mask_source == "observation" else info, rows
+            )
         if rows is not self.everyone and self.obs:
             others = ~rows
             for name, values in window.items():

@@ -1,9 +1,9 @@
 """Makes the envs that a config names."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -11,43 +11,71 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from dppo import plugins
 from dppo.config import Config
-from dppo.config.env_arguments import BUILT_IN_TASKS
-from dppo.envs.adapter import GymnasiumAdapter, StandardStep
+from dppo.config.env_arguments import with_paths_from
+from dppo.envs import lookup, normalizing
+from dppo.envs.adapter import GymnasiumAdapter
+from dppo.envs.atari import make_atari
 from dppo.envs.batched import BatchedEnv
 from dppo.envs.definition import EnvDefinition
-from dppo.envs.mujoco import batched_mujoco, is_mujoco, own_model_record, why_not_batched, with_velocity_cost
+from dppo.envs.mujoco import (
+    are_alike,
+    batched_mujoco,
+    is_mujoco,
+    own_model_record,
+    why_not_batched,
+    with_velocity_cost,
+)
 from dppo.envs.mujoco.comparison import difference
-from dppo.envs.mujoco.quiet import import_mujoco
+from dppo.envs.mujoco.divergence import with_divergence_check
 from dppo.envs.single import SingleEnv
 from dppo.envs.vector import VectorAdapter
-from dppo.errors import InputError, suggest
+from dppo.envs.wrappers import ACTION_MASK, MaskInInfo, SeededGenerator, StandardStep, has_mask_method
+from dppo.envs.wrappers import Env as Env
+from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 
-Env = gymnasium.Env[Any, Any]
+_UNLIKE_COPIES = "its copies differ from each other"
 
 
 class EnvFactory:
-    def __init__(self, config: Config, threads: int = 1) -> None:
+    def __init__(self, config: Config, threads: int = 1, first_folder: str | None = None) -> None:
+        """`first_folder` is where the run began, and so what the relative paths in its arguments start from."""
         self.config, self.threads = config, threads
-        self.mask_key = "action_mask" if config.action_mask == "auto" else config.action_mask
+        self.first_folder = Path(first_folder) if first_folder and Path(first_folder) != Path.cwd() else None
+        self.mask_key = ACTION_MASK if config.action_mask == "auto" else config.action_mask
         self.velocity_cost = "cost" in config.constraint_keys
         reference = plugins.Reference.parse(config.env)
-        self.kwargs = reference.kwargs | config.env_kwargs
-        self.source = _find(reference, threads)
+        self.kwargs = with_paths_from(self.first_folder, reference.kwargs | config.env_kwargs)
+        self.source = lookup.find(reference, threads)
         self.definition: EnvDefinition | None = (
-            self._explained(self._define) if _defines(self.source) else None
+            self._explained(self._define) if lookup.is_definition(self.source) else None
         )
         self.model_record = self.definition.model_record if self.definition else None
         """For an env with a model file of the user's, once an env has been made."""
+        self.warnings: list[str] = []
+        """What is probably wrong with the env, once it has been probed."""
+        self.wrapper_statistics: normalizing.Statistics = []
+        """What evaluation's copies normalize their observations with."""
+        self.has_mask_method = self.seeds_generator = self.draws_in_reset = False
         self._why_not_batched: str | None = None
         self._is_examined = self._batch_has_picture = False
+
+    @property
+    def is_unknown_code(self) -> bool:
+        """Whether it is an ordinary env in which more than Gymnasium's or ale-py's own code runs."""
+        return not self.is_batched and (bool(self.config.wrappers) or not self._is_stock)
+
+    @property
+    def _is_stock(self) -> bool:
+        entry = self.source.entry_point if isinstance(self.source, EnvSpec) else None
+        return isinstance(entry, str) and entry.startswith(("gymnasium.", "ale_py."))
 
     @property
     def is_batched(self) -> bool:
         """Whether the user's code makes many envs at once, which it shows by taking `num_envs`."""
         if isinstance(self.source, EnvSpec):
             return self.source.entry_point is None
-        return bool(self.definition) or "num_envs" in _parameters(self.source)
+        return bool(self.definition) or "num_envs" in lookup.parameters(self.source)
 
     @property
     def path(self) -> str:
@@ -61,7 +89,13 @@ class EnvFactory:
         )
 
     @property
+    def steps_singly(self) -> bool:
+        return bool(self._why_not_batched)
+
+    @property
     def notes(self) -> Sequence[str]:
+        if self.draws_in_reset:
+            return ["its reset doesn't seed np_random, so dppo does that before each episode"]
         return self.definition.notes if self.definition else ()
 
     @property
@@ -75,7 +109,7 @@ class EnvFactory:
     def _takes_render_mode(self) -> bool:
         if isinstance(self.source, EnvSpec):
             return True
-        parameters = _parameters(self.source)
+        parameters = lookup.parameters(self.source)
         return "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
     def batched(self, count: int, seed: int = 0, evaluation: bool = False) -> BatchedEnv:
@@ -85,32 +119,47 @@ class EnvFactory:
             env.max_episode_steps = self.config.max_episode_steps or env.max_episode_steps
             return env
         if self.is_batched:
-            return self._explained(lambda: self._users_batch(count, seed))
+            return self._explained(lambda: self._users_batch(count, seed, evaluation))
         first = self._explained(self._single)
         if not self._is_examined:
             self._explained(lambda: self._examine(first))
-        if not self._why_not_batched:
-            fast = batched_mujoco(first, count, self.threads, self.velocity_cost, self.config.velocity_limit)
-            if fast is not None:
-                first.close()
-                return fast
         with ExitStack() as made:  # if one can't be made, the others give back what they hold
-            envs = [made.enter_context(closing(self._explained(lambda: self._wrapped(first))))]
-            envs += [made.enter_context(closing(self.single())) for _ in range(count - 1)]
+            envs = [made.enter_context(closing(first))]
+            # A user's factory may vary its copies, and only making them all can tell.
+            are_clones = not self._why_not_batched and (self._is_stock or not self.config.env_corrections)
+            envs += [
+                made.enter_context(closing(self._another())) for _ in range(0 if are_clones else count - 1)
+            ]
+            if len({id(env.unwrapped) for env in envs}) < len(envs):
+                raise InputError(f"{self.config.env} returns the same env each time; it must make a new one")
+            if not self._why_not_batched and not are_alike(envs):
+                self._why_not_batched = _UNLIKE_COPIES
+            if not self._why_not_batched:
+                limit = self.config.velocity_limit
+                if fast := batched_mujoco(first, count, self.threads, self.velocity_cost, limit):
+                    return fast
+            envs = self._explained(lambda: [self._wrapped(env, evaluation) for env in envs])
             made.pop_all()
-        if len({id(env.unwrapped) for env in envs}) < count:
-            raise InputError(f"{self.config.env} returns the same env each time; it must make a new one")
         return GymnasiumAdapter(envs, self.mask_key)
 
     def single(self, render_mode: str | None = None, seed: int = 0) -> Env:
-        """One env with Gymnasium's interface. A batched simulator gives one as evaluation plays it."""
+        """One env with Gymnasium's interface, as evaluation plays it."""
         kwargs = {"render_mode": render_mode} if render_mode else {}
         if self.definition:
             return SingleEnv(self.batched(1, evaluation=True), render_mode)
         if self.is_batched:
             kwargs = kwargs if self._takes_render_mode else {}
-            return SingleEnv(self._explained(lambda: self._users_batch(1, seed, **kwargs)), render_mode)
-        return self._explained(lambda: self._wrapped(self._single(**kwargs)))
+            return SingleEnv(self._explained(lambda: self._users_batch(1, seed, True, **kwargs)), render_mode)
+        return self._explained(lambda: self._wrapped(self._single(**kwargs), evaluation=True))
+
+    def _another(self) -> Env:
+        try:
+            return self._explained(self._single)
+        except InputError as error:
+            raise InputError(
+                f"{str(error).rstrip('.')}. Its first copy could be made; if it allows one in a process, set "
+                "--num-envs to the number of ranks."
+            ) from error
 
     def _define(self) -> EnvDefinition:
         if self.config.wrappers or not self.config.batched_physics:
@@ -123,7 +172,7 @@ class EnvFactory:
         return self.source(**self.kwargs)
 
     def _examine(self, env: Env) -> None:
-        """Decides once whether batched physics can stand in for the env."""
+        """Decides once whether batched physics can stand in for the env, and whether dppo must seed it."""
         self._is_examined, self.model_record = True, own_model_record(env)
         if is_mujoco(env) and not self.config.batched_physics:
             self._why_not_batched = "of --no-batched-physics"
@@ -131,17 +180,27 @@ class EnvFactory:
             self._why_not_batched = "of --wrappers"
         else:
             self._why_not_batched = why_not_batched(env)
-        if self.model_record and not self._why_not_batched:
+        may_vary = self.config.env_corrections and not self._is_stock
+        if not self._why_not_batched and (self.model_record or may_vary):
             with closing(self._single()) as spare:
-                self._why_not_batched = difference(spare)
+                if may_vary and not are_alike([env, spare]):
+                    self._why_not_batched = _UNLIKE_COPIES
+                elif self.model_record:
+                    self._why_not_batched = difference(spare)
+        if self._why_not_batched and may_vary:
+            self.seeds_generator, self.draws_in_reset = _use_of_generator(env)
 
     def _single(self, **kwargs: Any) -> Env:
         beat()
         kwargs, limit = self.kwargs | kwargs, self.config.max_episode_steps
+        if self.config.atari:
+            return make_atari(self.source, kwargs, limit)
         if isinstance(self.source, EnvSpec):
             settings: dict[str, Any] = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
             return gymnasium.make(_with_standard_step(self.source), **settings)
         env = self.source(**kwargs)
+        if hasattr(env, "possible_agents") and not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.config.env} has several agents, and {lookup.PETTING_ZOO}")
         if not isinstance(env, gymnasium.Env):
             raise InputError(
                 f"{self.config.env} made a {type(env).__name__}, not a gymnasium.Env. "
@@ -155,18 +214,32 @@ class EnvFactory:
             env = StandardStep(env)
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
-    def _wrapped(self, env: Env) -> Env:
+    def _wrapped(self, env: Env, evaluation: bool) -> Env:
+        if self.config.env_corrections:
+            env = with_divergence_check(env)
         if self.velocity_cost:
             env = with_velocity_cost(env, self.config.velocity_limit)
-        return self._with_wrappers(env, "gymnasium.wrappers")
+        env = self._with_wrappers(env, "gymnasium.wrappers", evaluation)
+        if self._asks_for_masks and has_mask_method(env):
+            env, self.has_mask_method = MaskInInfo(env), True
+        return SeededGenerator(env) if self.seeds_generator else env
 
-    def _with_wrappers(self, env: Any, default_module: str) -> Any:
+    @property
+    def _asks_for_masks(self) -> bool:
+        return self.config.env_corrections and self.config.action_mask == "auto"
+
+    def _with_wrappers(self, env: Any, default_module: str, evaluation: bool) -> Any:
         for text in self.config.wrappers:
             wrapper, kwargs = plugins.load(text, default_module)
-            env = wrapper(env, **kwargs)
+            env = wrapper(env, **with_paths_from(self.first_folder, kwargs))
+        self.warnings += [
+            own for own in normalizing.normalizing_warnings(env, self.config.env) if own not in self.warnings
+        ]
+        if evaluation:
+            normalizing.freeze(env, self.wrapper_statistics)
         return env
 
-    def _users_batch(self, count: int, seed: int, **kwargs: Any) -> BatchedEnv:
+    def _users_batch(self, count: int, seed: int, evaluation: bool, **kwargs: Any) -> BatchedEnv:
         if self.config.max_episode_steps:
             raise InputError("a batched env applies its own time limit: set it with --env-kwargs instead")
         if "num_envs" in self.kwargs:
@@ -174,11 +247,11 @@ class EnvFactory:
         if isinstance(self.source, EnvSpec):
             env = gymnasium.make_vec(self.source, count, "vector_entry_point", **self.kwargs | kwargs)
         else:
-            seeding = {"seed": seed} if "seed" in _parameters(self.source) else {}
+            seeding = {"seed": seed} if "seed" in lookup.parameters(self.source) else {}
             if seeding.keys() & self.kwargs.keys():
                 raise InputError("dppo gives each shard its own seed: set the run's with --seed")
             env = self.source(**self.kwargs | seeding | kwargs, num_envs=count)
-        env = self._with_wrappers(env, "gymnasium.wrappers.vector")
+        env = self._with_wrappers(env, "gymnasium.wrappers.vector", evaluation)
         made = getattr(env, "num_envs", None)
         if made != count:
             raise InputError(f"{self.config.env} was asked for num_envs={count} and made a batch of {made}")
@@ -188,7 +261,11 @@ class EnvFactory:
         self._batch_has_picture = getattr(env, "render_mode", None) == "rgb_array" or (
             self._takes_render_mode and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
         )
-        return VectorAdapter(env, count, self.mask_key, self.config.reset_mode == "rollout")
+        adapter = VectorAdapter(
+            env, count, self.mask_key, self.config.reset_mode == "rollout", self._asks_for_masks
+        )
+        self.has_mask_method = bool(adapter.mask_method)
+        return adapter
 
     def _explained(self, make: Callable[[], Any]) -> Any:
         try:
@@ -199,50 +276,14 @@ class EnvFactory:
             raise InputError(f"can't make {self.config.env}: {plugins.explain(error)}") from error
 
 
-def own_preset(env: str) -> Mapping[str, Any]:
-    """The options with which a task asks PPO to start. It imports the env's code, but makes no env."""
-    source: Any = _find(plugins.Reference.parse(env), 1)
-    return source.preset if _defines(source) else {}
-
-
-def _defines(source: object) -> bool:
-    return isinstance(source, type) and issubclass(source, EnvDefinition)
-
-
-def _find(reference: plugins.Reference, threads: int) -> EnvSpec | Callable[..., Any]:
-    name = reference.name
-    if not reference.source and name.endswith(".py"):
-        raise InputError(f"name the class or factory too: {name}:MyEnv")
-    module = reference.module() if reference.source else None
-    if module and reference.source == "envpool" and name in module.list_all_envs():
-        return lambda num_envs, seed, **kwargs: module.make_gymnasium(
-            name, **{"num_threads": threads} | kwargs, num_envs=num_envs, seed=seed
-        )
-    if name in gymnasium.registry and not (module and hasattr(module, name)):
-        spec = gymnasium.registry[name]
-        if "mujoco" in str(spec.entry_point):
-            import_mujoco()
-        return spec
-    if module is None and name in BUILT_IN_TASKS:
-        return plugins.Reference(BUILT_IN_TASKS[name], name).load()
-    if module is None:
-        versions = sorted(key for key in gymnasium.registry if key.lower().startswith(name.lower() + "-v"))
-        same_task = sorted(key for key in gymnasium.registry if key.split("-v")[0] == name.split("-v")[0])
-        hint = suggest(name, (versions or same_task)[-1:] or [*gymnasium.registry, *BUILT_IN_TASKS])
-        raise InputError(f"unknown env {name!r}.{hint} An env from another package is named as module:Id.")
-    if not name.replace(".", "_").isidentifier():
-        raise InputError(f"{reference.source} registers no env {name!r}.{suggest(name, gymnasium.registry)}")
-    found = reference.load()
-    if not callable(found):
-        raise InputError(f"{reference.source}:{name} must be a class or a function that makes an env")
-    return found
-
-
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {}
+def _use_of_generator(env: Env) -> tuple[bool, bool]:
+    """Whether a reset with a seed leaves `np_random` unseeded, and whether it then draws from it."""
+    with suppress(Exception):  # the probe's own reset reports it
+        before = (generator := env.unwrapped.np_random).bit_generator.state
+        env.reset(seed=0)
+        if env.unwrapped.np_random is generator:
+            return True, generator.bit_generator.state != before
+    return False, False
 
 
 def _with_standard_step(spec: EnvSpec) -> EnvSpec:

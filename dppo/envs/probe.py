@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from dppo.envs.batched import BatchedEnv
+from dppo.envs.batched import BatchedEnv, Info
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.errors import InputError, TrainingError, suggest
 from dppo.plugins import explain
-from dppo.spaces.actions import ActionLayout
+from dppo.spaces.doubts import doubts_about
 from dppo.spaces.interface import MASK, Interface
 from dppo.spaces.observations import Obs
 
@@ -27,9 +28,12 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
         # Spaces first: their faults explain whatever a reset would raise.
         interface = Interface.of(env.observation_space, env.action_space, None, config, env.critic_keys)
         robot = factory.definition.robot if factory.definition else None
+        raw, info = _first_reset(env, config.env)
         interface = replace(
-            interface, mask_key=_mask_key(env, factory), robot=robot, model_record=factory.model_record
+            _with_masks(interface, info, factory), robot=robot, model_record=factory.model_record
         )
+        interface.observations.encode(raw)  # so that an error comes before the doubts
+        factory.warnings += [f"{config.env}: {doubt}." for doubt in doubts_about(interface.observations, raw)]
         encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)
         encoded.reset(encoded.everyone, np.zeros(1, np.int64))
         saves = copy_state and hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
@@ -60,19 +64,33 @@ def random_actions(interface: Interface, obs: Obs, rng: np.random.Generator) -> 
     return np.column_stack([rng.uniform(-1, 1, (count, layout.continuous)), *choices]).astype(np.float32)
 
 
-def _mask_key(env: BatchedEnv, factory: EnvFactory) -> str | None:
-    key, name = factory.mask_key, factory.config.env
+def _first_reset(env: BatchedEnv, name: str) -> tuple[Any, Info]:
     try:
-        _, info = env.reset(np.ones(1, bool), np.zeros(1, np.int64))
+        return env.reset(np.ones(1, bool), np.zeros(1, np.int64))
     except (InputError, TrainingError):
         raise
     except Exception as error:
         raise InputError(f"{name} fails in reset(seed=0): {explain(error)}") from error
-    has_choices = bool(ActionLayout(env.action_space).categories)
-    if key in info and has_choices:
-        return key
-    if factory.config.action_mask in ("auto", None):
-        return None
-    if not has_choices:
-        raise InputError(f"--action-mask needs discrete actions, and {name} has {env.action_space}")
-    raise InputError(f"--action-mask: the info of {name}'s reset has no {key!r}.{suggest(str(key), info)}")
+
+
+def _with_masks(interface: Interface, info: Info, factory: EnvFactory) -> Interface:
+    key, config, choices = factory.mask_key, factory.config, sum(interface.actions.categories)
+    if key in info and choices:
+        return replace(interface, mask_key=key, mask_source="method" if factory.has_mask_method else "info")
+    space = interface.observations.space
+    parts = space.spaces if isinstance(space, spaces.Dict) and config.env_corrections else {}
+    if key in parts and choices:  # RLlib's convention
+        if config.action_mask != "auto" or spaces.flatdim(parts[key]) == choices:
+            return replace(interface, mask_key=key, mask_source="observation")
+        factory.warnings.append(
+            f"{config.env}: the observation's {key} is not used as a mask, since it lacks one entry for each of "
+            f"the {choices} choices."
+        )
+    if config.action_mask in ("auto", None):
+        return interface
+    if not choices:
+        raise InputError(
+            f"--action-mask needs discrete actions, and {config.env} has {interface.actions.space}"
+        )
+    hint = suggest(str(key), [*info, *parts])
+    raise InputError(f"--action-mask: the info of {config.env}'s reset has no {key!r}.{hint}")

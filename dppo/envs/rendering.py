@@ -15,6 +15,7 @@ import numpy as np
 
 from dppo.envs.mujoco import import_mujoco, is_mujoco
 from dppo.parallel.connect import without_rank_variables
+from dppo.plugins import explain
 
 _LIBRARIES = {"egl": ["libEGL.so.1"], "osmesa": ["libOSMesa.so.8", "libOSMesa.so.6", "libOSMesa.so"]}
 _GYMNASIUM_SIZE = (480, 480)
@@ -33,13 +34,19 @@ def choose_backend() -> None:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    if os.environ.get("MUJOCO_GL"):
-        return
+    choose_mujoco_backend()
+
+
+def choose_mujoco_backend() -> bool:
+    """Returns whether it chose one."""
+    if os.environ.get("MUJOCO_GL") or not _headless():
+        return False
     platform = os.environ.get("PYOPENGL_PLATFORM")  # if set, MuJoCo refuses any other backend
     for backend, libraries in _LIBRARIES.items():
         if (not platform or platform == backend) and any(map(_loads, libraries)):
             os.environ["MUJOCO_GL"] = backend
-            return
+            return True
+    return False
 
 
 def _headless() -> bool:
@@ -61,10 +68,12 @@ def make_cheap(env: gymnasium.Env[Any, Any]) -> None:
 
     The physics is unchanged, and so are a size and a camera that the env was given.
     """
+    core: Any = env.unwrapped
+    if type(core).__name__ == "DmControlCompatibilityV0":
+        _prepare_dm_control(core)
     if not is_mujoco(env):
         return
     mujoco = import_mujoco()
-    core: Any = env.unwrapped
     model, renderer = core.model, core.mujoco_renderer
     drop_effects(model)
     if (core.width, core.height) == _GYMNASIUM_SIZE:
@@ -76,6 +85,14 @@ def make_cheap(env: gymnasium.Env[Any, Any]) -> None:
     floor = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, "floor")
     if floor >= 0 and model.geom_type[floor] == mujoco.mjtGeom.mjGEOM_PLANE:
         _make_endless(model, floor)
+
+
+def _prepare_dm_control(core: Any) -> None:
+    """Shimmy films from a camera that the body leaves, and gives the step in milliseconds as its frame rate."""
+    drop_effects(core.physics.model)
+    core.metadata = core.metadata | {"render_fps": 1 / core.dt}
+    if core.physics.model.ncam:
+        core.render_kwargs.setdefault("camera_id", 0)
 
 
 def drop_effects(model: Any) -> None:
@@ -131,7 +148,7 @@ def backend_problem(error: Exception) -> str:
 
 
 def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return " ".join(explain(error).split())
 
 
 def _explain(env: gymnasium.Env[Any, Any], error: Exception) -> str:

@@ -2,12 +2,14 @@
 
 import copy
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.envs.wrappers import ACTION_MASK, checked_info, layers
 from dppo.spaces import tree
 
 
@@ -16,9 +18,17 @@ class VectorAdapter(BatchedEnv):
 
     reseeds = False
 
-    def __init__(self, env: Any, num_envs: int, mask_key: str | None, resets_are_whole: bool) -> None:
+    def __init__(
+        self,
+        env: Any,
+        num_envs: int,
+        mask_key: str | None,
+        resets_are_whole: bool,
+        asks_for_masks: bool = False,
+    ) -> None:
         """`resets_are_whole`: dppo resets only all envs together, so no reset stands for an autoreset."""
-        self.resets_are_whole = resets_are_whole
+        self.resets_are_whole, self.first_env = resets_are_whole, env
+        self.mask_method = _mask_method(env) if asks_for_masks else None
         self.env, self.num_envs, self.mask_key = env, num_envs, mask_key
         self.observation_space = getattr(env, "single_observation_space", env.observation_space)
         self.action_space = getattr(env, "single_action_space", env.action_space)
@@ -36,16 +46,18 @@ class VectorAdapter(BatchedEnv):
                 warnings.filterwarnings("ignore", ".*seed.*ignored")
                 obs, info = self.env.reset(seed=int(seeds[0]))
             self.ended = np.zeros(self.num_envs, bool)
-            return obs, self._flat(info)
+            return obs, self._with_masks(info)
         return self.after_reset
 
     def step(self, actions: Any, active: np.ndarray | None = None) -> Step:
         result = self.env.step(actions)
+        if not isinstance(result[-1], dict):
+            result = (*result[:-1], checked_info(result[-1]))
         if len(result) == 6:
             result = (*result[:2], *result[3:5], {**result[5], "cost": result[2]})
         obs, reward, terminated, truncated, raw_info = result
         terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
-        step = Step(obs, np.asarray(reward), terminated, truncated, self._flat(raw_info))
+        step = Step(obs, np.asarray(reward), terminated, truncated, self._with_masks(raw_info))
         if self.mode == AutoresetMode.NEXT_STEP:
             step.valid = ~self.ended
         self.ended = terminated | truncated
@@ -55,7 +67,7 @@ class VectorAdapter(BatchedEnv):
         elif self.ended.any() and self.mode == AutoresetMode.DISABLED:
             step = copy.deepcopy(step)
             obs, info = self.env.reset(options={"reset_mask": self.ended.copy()})
-            self.after_reset = (obs, self._flat(info))
+            self.after_reset = (obs, self._with_masks(info))
         return step
 
     def render(self) -> Any:
@@ -89,6 +101,10 @@ class VectorAdapter(BatchedEnv):
             step.info[key] = merged = merged.astype(np.result_type(merged, values))
             merged[self.ended] = values[self.ended]
 
+    def _with_masks(self, info: Info) -> Info:
+        masks = {ACTION_MASK: np.array(self.mask_method())} if self.mask_method else {}
+        return self._flat(masks | info)
+
     def _flat(self, info: Info, prefix: str = "") -> Info:
         flat: Info = {}
         for key, values in info.items():
@@ -104,6 +120,18 @@ class VectorAdapter(BatchedEnv):
                 flat[name] = values
                 flat["_" + name] = info.get(f"_{key}", np.ones(self.num_envs, bool))
         return flat
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """sb3-contrib's `action_masks()`, of the vector env or of each env in it."""
+    for layer in layers(env):
+        if callable(method := getattr(layer, "action_masks", None)):
+            return method
+    if isinstance(layer, SyncVectorEnv | AsyncVectorEnv) and all(
+        layer.call("has_wrapper_attr", "action_masks")
+    ):
+        return lambda: layer.call("action_masks")
+    return None
 
 
 def _row(values: Any, index: int) -> Any:

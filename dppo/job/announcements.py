@@ -2,8 +2,7 @@
 
 import logging
 
-from dppo.config.options import flag
-from dppo.config.resolve import show
+from dppo.config.resolve import as_flag
 from dppo.job.plan import Plan
 from dppo.runs.text import counted
 from dppo.trainer import Trainer
@@ -24,6 +23,13 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
     for name, factory in factories.items():
         for note in factory.notes:
             log.info("  %s%s", name and f"{name}: ", note)
+    if plan.preset:
+        log.info("%s", plan.preset)
+    for body in trainer.team.bodies:
+        if masks := body.interface.mask_note:
+            log.info("%s%s.", body.name and f"{body.name}: ", masks[0].upper() + masks[1:])
+        for warning in factories[body.name].warnings:
+            log.warning("%s", warning)
     _mention_kept(plan)
 
 
@@ -52,5 +58,5 @@ def _mention_kept(plan: Plan) -> None:
     if plan.kept:
         log.info(
             "Kept from the saved run: %s",
-            "  ".join(f"{flag(k)} {show(getattr(plan.config, k))}" for k in plan.kept),
+            "  ".join(as_flag(name, getattr(plan.config, name)) for name in plan.kept),
         )

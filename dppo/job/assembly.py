@@ -108,6 +108,9 @@ def _see_through(plan: Plan, crew: Crew, trainer: Trainer, device: str, stack: E
             log.warning("%s", change)
     world.any(False)
     crew.watchdog.record_failures_in(folder.failure_file(len(launches)))
+    with world.agreeing_on_input():
+        if world.is_root:
+            _try_copies(trainer, len(launches), is_new=not checkpoint)
     stopping = Stopping(config, world, crew.everyone, crew.signals, folder.stop_file, crew.began)
     try:
         if checkpoint and trainer.steps < config.steps:  # otherwise only the last row is left
@@ -120,13 +123,26 @@ def _see_through(plan: Plan, crew: Crew, trainer: Trainer, device: str, stack: E
             folder.write_manifest(config, launches)
         stopping.acknowledge(stopped_by)
     else:
-        stack.enter_context(closing(trainer.reporter)).open(trainer.steps, len(launches))
+        stack.enter_context(closing(trainer.reporter)).open(trainer.steps)
         crew.signals.reclaim()
         stopping.start_clocks()
         stopped_by = trainer.run(stopping, len(launches))
         trainer.reporter.close()
     announce_end(plan, trainer, stopped_by)
     return stopped_by
+
+
+def _try_copies(trainer: Trainer, launch: int, is_new: bool) -> None:
+    """On rank 0, before any episode that counts, since copies that share a simulator would spoil it."""
+    validator = trainer.reporter.validator
+    for body in validator.try_copies(launch, bool(trainer.reporter.validate_every)):
+        for shard in body.shards:
+            _close(shard)
+            shard.open_env()
+        trainer.callbacks.apply_reset_options()
+        if is_new:
+            for shard in body.shards:
+                shard.start()
 
 
 def _record_launch(plan: Plan, trainer: Trainer, launches: list[dict[str, Any]], is_first: bool) -> None:
@@ -146,7 +162,7 @@ def _build(plan: Plan, crew: Crew, device: str, stack: ExitStack) -> Trainer:
     config, world, folder = plan.config, crew.world, plan.folder
     algorithm_named(config.algo)
     threads = config.sim_threads or simulator_threads(crew.seats, world.rank)
-    factories = {name: EnvFactory(own, threads) for name, own in config.by_body().items()}
+    factories = {name: EnvFactory(own, threads, plan.first_folder) for name, own in config.by_body().items()}
     # Imports are over, the env's too. From here on, slowness is a hang.
     crew.watchdog.set_timeout(config.hang_timeout)
     tasks = [

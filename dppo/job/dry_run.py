@@ -27,7 +27,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
     for folder in plan.import_folders:
         plugins.add_import_folder(folder)
     config = (plan := with_own_preset(plan)).config
-    factories = {name: EnvFactory(own) for name, own in config.by_body().items()}
+    factories = {name: EnvFactory(own, 1, plan.first_folder) for name, own in config.by_body().items()}
     tasks = [
         Task(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
     ]
@@ -54,6 +54,8 @@ def dry_run(given: Mapping[str, Any]) -> str:
             for name, factory in factories.items()
             for line in (f"path: {factory.path}", *(f"  {note}" for note in factory.notes))
         ),
+        *(f"warning: {warning}" for factory in factories.values() for warning in factory.warnings),
+        plan.preset or "",
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",
         f"ranks: {ranks}, shards: {plan.shards}",
         f"global batch: {config.batch_size:,} steps ({config.num_envs * len(tasks):,} envs x "

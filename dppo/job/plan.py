@@ -7,9 +7,17 @@ from typing import Any
 
 from dppo.config import Config
 from dppo.config.options import UNSET
-from dppo.config.resolve import default_folder, new_config, preset_values, resumed_config
+from dppo.config.resolve import (
+    as_flag,
+    default_folder,
+    new_config,
+    preset_name,
+    preset_values,
+    resumed_config,
+)
 from dppo.errors import InputError
 from dppo.parallel.placement import usable_cores
+from dppo.plugins import Reference
 from dppo.runs.folder import RunFolder
 from dppo.runs.settings import check_options_known
 
@@ -24,6 +32,8 @@ class Plan:
     """Saved options that the user didn't repeat."""
     given: Mapping[str, Any] | None = None
     """For a new run, the user's own options."""
+    preset: str | None = None
+    """For a new run, a line that says what its preset set."""
     working_folder: str = field(default_factory=os.getcwd)
     """That of the launch. An env may change it later."""
 
@@ -36,6 +46,11 @@ class Plan:
     def import_folders(self) -> list[str]:
         """Where users' own modules are looked for."""
         return [self.working_folder, *(launch["folder"] for launch in self.launches[:1])]
+
+    @property
+    def first_folder(self) -> str:
+        """Where the run began, unless this launch starts it anew."""
+        return self.import_folders[-1] if self.given is None else self.working_folder
 
 
 def folder_of(given: Mapping[str, Any]) -> RunFolder:
@@ -67,18 +82,19 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
             f"Use --num-envs {ranks} or more, or fewer ranks."
         )
     launches = manifest["launches"] if manifest else []
-    return Plan(config.replace(shards=config.shards or ranks), folder.fixed(), launches, given=given)
+    config, preset = config.replace(shards=config.shards or ranks), _preset_note(preset_name(given), given)
+    return Plan(config, folder.fixed(), launches, given=given, preset=preset)
 
 
 def with_own_preset(plan: Plan) -> Plan:
-    """The plan under the preset that a task's class holds.
+    """The plan under the preset that the env's class or factory holds.
 
     Only ranks call this, since a process that starts or submits them must not import users' code.
     """
-    from dppo.envs.factory import own_preset
+    from dppo.envs.lookup import own_preset
 
     config = plan.config
-    if not (config.preset and config.env and config.algo == "ppo" and (preset := own_preset(config.env))):
+    if not (config.preset and config.env and (preset := own_preset(config.env, config.algo))):
         return plan
     if plan.given is None:
         values = preset_values(config.saved_values(), preset)
@@ -87,7 +103,18 @@ def with_own_preset(plan: Plan) -> Plan:
         )
     if fixed := preset.keys() & {"env", "algo", "shards", "ranks", "out", "seed"}:
         raise InputError(f"the preset of {config.env} can't set {min(fixed)}: give that as a flag")
-    return replace(plan, config=new_config({**plan.given, "shards": plan.shards}, preset))
+    config = new_config({**plan.given, "shards": plan.shards}, preset)
+    return replace(
+        plan, config=config, preset=_preset_note(Reference.parse(config.env).name, plan.given, preset)
+    )
+
+
+def _preset_note(
+    name: str, given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None
+) -> str | None:
+    values = preset_values(given, own_preset) if given.get("preset", True) else {}
+    flags = [as_flag(key, value) for key, value in values.items() if key not in given]
+    return f"Preset {name} (--no-preset leaves it out): {'  '.join(flags)}" if flags else None
 
 
 def ranks_to_start(given: Mapping[str, Any]) -> int:

@@ -13,11 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from dppo import plugins
 from dppo.config import Config
+from dppo.config.env_arguments import with_paths_from
 from dppo.config.resolve import overlay
 from dppo.envs.factory import EnvFactory
 from dppo.envs.mujoco.record import changed_parts
 from dppo.envs.probe import probe
 from dppo.envs.rendering import RenderingError
+from dppo.envs.trials import IGNORES_SEED, find_coupling, ignores_seed
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.parallel.world import World
@@ -28,6 +30,7 @@ from dppo.runs.trust import refuse_foreign_env
 from dppo.runs.video import check_destination
 
 _BATCHED_GROUP = 8
+_MOST_ON_BATCHED_PHYSICS = 256
 log = logging.getLogger(__name__)
 
 
@@ -72,6 +75,8 @@ def score_together(
 
 def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
     """The policy's env with the caller's options, tried once to see that the two fit."""
+    if "env_kwargs" in overrides:  # the caller's paths start here, and the run's where it began
+        overrides = {**overrides, "env_kwargs": with_paths_from(Path.cwd(), overrides["env_kwargs"])}
     config = Config(**overlay(policy.config.saved_values(), overrides))
     if not policy.trusted:
         refuse_foreign_env(config, overrides, policy.source)
@@ -80,13 +85,17 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
     if policy.trusted:
         plugins.add_import_folder(policy.import_folder)
     try:
-        factory = EnvFactory(config)
+        is_own_env = policy.trusted and not overrides.keys() & {"env", "wrappers"}
+        factory = EnvFactory(config, first_folder=policy.import_folder if is_own_env else None)
     except InputError as error:
         advice = "" if "env" in overrides else " If the env has moved, name it with --env."
         if "there is no model file" in str(error):
             advice = " If it has moved, name it with --env-kwargs model=FILE."
         raise InputError(f"{str(error).rstrip('.')}.{advice}") from error
     interface = probe(factory)
+    factory.wrapper_statistics = policy.wrapper_statistics
+    for warning in factory.warnings:
+        log.warning("%s", warning)
     if interface.signature() != policy.interface.signature():
         has, wants = (
             f"{own.observations.space} -> {own.actions.space}" for own in (interface, policy.interface)
@@ -105,11 +114,15 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
 def _play_in_shares(
     policy: Policy, factory: EnvFactory, seeds: np.ndarray, greedy: bool, world: World
 ) -> evaluation.Episodes:
-    # A batched simulator may take one seed for all its envs, so its groups must not depend on the ranks.
-    even_size = math.ceil(
-        len(seeds) / world.size / math.ceil(len(seeds) / world.size / evaluation.MOST_AT_ONCE)
-    )
-    groups = evaluation.in_groups(seeds, _BATCHED_GROUP if factory.is_batched else even_size)
+    with world.agreeing_on_input():
+        size = _group_size(policy, factory, len(seeds), world.size) if world.is_root else None
+    if (size := world.broadcast(size)) is None:
+        return world.broadcast(
+            evaluation.play_replayably(policy, factory, seeds, greedy, in_turn=True)
+            if world.is_root
+            else None
+        )
+    groups = evaluation.in_groups(seeds, size)
     own = [
         evaluation.play_replayably(policy, factory, group, greedy)
         for group in groups[world.rank :: world.size]
@@ -118,6 +131,22 @@ def _play_in_shares(
     return evaluation.joined(
         [shares[index % world.size][index // world.size] for index in range(len(groups))]
     )
+
+
+def _group_size(policy: Policy, factory: EnvFactory, episodes: int, ranks: int) -> int | None:
+    """How many episodes a rank plays at once. None if all must be played in turn, on one copy of the env."""
+    config, interface = factory.config, policy.interface
+    if factory.is_batched and not factory.definition:
+        return _BATCHED_GROUP  # it may take one seed for all its envs, so groups must not depend on the ranks
+    if ignores_seed(factory, interface):
+        log.warning("%s %s. Its episodes are played in turn on one copy.", config.env, IGNORES_SEED)
+        return None
+    # If training had one copy in a process, a second may crash the simulator, so it isn't even tried.
+    had_one_copy = factory.is_unknown_code and config.num_envs == config.shards
+    if had_one_copy or find_coupling(factory, interface) not in (None, "unrepeatable"):
+        return 1
+    most = evaluation.MOST_AT_ONCE if factory.steps_singly else _MOST_ON_BATCHED_PHYSICS
+    return math.ceil(episodes / ranks / math.ceil(episodes / ranks / most))
 
 
 def _describe(played: evaluation.Episodes, seeds: np.ndarray, config: Config) -> dict[str, Any]:

@@ -4,7 +4,9 @@ Small networks on a CPU spend their time in tanh and in per-operation overhead. 
 several times faster than torch's, and one node replaces a dozen.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor
 
 ACTIVATIONS = ("tanh", "relu")
+_are_rows_apart = ContextVar("rows_apart", default=False)
 
 
 def suits_numpy(x: Tensor) -> bool:
@@ -19,18 +22,31 @@ def suits_numpy(x: Tensor) -> bool:
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
+@contextmanager
+def rows_apart() -> Iterator[None]:
+    """Without autograd, each row gets a matrix product of its own, and so the bits that it would get alone."""
+    token = _are_rows_apart.set(True)
+    try:
+        yield
+    finally:
+        _are_rows_apart.reset(token)
+
+
 def dense(x: Tensor, parameters: Sequence[Tensor], activation: str | None) -> Tensor:
     """x `[N, in]` through layers given as weight, bias, weight, ...; each is followed by the activation."""
     if torch.is_grad_enabled():
         return _Dense.apply(x, activation, *parameters)
-    return _forward(x, [parameter.detach().numpy() for parameter in parameters], activation)[0]
+    arrays = [parameter.detach().numpy() for parameter in parameters]
+    if _are_rows_apart.get():
+        return _forward(x.unsqueeze(1), arrays, activation)[0].squeeze(1)
+    return _forward(x, arrays, activation)[0]
 
 
 def _forward(
     x: Tensor, parameters: list[np.ndarray], activation: str | None
 ) -> tuple[Tensor, list[np.ndarray]]:
     # torch aligns its memory and NumPy doesn't, and the rounding of torch's BLAS can depend on alignment.
-    result = torch.empty(x.shape[0], len(parameters[-1]))
+    result = torch.empty(*x.shape[:-1], len(parameters[-1]))
     layers = [x.detach().numpy()]
     for index in range(0, len(parameters), 2):
         out = np.matmul(

@@ -86,6 +86,7 @@ def _sections(tasks: Sequence[Task], view: View) -> list[Section]:
         stem = task_stems.claim(re.sub(r"\S+\.py:", "", task.name)[:50])
         own: list[Table] = [
             tables.summary(task, view.metric),
+            tables.own_scores(task),
             tables.comparison(task, view.metric),
             tables.costs(task),
             tables.bodies(task),

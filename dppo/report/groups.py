@@ -59,6 +59,10 @@ class Task:
         return [run for group in self.groups for run in group.runs]
 
     @property
+    def score_names(self) -> list[str]:
+        return sorted({name for run in self.runs for name in run.score_names})
+
+    @property
     def prefixes(self) -> dict[str, str]:
         """Of each body's metrics. A lone env is one body with no name."""
         return {body: prefix for run in self.runs for body, prefix in run.entry.prefixes.items()}

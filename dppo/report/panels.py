@@ -13,7 +13,7 @@ from dppo.report.statistics import CONFIDENCE, estimate, interquartile_mean
 from dppo.report.tables import score_definition
 from dppo.report.timing import PARTS, seconds_by_part
 from dppo.runs.columns import FINAL_SHARE
-from dppo.runs.settings import cost_limits
+from dppo.runs.settings import cost_limits, cost_metric, cost_metrics
 from dppo.runs.text import printable
 
 _MOST_ROWS = 20
@@ -67,13 +67,27 @@ class Panels:
         for metric in dict.fromkeys([self.view.metric, *self.view.plots]):
             if metric not in (RETURN, VALIDATION):
                 yield self._curves(metric, metric, metric, body)
+        if not body:
+            for metric in self.task.score_names:
+                if metric not in (self.view.metric, *self.view.plots):
+                    yield self._curves(metric, metric, metric, body)
 
     def _of_body(self, body: str) -> Iterator[Curves | None]:
         if body:
             yield from self._learning(body)
-        for cost in dict.fromkeys(name for group in self.task.groups for name in cost_limits(group.settings)):
+        limited = {
+            metric: cost
+            for group in self.task.groups
+            for cost, metric in cost_metrics(group.settings).items()
+        }
+        for cost in dict.fromkeys(limited.values()):
             key = "" if cost == "cost" else f" ({cost.removeprefix('cost/')})"
-            yield self._curves(cost, f"episode/{cost}_mean", f"Episode cost{key}", body, cost=cost)
+            for per, name, label in (
+                ("episode", cost, "Episode cost"),
+                ("step", f"{cost}-per-step", "Cost per step"),
+            ):
+                if (metric := cost_metric(cost, per)) in limited:
+                    yield self._curves(name, metric, label + key, body, cost=cost)
             yield self._curves(f"{cost}-multiplier", f"{cost}/multiplier", f"Lagrange multiplier{key}", body)
         for metric, (name, label) in _FEATURES.items():
             if metric not in (self.view.metric, *self.view.plots):

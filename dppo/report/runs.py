@@ -10,9 +10,10 @@ from dppo.errors import InputError
 from dppo.job.allocator import keep_freed_memory
 from dppo.report.processes import map_on_cores
 from dppo.runs.collection import Entry
-from dppo.runs.columns import Columns, read_columns
+from dppo.runs.columns import Columns, read_columns, sample_names
 from dppo.runs.folder import RunInfo
-from dppo.runs.settings import Settings, cost_limits
+from dppo.runs.scores import score_names
+from dppo.runs.settings import Settings, cost_metrics
 
 RETURN, VALIDATION = "episode/return_mean", "validation/return_mean"
 SECONDS = "time/train_seconds"
@@ -25,6 +26,8 @@ class Run:
     entry: Entry
     info: RunInfo
     columns: Columns
+    score_names: Sequence[str] = ()
+    """The metrics that hold the env's own scores, such as its rate of success."""
 
     @property
     def name(self) -> str:
@@ -72,11 +75,12 @@ def _load(entry: Entry, info: RunInfo, metrics: Sequence[str]) -> Run:
     if max(entry.ranks) > 1:
         names += ["time/slowest_rank", "time/wait_min", *(f"time/{phase}_max" for phase in WORK_PHASES)]
     of_a_body = [RETURN, VALIDATION, *metrics]
-    for cost in cost_limits(entry.settings):
-        of_a_body += [f"episode/{cost}_mean", f"{cost}/multiplier"]
+    for cost, metric in cost_metrics(entry.settings).items():
+        of_a_body += [metric, f"{cost}/multiplier"]
     if entry.settings["curiosity"]:
         of_a_body += ["curiosity/step_mean", "curiosity/ratio"]
     if uses := option_uses(entry.settings):
         of_a_body += [*uses, "option/duration_mean", "option/entropy_mean"]
     names += [prefix + name for prefix in entry.prefixes.values() for name in of_a_body]
-    return Run(entry, info, read_columns(entry.folder.metrics_file, names))
+    scores = score_names(sample_names(entry.folder.metrics_file), entry.settings["best_metric"])
+    return Run(entry, info, read_columns(entry.folder.metrics_file, [*names, *scores]), scores)

@@ -15,7 +15,7 @@ from dppo.report.statistics import estimate, interquartile_mean
 from dppo.report.timing import imbalance_of, seconds_by_part, training_seconds
 from dppo.runs.collection import Entry
 from dppo.runs.columns import FINAL_SHARE
-from dppo.runs.settings import cost_limits, differing, shown
+from dppo.runs.settings import cost_limits, cost_metrics, differing, shown
 
 INTERVALS = f"{statistics.CONFIDENCE:.0%} percentile bootstrap intervals over seeds"
 _MOST_GROUPS_IN_ALL_PAIRS = 6
@@ -49,6 +49,26 @@ def summary(task: Task, metric: str) -> Table:
         f"brackets are {INTERVALS}."
     )
     return table_of("scores", "Final scores", caption, rows)
+
+
+def own_scores(task: Task) -> Table:
+    rows: list[Row] = [
+        {
+            _GROUP: group.label,
+            Column("metric", "text"): name,
+            _SEEDS: len(scores),
+            Column("IQM", "estimate"): estimate(interquartile_mean, scores),
+            Column("mean", "estimate"): estimate(np.mean, scores),
+        }
+        for name in task.score_names
+        for group in task.groups
+        if len(scores := group.scores(name))
+    ]
+    caption = (
+        f"The scores in the info of {task.name}, over the last {FINAL_SHARE:.0%} of each run. "
+        f"Brackets are {INTERVALS}."
+    )
+    return table_of("info", "The env's own scores", caption, rows)
 
 
 def comparison(task: Task, metric: str) -> Table:
@@ -87,7 +107,10 @@ def costs(task: Task) -> Table:
             _GROUP: group.label,
             Column("constraint", "text"): name,
             Column("limit"): limit,
-            _SEEDS: len(final := group.scores(f"{prefix}episode/{name}_mean")),
+            Column("per", "text"): "step"
+            if cost_metrics(group.settings)[name].endswith("/step_mean")
+            else None,
+            _SEEDS: len(final := group.scores(prefix + cost_metrics(group.settings)[name])),
             Column("mean cost", "estimate"): estimate(np.mean, final),
             Column("highest"): float(final.max()) if len(final) else None,
             Column("within the limit", "count"): int((final <= limit).sum()),
@@ -97,7 +120,8 @@ def costs(task: Task) -> Table:
         for name, limit in cost_limits(group.settings).items()
     ]
     caption = (
-        f"Episode cost on {task.name} over the last {FINAL_SHARE:.0%} of each run. Brackets are {INTERVALS}."
+        f"The cost of an episode, or of a step, on {task.name} over the last {FINAL_SHARE:.0%} of each run. "
+        f"Brackets are {INTERVALS}."
     )
     return table_of("costs", "Cost against its limit", caption, rows)
 

@@ -1,8 +1,10 @@
 """MuJoCo tasks from any model and a list of named terms. See docs/robots.md."""
 
-from dppo.envs.mujoco.quiet import import_mujoco
+from dppo.envs.mujoco.quiet import why_too_old
+from dppo.errors import InputError
 
-import_mujoco()
+if too_old := why_too_old():  # this also imports MuJoCo
+    raise InputError(f"robot tasks can't run: {too_old}. Upgrade it: pip install --upgrade mujoco")
 
 from dppo.robots.actions import ActuatorControl, JointPosition, JointTorque, JointVelocity
 from dppo.robots.arms import find_arm

@@ -38,15 +38,8 @@ class Shard:
         self.index = index
         self.envs = envs = share(config.num_envs, config.shards, index)
         self.num_envs = len(envs)
-        simulator_seed = int(draw_seeds(generator(config.seed, "simulator", index), 1)[0])
-        encoded = EncodedEnv(
-            factory.batched(len(envs), simulator_seed),
-            interface,
-            config.constraint_keys,
-            config.env,
-            envs.start,
-        )
-        self.env = ResumableEnv(encoded, generator(config.seed, "episodes", index), config.restore_limit)
+        self.config, self.factory, self.interface = config, factory, interface
+        self.open_env()
         self.seed = config.seed
         self.generators: dict[str, np.random.Generator] = {}
         self.starts = np.ones(self.num_envs, bool)
@@ -63,6 +56,14 @@ class Shard:
         )
         """Saved apart from the rest, in pieces."""
         self.tally = Tally()
+
+    def open_env(self) -> None:
+        config, index = self.config, self.index
+        simulator_seed = int(draw_seeds(generator(config.seed, "simulator", index), 1)[0])
+        simulator = self.factory.batched(self.num_envs, simulator_seed)
+        encoded = EncodedEnv(simulator, self.interface, config.constraint_keys, config.env, self.envs.start)
+        self.env = ResumableEnv(encoded, generator(config.seed, "episodes", index), config.restore_limit)
+        self.is_open = True
 
     def rng(self, purpose: str) -> np.random.Generator:
         if purpose not in self.generators:
@@ -101,4 +102,6 @@ class Shard:
         return problem
 
     def close(self) -> None:
-        self.env.simulator.close()
+        if self.is_open:
+            self.is_open = False
+            self.env.simulator.close()

@@ -13,6 +13,8 @@ import psutil
 from dppo.config import Config
 from dppo.parallel.launcher import TERMINAL_WIDTH
 from dppo.runs.metrics import Row
+from dppo.runs.scores import label, score_names
+from dppo.runs.settings import cost_metric
 from dppo.runs.text import brief
 
 _LAUNCHERS = ("mpiexec", "mpirun", "prterun", "orterun", "srun")
@@ -95,14 +97,15 @@ class Progress:
         parts = [f"{steps:,}/{total:,} steps", f"{row['time/steps_per_second']:,.0f}/s"]
         parts.append(f"ETA {timedelta(seconds=round(remaining))}")
         shown = {name or "return": f"{name and f'body/{name}/'}episode/return_mean" for name in self.bodies}
+        shown |= {label(name): name for name in score_names(self.latest, self.config.best_metric)}
         shown |= {name: f"exploration/{name}" for name in ("epsilon", "temperature")}
         shown |= {"curiosity": "curiosity/step_mean"}
-        for name in self.config.cost_names:
+        for index, name in enumerate(self.config.cost_names):
             shown |= {
-                name: f"episode/{name}_mean",
+                name: cost_metric(name, self.config.item_of("cost_per", index)),
                 name.replace("cost", "multiplier", 1): f"{name}/multiplier",
             }
-        parts += [f"{label} {brief(self.latest[key])}" for label, key in shown.items() if key in self.latest]
+        parts += [f"{name} {brief(self.latest[key])}" for name, key in shown.items() if key in self.latest]
         self._show("  ".join(parts), min(steps / total, 1.0))
 
     def close(self) -> None:

@@ -44,3 +44,10 @@ def info_means(episodes: Sequence[EpisodeInfo]) -> dict[str, dict[str, float]]:
             if count:
                 means[name][key] = total / count
     return means
+
+
+def info_row(episodes: Sequence[EpisodeInfo]) -> dict[str, float]:
+    """The same means, named as in training's metrics."""
+    return {
+        f"{kind}/{key}_mean": mean for kind, own in info_means(episodes).items() for key, mean in own.items()
+    }

@@ -17,8 +17,9 @@ from dppo.envs.probe import random_actions
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds
 from dppo.nets.actor_critic import ActorCritic
+from dppo.nets.dense import rows_apart
 from dppo.runs import video, window
-from dppo.runs.episode_info import EpisodeInfo, EpisodeInfos
+from dppo.runs.episode_info import EpisodeInfo, EpisodeInfos, info_row
 from dppo.runs.metrics import Row
 from dppo.runs.policy import Policy, action_generator
 from dppo.spaces.interface import Interface
@@ -36,6 +37,10 @@ class Episodes(NamedTuple):
     infos: list[EpisodeInfo]
 
 
+Act = Callable[[Obs, np.ndarray], np.ndarray]
+"""From the observations, and which envs still play, to the actions."""
+
+
 def evaluate(
     model: ActorCritic,
     interface: Interface,
@@ -44,37 +49,74 @@ def evaluate(
     rng: np.random.Generator,
     greedy: bool,
     on_step: Callable[[], None] = lambda: None,
+    in_turn: bool = False,
 ) -> Row:
-    """Return, length and costs as `NAME_mean`, `_std`, `_min` and `_max`, and the rates of violation."""
-    groups = in_groups(draw_seeds(rng, episodes), MOST_AT_ONCE)
-    noise = None if greedy else rng
-    played = [_play_together(model, interface, factory, seeds, noise, on_step) for seeds in groups]
-    return summarize(joined(played), factory.config)
+    """As `summarize` gives it, and the means of the infos. `in_turn` plays all episodes on one copy of the env."""
+
+    def begin(seeds: np.ndarray) -> Act:
+        states = model.blank_states(len(seeds))
+
+        def act(obs: Obs, _playing: np.ndarray) -> np.ndarray:
+            on_step()
+            return _act(model, obs, states, None if greedy else rng, len(seeds))
+
+        return act
+
+    groups = in_groups(draw_seeds(rng, episodes), episodes if in_turn else MOST_AT_ONCE)
+    played = joined([_play(begin, interface, factory, seeds, in_turn) for seeds in groups])
+    return summarize(played, factory.config) | info_row(played.infos)
 
 
-def try_envs(interface: Interface, factory: EnvFactory, episodes: int) -> None:
+def play_at_random(interface: Interface, factory: EnvFactory, episodes: int, most_steps: int) -> Episodes:
     """Makes, resets, steps and closes as many envs as `evaluate` would."""
     rng = np.random.default_rng(0)
     seeds = draw_seeds(rng, min(episodes, MOST_AT_ONCE))
-    _play(lambda obs, _: random_actions(interface, obs, rng), interface, factory, seeds, most_steps=1)
+
+    def act(obs: Obs, _playing: np.ndarray) -> np.ndarray:
+        return random_actions(interface, obs, rng)
+
+    return _play(lambda _: act, interface, factory, seeds, most_steps=most_steps)
 
 
-def play_replayably(policy: Policy, factory: EnvFactory, seeds: np.ndarray, greedy: bool) -> Episodes:
-    """Each episode as `policy.reset(seed)` and `policy.act` would play it, whatever is played beside it.
+def play_replayably(
+    policy: Policy, factory: EnvFactory, seeds: np.ndarray, greedy: bool, in_turn: bool = False
+) -> Episodes:
+    """Each episode as `policy.reset(seed)` and `policy.act` would play it, whatever is played beside it."""
+    model = policy.model
+    begin = _acting_together if model.is_plain and type(model) is ActorCritic else _acting_singly
 
-    Rounding depends on a batch's shape, so the envs step together but the policy takes one at a time.
-    """
-    model, rngs = policy.model, [None if greedy else action_generator(seed) for seed in seeds.tolist()]
-    states = [model.blank_states(1) for _ in seeds]
-    actions = np.zeros((len(seeds), policy.interface.actions.size), np.float32)
+    def with_noise(own: np.ndarray) -> Act:
+        return begin(model, [None if greedy else action_generator(seed) for seed in own.tolist()])
+
+    return _play(with_noise, policy.interface, factory, seeds, in_turn)
+
+
+def _acting_singly(model: ActorCritic, rngs: Sequence[np.random.Generator | None]) -> Act:
+    """Rounding depends on a batch's shape, so the envs step together but the policy takes one at a time."""
+    states, actions = [model.blank_states(1) for _ in rngs], {}
 
     def act(obs: Obs, playing: np.ndarray) -> np.ndarray:
         for row in np.flatnonzero(playing).tolist():
             own = {name: values[row : row + 1] for name, values in obs.items()}
-            actions[row] = _act(model, own, states[row], rngs[row], 1)[0]
-        return actions
+            actions[row] = _act(model, own, states[row], rngs[row], 1)
+        return np.concatenate(list(actions.values()))
 
-    return _play(act, policy.interface, factory, seeds)
+    return act
+
+
+def _acting_together(model: ActorCritic, rngs: Sequence[np.random.Generator | None]) -> Act:
+    """Plain dense layers can take all envs in one call, and still round each as they would alone."""
+
+    def act(obs: Obs, playing: np.ndarray) -> np.ndarray:
+        with rows_apart():
+            actions, outputs = model.act(obs, {}, None)
+        for row in np.flatnonzero(playing).tolist():
+            if rng := rngs[row]:
+                noise = torch.from_numpy(model.distribution.draw_noise(rng, (1,)))
+                actions[row] = model.choose(outputs[row : row + 1], {}, noise)[0]
+        return actions.numpy()
+
+    return act
 
 
 def in_groups(seeds: np.ndarray, size: int) -> list[np.ndarray]:
@@ -87,7 +129,11 @@ def joined(groups: Sequence[Episodes]) -> Episodes:
 
 
 def summarize(episodes: Episodes, config: Config) -> Row:
-    totals, cut, _ = episodes
+    totals, cut, infos = episodes
+    if diverged := sum(bool(info.get("diverged", [0])[0]) for info in infos):
+        log.warning(
+            "the physics diverged in %d of %d evaluation episodes, which ended there", diverged, len(infos)
+        )
     if cut.any():
         log.warning(
             "%d of %d evaluation episodes were cut after %d steps (--evaluation-step-limit)",
@@ -96,20 +142,26 @@ def summarize(episodes: Episodes, config: Config) -> Row:
     row: Row = {"episodes": len(totals)}
     for name, values in zip(("length", "return", *config.cost_names), totals.T, strict=True):
         row |= {f"{name}_{kind}": float(getattr(values, kind)()) for kind in ("mean", "std", "min", "max")}
-    if config.cost_names:
-        over = totals[:, 2:] > _limits(config)
-        row["violation_rate"] = float(over.any(1).mean())
-        row |= {
-            f"{name}_violation_rate": float(rate)
-            for name, rate in zip(config.cost_names, over.mean(0), strict=True)
-        }
-    return row
+    if not config.cost_names:
+        return row
+    over = []
+    for index, (name, costs) in enumerate(zip(config.cost_names, totals[:, 2:].T, strict=True)):
+        is_per_step = config.item_of("cost_per", index) == "step"
+        if is_per_step:
+            row[f"{name}_per_step"] = float(costs.sum() / totals[:, 0].sum())
+        over.append(costs > config.item_of("cost_limit", index) * (totals[:, 0] if is_per_step else 1))
+        row[f"{name}_violation_rate"] = float(over[-1].mean())
+    return row | {"violation_rate": float(np.any(over, 0).mean())}
+
+
+def limited_costs(row: Row, config: Config) -> dict[str, float]:
+    """The figures that the limits are on."""
+    return {name: row.get(f"{name}_per_step", row[f"{name}_mean"]) for name in config.cost_names}
 
 
 def meets_limits(row: Row, config: Config) -> bool:
-    return all(
-        row[f"{name}_mean"] <= limit for name, limit in zip(config.cost_names, _limits(config), strict=True)
-    )
+    costs = limited_costs(row, config).values()
+    return all(cost <= config.item_of("cost_limit", index) for index, cost in enumerate(costs))
 
 
 def film(
@@ -159,27 +211,6 @@ def _begin(policy: Policy, seed: int, greedy: bool, on_step: Callable[[], None] 
     return act
 
 
-def _limits(config: Config) -> list[float]:
-    return [config.item_of("cost_limit", index) for index in range(len(config.cost_names))]
-
-
-def _play_together(
-    model: ActorCritic,
-    interface: Interface,
-    factory: EnvFactory,
-    seeds: np.ndarray,
-    rng: np.random.Generator | None,
-    on_step: Callable[[], None],
-) -> Episodes:
-    states = model.blank_states(len(seeds))
-
-    def act(obs: Obs, _playing: np.ndarray) -> np.ndarray:
-        on_step()
-        return _act(model, obs, states, rng, len(seeds))
-
-    return _play(act, interface, factory, seeds)
-
-
 def _act(
     model: ActorCritic, obs: Obs, states: dict[str, torch.Tensor], rng: np.random.Generator | None, count: int
 ) -> np.ndarray:
@@ -190,25 +221,35 @@ def _act(
 
 @torch.no_grad()
 def _play(
-    act: Callable[[Obs, np.ndarray], np.ndarray],
+    begin: Callable[[np.ndarray], Act],
     interface: Interface,
     factory: EnvFactory,
     seeds: np.ndarray,
+    in_turn: bool = False,
     most_steps: int | None = None,
 ) -> Episodes:
-    """`act` gets the observations and which envs still play. The envs are new, so nothing carries over."""
-    config, count = factory.config, len(seeds)
-    totals, playing = np.zeros((count, 2 + len(config.cost_names))), np.ones(count, bool)
-    infos = EpisodeInfos(count)
+    """`begin` gets the seeds of the episodes that start together. The envs are new, so nothing carries over."""
+    config, count = factory.config, 1 if in_turn else len(seeds)
     with closing(factory.batched(count, int(seeds[0]), evaluation=True)) as simulator:
         env = EncodedEnv(simulator, interface, config.constraint_keys, f"{config.env} (in evaluation)")
-        env.reset(env.everyone, seeds)
-        for _ in range(most_steps or simulator.max_episode_steps or config.evaluation_step_limit):
-            outcome = env.step(act(env.obs, playing), None if playing.all() else playing)
-            totals[:, 0] += outcome.valid
-            totals[:, 1:] += outcome.signals
-            infos.add(outcome.info, outcome.valid)
-            playing = playing & ~outcome.ended
-            if not playing.any():
-                break
+        steps = most_steps or simulator.max_episode_steps or config.evaluation_step_limit
+        return joined([_play_once(env, begin(own), own, steps) for own in in_groups(seeds, count)])
+
+
+def _play_once(env: EncodedEnv, act: Act, seeds: np.ndarray, most_steps: int) -> Episodes:
+    count = len(seeds)
+    totals, playing, infos = (
+        np.zeros((count, 2 + len(env.cost_keys))),
+        np.ones(count, bool),
+        EpisodeInfos(count),
+    )
+    env.reset(env.everyone, seeds)
+    for _ in range(most_steps):
+        outcome = env.step(act(env.obs, playing), None if playing.all() else playing)
+        totals[:, 0] += outcome.valid
+        totals[:, 1:] += outcome.signals
+        infos.add(outcome.info, outcome.valid)
+        playing = playing & ~outcome.ended
+        if not playing.any():
+            break
     return Episodes(totals, playing, infos.by_episode())

@@ -8,7 +8,8 @@ from typing import Any
 from dppo.runs.collection import Entry
 from dppo.runs.columns import latest
 from dppo.runs.folder import RunInfo
-from dppo.runs.settings import HEADLINE, differing, shown
+from dppo.runs.scores import label, score_names
+from dppo.runs.settings import HEADLINE, Settings, differing, shown
 from dppo.runs.text import aligned, brief, counted, printable
 
 _STATUSES = ("finished", "running", "waiting", "stopped", "dead", "failed", "unreadable")
@@ -18,6 +19,7 @@ _MANY_SETTINGS = 6
 def overview(entries: Sequence[Entry]) -> str:
     readable = [entry for entry in entries if entry.settings]
     infos = [entry.info for entry in entries]
+    scores = [validation_scores(entry.info, entry.settings) for entry in entries]
     columns = {
         "run": [entry.name for entry in entries],
         "status": [entry.status for entry in entries],
@@ -26,6 +28,7 @@ def overview(entries: Sequence[Entry]) -> str:
         "validation": [
             brief(info.validation["return_mean"] if info and info.validation else None) for info in infos
         ],
+        **{name: [brief(own.get(name)) for own in scores] for name in sorted(set().union(*scores))},
         "steps/s": [brief(info.steps_per_second if info else None) for info in infos],
     }
     names = _differing_fields(entries)
@@ -40,6 +43,12 @@ def overview(entries: Sequence[Entry]) -> str:
     if omitted := len(names) - len(telling):
         reasons.append(f"--json also has {counted(omitted, 'setting')} that would tell no more runs apart.")
     return "\n".join([*lines, "", *reasons, count_statuses(entry.status for entry in entries)])
+
+
+def validation_scores(info: RunInfo | None, settings: Settings) -> dict[str, float]:
+    """The env's own scores in the latest validation, by their short names."""
+    row = (info.validation if info else None) or {}
+    return {label(name): row[name] for name in score_names(row, settings.get("best_metric", "return"))}
 
 
 def as_records(entries: Sequence[Entry]) -> list[dict[str, Any]]:

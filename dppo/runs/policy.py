@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from dppo import plugins
 from dppo.config import Config
+from dppo.config.schema import stored_config
+from dppo.envs.normalizing import Statistics
 from dppo.errors import InputError
 from dppo.maths.seeds import generator
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
@@ -23,7 +25,7 @@ __all__ = ["Policy", "action_generator", "load_policy", "policy_state", "read_po
 
 
 def policy_state(
-    config: Config, interface: Interface, model: ActorCritic, steps: int, folder: str
+    config: Config, interface: Interface, model: ActorCritic, steps: int, folder: str, statistics: Statistics
 ) -> dict[str, Any]:
     """The content of a policy file. `folder` is where the run's own modules were imported from."""
     return {
@@ -34,7 +36,7 @@ def policy_state(
         "critics": list(model.critics),
         "model": dict(model.state_dict()),
         "steps": steps,
-    }
+    } | ({"wrapper_statistics": statistics} if statistics else {})
 
 
 class Policy:
@@ -55,9 +57,11 @@ class Policy:
         self.reset()
 
     def _build(self, state: dict[str, Any], encoder: str | type | None) -> None:
-        self.config = Config(**state["config"])
+        self.config = stored_config(state["config"])
         self.steps = int(state["steps"])
         self.import_folder: str = state["import_folder"]
+        self.wrapper_statistics: Statistics = state.get("wrapper_statistics", [])
+        """The mean and var with which the env's own wrappers normalized the observations that it learned from."""
         self.interface = Interface.from_description(state["interface"], self.config)
         self.observation_space, self.action_space = (
             self.interface.observations.space,
@@ -95,7 +99,7 @@ class Policy:
         distribution = self.model.distribution
         greedy = self.config.acts_greedily if greedy is None else greedy
         noise = None if greedy else torch.from_numpy(distribution.draw_noise(self._rng, (1,)))
-        self._window = self._with_mask(self._next_window(obs), info)
+        self._window = self._with_mask(self._next_window(obs), obs, info)
         if self._is_complete(self._window):
             batch = Sequences(self.model.prepare(self._window), self._states)
             for name in self.model.critic_memories:
@@ -124,7 +128,7 @@ class Policy:
         """Of each action of a Discrete space; for several choices, a list with an array for each."""
         if not (counts := self.interface.actions.categories):
             raise InputError(f"only discrete actions have probabilities, and these are {self.action_space}")
-        inputs = self.model.prepare(self._with_mask(self._next_window(obs), info))
+        inputs = self.model.prepare(self._with_mask(self._next_window(obs), obs, info))
         chances, outputs = self._branches(Sequences(inputs, self._states))
         choices = [
             (chances @ logits.softmax(-1)).numpy() for logits in outputs[:, -sum(counts) :].split(counts, -1)
@@ -166,14 +170,20 @@ class Policy:
     def _is_complete(self, window: Obs) -> bool:
         return all(name in window for name in self.interface.observations.fields if name.startswith(CRITIC))
 
-    def _with_mask(self, window: Obs, info: dict[str, Any] | None) -> Obs:
-        key = self.interface.mask_key
-        if key and info is None:
-            warnings.warn(
-                f"this policy was trained with the masks in info[{key!r}]: pass info too", stacklevel=4
-            )
-        if key and info and key in info:
-            return window | {MASK: self.interface.actions.flat_mask(info[key])[None]}
+    def _with_mask(self, window: Obs, obs: Any, info: dict[str, Any] | None) -> Obs:
+        key, source = self.interface.mask_key, self.interface.mask_source
+        if not key:
+            return window
+        for holder in (info or {}, obs if source == "observation" else {}):
+            if key in holder:
+                return window | {MASK: self.interface.actions.flat_mask(holder[key])[None]}
+        if info is None or source != "info":
+            advice = {
+                "info": f"in info[{key!r}]: pass info too",
+                "method": f"of action_masks(): pass info={{{key!r}: env.action_masks()}}",
+                "observation": f"in observation[{key!r}], which is missing",
+            }
+            warnings.warn(f"this policy was trained with the masks {advice[source]}", stacklevel=4)
         return window
 
 

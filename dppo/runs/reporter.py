@@ -41,7 +41,7 @@ class Reporter:
         """This rank's seconds in each phase since the last row."""
         self.pending: dict[str, Any] | None = None
         """A row that is gathered but not yet written. A checkpoint can hold it."""
-        self.may_film = False
+        self.may_film = self.has_diverged = False
         self.saved_lengths: dict[str, int] | None = None
         self.metrics: MetricsLog | None = None
         self.progress: Progress | None = None
@@ -51,10 +51,10 @@ class Reporter:
     def awaits_validation(self) -> bool:
         return bool(self.pending and self.pending["validate"] and self.validate_every)
 
-    def open(self, steps: int, launch: int) -> None:
+    def open(self, steps: int) -> None:
         self.last_row = (steps, self.seconds["train"])
         if self.world.is_root:
-            self.validator.open(launch, tries_envs=bool(self.validate_every) and not self.awaits_validation)
+            self.validator.open(tries_envs=bool(self.validate_every) and not self.awaits_validation)
             self.metrics = MetricsLog(self.validator.folder, self.config.tensorboard, self.saved_lengths)
             self.wandb.open()
             self.progress = Progress(self.config, steps)
@@ -76,6 +76,7 @@ class Reporter:
         if ended and (mean := self._mean_return()) is not None:
             row[_RETURN] = mean
         if self.progress:
+            self._warn_of_divergence(rows, steps)
             self.progress.update(row)
         self.pending = {"row": row, "validate": validate, "ran_out_of_time": False}
         self.seconds["train"] += time.perf_counter() - began
@@ -126,13 +127,16 @@ class Reporter:
     def state_dict(self) -> dict[str, Any]:
         """On rank 0."""
         assert self.metrics
-        own = {"seconds": self.seconds, "returns": self.returns, "pending": self.pending}
+        own: dict[str, Any] = {"seconds": self.seconds, "returns": self.returns, "pending": self.pending}
+        own |= {"wrapper_statistics": self.validator.wrapper_statistics()}
         return own | {"metrics": self.metrics.state_dict(), "validator": self.validator.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.returns, self.pending = state["seconds"], state["returns"], state.get("pending")
         self.saved_lengths = state["metrics"]
         self.validator.load_state_dict(state["validator"])
+        for name, statistics in state.get("wrapper_statistics", {}).items():
+            self.validator.subjects[name].factory.wrapper_statistics = statistics
 
     def close(self) -> None:
         if self.metrics and self.progress:
@@ -143,7 +147,8 @@ class Reporter:
     def _validate(self, pending: dict[str, Any], stopping: Stopping) -> Row | None:
         """None if it is put off."""
         try:
-            return self.validator.validate(pending["row"]["steps"], stopping.watching("validation"))
+            steps = pending["row"]["steps"]
+            return self.validator.validate(steps, steps >= self.config.steps, stopping.watching("validation"))
         except Interrupted as stop:
             if not is_lack_of_time(str(stop)):
                 return None
@@ -155,6 +160,15 @@ class Reporter:
             "--validation-episodes or --evaluation-step-limit."
         )
         return {}
+
+    def _warn_of_divergence(self, rows: dict[str, Row], steps: int) -> None:
+        if not self.has_diverged and any(row.get("info/diverged_max") for row in rows.values()):
+            self.has_diverged = True
+            log.warning(
+                "the physics diverged before step %s. Such an episode ends with no reward for its last step, and "
+                "info/diverged counts it. A smaller timestep or smaller gains may help.",
+                f"{steps:,}",
+            )
 
     def _mean_return(self) -> float | None:
         if len(self.returns) < len(self.team.bodies):

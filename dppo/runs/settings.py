@@ -65,6 +65,19 @@ def cost_limits(settings: Settings) -> dict[str, float]:
     }
 
 
+def cost_metric(name: str, per: str) -> str:
+    """The metric that a constraint's limit is on."""
+    return f"{name}/step_mean" if per == "step" else f"episode/{name}_mean"
+
+
+def cost_metrics(settings: Settings) -> dict[str, str]:
+    """That metric for each constraint of a saved config."""
+    per = settings.get("cost_per", ["episode"])
+    return {
+        name: cost_metric(name, per[index % len(per)]) for index, name in enumerate(cost_limits(settings))
+    }
+
+
 def _text(value: Any, text_of: Callable[[Any], str]) -> str:
     if isinstance(value, list | tuple):
         return " ".join(_text(item, text_of) for item in value) or "none"

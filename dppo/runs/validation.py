@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from dppo.algorithms.base import Body
 from dppo.envs.factory import EnvFactory
+from dppo.envs.normalizing import Statistics, statistics_of
 from dppo.envs.rendering import RenderingError
+from dppo.envs.trials import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
 from dppo.errors import InputError, TrainingError
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.plugins import explain
@@ -16,13 +18,16 @@ from dppo.runs import treefile
 from dppo.runs.attempts import Attempts
 from dppo.runs.bodies import merged_policies, merged_row
 from dppo.runs.disk import replace_file
-from dppo.runs.evaluation import evaluate, film, meets_limits, try_envs
+from dppo.runs.episode_info import info_row
+from dppo.runs.evaluation import evaluate, film, limited_costs, meets_limits, play_at_random
 from dppo.runs.folder import RunFolder
 from dppo.runs.metrics import Row
 from dppo.runs.policy import Policy, policy_state
+from dppo.runs.scores import label, metric_name, missing_metric, score_names, standing
 from dppo.runs.text import brief
 
 _SHARE_OF_TIME = 0.08
+_STEPS_TO_FIND_A_METRIC = 1000
 _FIRST_GUESS_AT_VIDEO_SECONDS = 3.0
 log = logging.getLogger(__name__)
 
@@ -36,31 +41,83 @@ class Subject:
         self.best: Row | None = None
         self.best_policy: dict[str, Any] | None = None
         self.can_film = body.config.video and factory.can_render
+        self.awaits_the_end = False
+        """Whether its env can't be open beside the training envs, and so plays only once they are closed."""
+        self.ignores_seed: bool | None = None
+        """None until the first validation has tried it."""
 
     def policy_state(self, steps: int) -> dict[str, Any]:
         body = self.body
-        return policy_state(body.config, body.interface, body.model, steps, self.import_folder)
+        statistics = self._wrapper_statistics()
+        return policy_state(body.config, body.interface, body.model, steps, self.import_folder, statistics)
+
+    def try_copies(self, is_validated: bool) -> bool:
+        """Returns whether the trial's copies may have harmed the training envs."""
+        config, has_many = self.body.config, sum(shard.num_envs for shard in self.body.shards) > 1
+        coupling = find_coupling(self.factory, self.body.interface) if has_many or is_validated else None
+        self.awaits_the_end = coupling in ("shared", "exclusive")
+        if coupling == "shared" and has_many:
+            log.warning(
+                "%s %s. Its training numbers are wrong: set --num-envs to the number of ranks.",
+                *(config.env, COUPLINGS[coupling]),
+            )
+        if coupling and self.awaits_the_end and is_validated:
+            log.warning(
+                "%s %s, so validation and video wait until training has ended. Until then, `dppo eval` can score "
+                "the run from another process.",
+                *(config.env, COUPLINGS[coupling]),
+            )
+        elif coupling and not (self.awaits_the_end or self.factory.warnings):
+            log.warning("%s %s.", config.env, COUPLINGS[coupling])
+        return coupling == "shared"
+
+    def try_envs(self) -> str | None:
+        """Returns what is wrong with --best-metric. That may come only at an episode's end, so it takes whole ones."""
+        config, name = self.body.config, metric_name(self.body.config.best_metric)
+        steps = _STEPS_TO_FIND_A_METRIC if "info/" in name else 1
+        played = play_at_random(self.body.interface, self.factory, config.validation_episodes, steps)
+        if "info/" not in name or name in (row := info_row(played.infos)):
+            return None
+        problem = missing_metric(config.best_metric, row)
+        is_certain = "info/" not in config.best_metric and not played.cut.all()
+        if is_certain and not self.body.name:  # other bodies may have it
+            return f"{problem} If it comes only at times, write {name.removesuffix('_mean')}."
+        log.warning("%s That was under random actions; it may come later.", problem)
+        return None
 
     def play(self, on_step: Callable[[], None]) -> Row:
         body, config = self.body, self.body.config
         rng, episodes = generator(config.seed, "validation"), config.validation_episodes
+        self._wrapper_statistics()
+        if self.awaits_the_end:
+            for shard in body.shards:
+                shard.close()
+        if self.ignores_seed is None:
+            self.ignores_seed = ignores_seed(self.factory, body.interface, on_step)
+            if self.ignores_seed:
+                log.warning("%s %s. Validation plays in turn on one copy.", config.env, IGNORES_SEED)
+        in_turn = self.awaits_the_end or self.ignores_seed
         return evaluate(
-            body.model, body.interface, self.factory, episodes, rng, config.acts_greedily, on_step
+            body.model, body.interface, self.factory, episodes, rng, config.acts_greedily, on_step, in_turn
         )
 
     def note(self, row: Row, steps: int) -> Row:
         body, config = self.body, self.body.config
         self.latest = row | {"steps": steps}
         allowed = meets_limits(row, config)
-        if is_best := allowed and (self.best is None or row["return_mean"] >= self.best["return_mean"]):
+        metric = config.best_metric
+        if metric_name(metric) not in row:
+            log.warning("%s Until it has, the return picks the best.", missing_metric(metric, row))
+        if is_best := allowed and (self.best is None or standing(row, metric) >= standing(self.best, metric)):
             self.best = self.latest
             self.best_policy = treefile.copied(self.policy_state(steps))
-        costs = "".join(f", {name} {brief(row[f'{name}_mean'])}" for name in config.cost_names)
+        shown = {label(name): row[name] for name in score_names(row, metric)} | limited_costs(row, config)
+        others = "".join(f", {name} {brief(value)}" for name, value in shown.items())
         note = " (best)" if is_best else "" if allowed else " (over the limit)"
         log.info(
             "validation%s at %s steps: return %s +- %s%s%s",
             body.name and f" of {body.name}",
-            *(f"{steps:,}", brief(row["return_mean"]), brief(row["return_std"]), costs, note),
+            *(f"{steps:,}", brief(row["return_mean"]), brief(row["return_std"]), others, note),
         )
         return {f"validation/{name}": value for name, value in row.items()}
 
@@ -75,8 +132,15 @@ class Subject:
             log.info("video: %s", path)
         except (Exception, SystemExit) as error:  # a run is worth more than its video
             self.can_film = False
-            cause = error if isinstance(error, RenderingError) else repr(error)
+            cause = error if isinstance(error, RenderingError) else explain(error)
             log.warning("no video: %s. Training goes on; --no-video silences this.", str(cause).rstrip("."))
+
+    def _wrapper_statistics(self) -> Statistics:
+        """Those of the first training env, which evaluation's copies then get. Until it runs, the saved ones."""
+        env = self.body.shards[0].env
+        if env.obs and hasattr(env.simulator, "first_env"):
+            self.factory.wrapper_statistics = statistics_of(env.simulator.first_env)
+        return self.factory.wrapper_statistics
 
 
 class Validator:
@@ -97,20 +161,31 @@ class Validator:
     def policy_state(self, steps: int) -> dict[str, Any]:
         return merged_policies({name: subject.policy_state(steps) for name, subject in self.subjects.items()})
 
-    def open(self, launch: int, tries_envs: bool) -> None:
-        """Puts the best policy's file back as it was, since a killed launch may have moved it on."""
-        self._write_best()
+    def try_copies(self, launch: int, is_validated: bool) -> list[Body]:
+        """Comes first in a launch. Returns the bodies whose training envs must be made anew."""
         self.validations = Attempts(self.folder, "validation", launch)
         self.videos = Attempts(self.folder, "video", launch)
-        if tries_envs and not self.validations.is_given_up:
-            with _surviving("validation is going to fail"), self.validations.recorded(is_whole=False):
-                for own in self.subjects.values():
-                    try_envs(own.body.interface, own.factory, own.body.config.validation_episodes)
-
-    def validate(self, steps: int, on_step: Callable[[], None]) -> Row:
-        """Empty if it failed."""
-        began, played = time.monotonic(), {}
+        harmed = []
         if not self.validations.is_given_up:
+            # Training meets any fault of the env itself, and reports it.
+            with suppress(Exception, SystemExit), self.validations.recorded(is_whole=False):
+                harmed = [own.body for own in self.subjects.values() if own.try_copies(is_validated)]
+        return harmed
+
+    def open(self, tries_envs: bool) -> None:
+        """Puts the best policy's file back as it was, since a killed launch may have moved it on."""
+        self._write_best()
+        if tries_envs and not (self.validations.is_given_up or self._awaits_the_end):
+            problems = []
+            with _surviving("validation is going to fail"), self.validations.recorded(is_whole=False):
+                problems = [problem for own in self.subjects.values() if (problem := own.try_envs())]
+            if problems:
+                raise InputError(problems[0])
+
+    def validate(self, steps: int, is_last: bool, on_step: Callable[[], None]) -> Row:
+        """Empty if it failed, or has to wait."""
+        began, played = time.monotonic(), {}
+        if not self.validations.is_given_up and (is_last or not self._awaits_the_end):
             with _surviving(f"no validation at {steps:,} steps"), self.validations.recorded():
                 played = {name: subject.play(on_step) for name, subject in self.subjects.items()}
         rows = {name: self.subjects[name].note(row, steps) for name, row in played.items()}
@@ -126,7 +201,7 @@ class Validator:
         subjects = [subject for subject in self.subjects.values() if subject.can_film]
         if (
             subjects
-            and (is_last or has_time)
+            and (is_last or (has_time and not self._awaits_the_end))
             and not (self.videos.is_given_up or self.validations.is_given_up)
         ):
             with self.videos.recorded():
@@ -138,9 +213,16 @@ class Validator:
     def state_dict(self) -> dict[str, Any]:
         return {name: (own.latest, own.best, own.best_policy) for name, own in self.subjects.items()}
 
+    def wrapper_statistics(self) -> dict[str, Statistics]:
+        return {name: own.factory.wrapper_statistics for name, own in self.subjects.items()}
+
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, subject in self.subjects.items():
             subject.latest, subject.best, subject.best_policy = state[name]
+
+    @property
+    def _awaits_the_end(self) -> bool:
+        return any(subject.awaits_the_end for subject in self.subjects.values())
 
     def _write_best(self) -> None:
         if policies := {name: own.best_policy for name, own in self.subjects.items() if own.best_policy}:

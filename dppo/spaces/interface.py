@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Interface:
     """For a MujocoTask: its joints, gains and observation layout."""
     model_record: dict[str, Any] | None = None
     """For an env with a model file of the user's: that model's checksums."""
+    mask_source: Literal["info", "observation", "method"] = "info"
+    """Where the env gives its action masks. Those of a method reach dppo in the info."""
 
     @classmethod
     def of(
@@ -41,7 +43,9 @@ class Interface:
     ) -> "Interface":
         """What the user names with --obs-keys is the actor's, whatever the env says."""
         own = tuple(key for key in env_critic_keys if key not in config.obs_keys)
-        observations = ObservationLayout(observation_space, config.obs_keys, (*config.critic_keys, *own))
+        observations = ObservationLayout(
+            observation_space, config.obs_keys, (*config.critic_keys, *own), config.env_corrections
+        )
         actions = ActionLayout(action_space)
         check_combination(config, _facts_of(actions))
         return cls(observations, actions, mask_key, config.frames, own)
@@ -52,16 +56,31 @@ class Interface:
         interface = cls.of(
             next(spaces), next(spaces), described["mask_key"], config, described.get("critic_keys", ())
         )
-        return replace(interface, robot=described.get("robot"), model_record=described.get("model_record"))
+        optional = ("robot", "model_record", "mask_source")
+        return replace(interface, **{name: described[name] for name in optional if name in described})
 
     def describe(self) -> dict[str, Any]:
         record = self.model_record and self.model_record | {"file": Path(self.model_record["file"]).name}
-        optional = {"critic_keys": self.env_critic_keys, "robot": self.robot, "model_record": record}
+        optional: dict[str, Any] = {
+            "critic_keys": self.env_critic_keys,
+            "robot": self.robot,
+            "model_record": record,
+        }
+        optional |= {"mask_source": self.mask_source} if self.mask_source != "info" else {}
         return {
             "observation_space": tree.describe(self.observations.space),
             "action_space": tree.describe(self.actions.space),
             "mask_key": self.mask_key,
         } | {name: value for name, value in optional.items() if value}
+
+    @property
+    def mask_note(self) -> str | None:
+        places = {
+            "info": f"info[{self.mask_key!r}]",
+            "observation": f"observation[{self.mask_key!r}]",
+            "method": "the env's action_masks()",
+        }
+        return self.mask_key and f"actions are masked by {places[self.mask_source]}"
 
     def signature(self) -> str:
         """Equal for envs on which the same networks can run."""

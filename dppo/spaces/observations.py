@@ -7,6 +7,7 @@
 Fields that only critics see carry the prefix `critic_`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,8 +58,20 @@ class Field:
 
 
 class ObservationLayout:
-    def __init__(self, space: tree.Space, keys: Sequence[str] = (), critic_keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        space: tree.Space,
+        keys: Sequence[str] = (),
+        critic_keys: Sequence[str] = (),
+        is_strict: bool = True,
+    ) -> None:
+        """`is_strict` refuses values that a cast or a reshape would change."""
         self.space = space
+        self._strict_spaces = {
+            path: leaf
+            for path, leaf in tree.leaves(space)
+            if is_strict and isinstance(leaf, tree.ARRAY_SPACES)
+        }
         self.fields: dict[str, Field] = {}
         found = list(tree.leaves(space))
         _check_keys([*keys, *critic_keys], [path for path, _ in found])
@@ -108,7 +121,10 @@ class ObservationLayout:
         pieces = []
         for part in described.parts:
             try:
-                pieces.append(part.read(tree.pick(batched, part.path)))
+                values = tree.pick(batched, part.path)
+                if (leaf := self._strict_spaces.get(part.path)) is not None:
+                    values = _unharmed(np.asarray(values), leaf.shape, described.dtype)
+                pieces.append(part.read(values))
             except (KeyError, IndexError, TypeError, ValueError) as error:
                 where = f" at {tree.path_name(part.path)!r}" if part.path else ""
                 raise InputError(
@@ -173,6 +189,31 @@ class _Stacking:
 
     def __getitem__(self, key: Any) -> Any:
         return _Stacking(self.space[key], [value[key] for value in self.values]).resolve()
+
+
+def long_axes(shape: Sequence[int]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def _unharmed(values: np.ndarray, shape: Any, dtype: Any) -> np.ndarray:
+    """Raises ValueError if bringing a batch of values to this shape and type would change their meaning."""
+    if values.shape[1:] != shape:
+        found, wanted = long_axes(values.shape[1:]), long_axes(shape)
+        is_flat = min(len(found), len(wanted)) == 1 and math.prod(found) == math.prod(wanted)
+        if found != wanted and not is_flat:
+            raise ValueError(f"its shape is {values.shape[1:]}, and the space's is {shape}")
+    kind = values.dtype.kind
+    if kind == "c":
+        raise ValueError("it holds complex numbers")
+    if dtype is not np.float32 and values.dtype != dtype and kind in "iuf":
+        with np.errstate(invalid="ignore"):
+            changed = values.astype(dtype) != values
+        if changed.any():
+            whole = "uint8, whole numbers from 0 to 255" if dtype is np.uint8 else "whole numbers"
+            raise ValueError(
+                f"it holds the {values.dtype} value {values[changed][0]:g}, and the space has {whole}"
+            )
+    return values
 
 
 def _rows(values: Any, size: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A cost whose weight a controller sets, so as to hold the mean episode cost at a limit."""
+"""A cost whose weight a controller sets, so as to hold the mean cost of an episode or of a step at a limit."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -28,20 +28,24 @@ class Constraint(Stream):
             most=own("multiplier_max") if kind != "fixed" else float("inf"),
         )
         self.limit: float = own("cost_limit")
+        self.is_per_step = own("cost_per") == "step"
         first = own("multiplier_init", default=float(kind == "fixed"))
         self.controller = Pid(gains, self.limit * (1 - own("cost_margin")), first)
         self.memory = config.cost_ema
         self.average: float | None = None
-        """The moving average of the mean episode cost; None until an episode has ended."""
+        """The moving average of the mean cost; None until there has been one."""
 
     @property
     def weight(self) -> float:
         return -self.controller.state.multiplier
 
     def observe(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
-        costs = [rollout.episodes[:, 1 + self.settings.column] for rollout in rollouts]
-        for rollout, own in zip(rollouts, costs, strict=True):
-            rollout.shard.tally.add(f"{self.name}/violation", own > self.limit)
+        column, costs = self.settings.column, []
+        for rollout in rollouts:
+            lengths, totals = rollout.episodes[:, 0], rollout.episodes[:, 1 + column]
+            allowed = self.limit * lengths if self.is_per_step else self.limit
+            rollout.shard.tally.add(f"{self.name}/violation", totals > allowed)
+            costs.append(rollout.signals[..., column][rollout.valid] if self.is_per_step else totals)
         total, count = self.reducer.sum([[own.sum(), len(own)] for own in costs]).tolist()
         if count:
             past = total / count if self.average is None else self.average
@@ -80,6 +84,8 @@ def _settings(config: Config, index: int) -> StreamSettings:
     return StreamSettings(
         name=config.cost_names[index],
         column=1 + index,
+        # The mean of a step is within d exactly if the sum of (cost - d) is within 0. Ending early gains nothing there.
+        offset=own("cost_limit") * (1 - own("cost_margin")) if own("cost_per") == "step" else 0.0,
         gamma=own("cost_gamma", default=config.gamma),
         lam=own("cost_lambda", default=config.gae_lambda),
         scale=own("cost_scale"),

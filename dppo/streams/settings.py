@@ -17,6 +17,10 @@ class StreamSettings:
     weight: float = 1.0
     column: int = 0
     """Of `Rollout.signals`, for a signal that comes from the env."""
+    clip: float | None = None
+    """Bound on the raw signal in learning."""
+    offset: float = 0.0
+    """Taken from each raw signal in learning."""
     episodic: bool = True
     """If not, returns run on through the ends of episodes."""
     sparse: bool = False

@@ -27,6 +27,7 @@ def task_settings(config: Config, takes_other_signals: bool) -> StreamSettings:
         gamma=config.gamma,
         lam=config.gae_lambda,
         scale=config.reward_scale,
+        clip=config.reward_clip,
         scaler=scaler,
         has_critic=config.critic,
         popart_rate=config.popart_rate if popart else None,
@@ -67,6 +68,10 @@ class Stream:
         raw = self.raw_signals(rollouts)
         for rollout, signal in zip(rollouts, raw, strict=True):
             rollout.shard.tally.add(f"{self.name}/step", signal[rollout.valid])
+        if clip := self.settings.clip:
+            raw = [signal.clip(-clip, clip) for signal in raw]
+        if offset := self.settings.offset:
+            raw = [signal - offset * rollout.valid for signal, rollout in zip(raw, rollouts, strict=True)]
         return self.scaler.apply([signal * self.settings.scale for signal in raw], rollouts)
 
     def raw_signals(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:

@@ -19,7 +19,7 @@ from dppo.config.schema import OPTIONS
 from dppo.errors import InputError
 from dppo.runs.columns import read_columns, sample_names, suggest_metric
 from dppo.runs.disk import replace_file
-from dppo.runs.settings import body_prefixes, cost_limits, shown
+from dppo.runs.settings import body_prefixes, cost_limits, cost_metrics, shown
 from dppo.runs.text import aligned, brief
 from dppo.sweep.axes import Axis, Range, options_setting
 from dppo.sweep.schedule import Planned, Schedule
@@ -180,7 +180,7 @@ class Search(Schedule):
         for run in (planned.trial.run for planned in trials):
             config = run.require_manifest()["config"]
             limits = {
-                f"{prefix}episode/{name}_mean": limit
+                prefix + cost_metrics(config)[name]: limit
                 for prefix in body_prefixes(config).values()
                 for name, limit in cost_limits(config).items()
             }

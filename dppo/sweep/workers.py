@@ -15,6 +15,7 @@ from dppo.errors import EXIT_BAD_INPUT, EXIT_RESUMABLE
 from dppo.parallel.launcher import die_with_parent, kill_below
 from dppo.parallel.signals import StopSignals
 from dppo.runs.disk import replace_file, writing
+from dppo.runs.overview import validation_scores
 from dppo.runs.text import brief, printable
 from dppo.runs.trials import Trial
 from dppo.sweep.schedule import Planned, Schedule
@@ -117,7 +118,10 @@ class Workers:
             replace_file(trial.failure_file, _cause(launch).encode())
         status, reason = trial.standing()
         if status == "finished":
-            reason = f"return {brief(trial.run.info().return_mean)}"
+            info = trial.run.info()
+            scores = validation_scores(info, trial.run.require_manifest()["config"])
+            reason = f"return {brief(info.return_mean)}"
+            reason += "".join(f", validation {name} {brief(value)}" for name, value in scores.items())
         elif status == "running":
             reason = "another job holds it"
         say(f"{status:10}{trial.name}" + (f": {reason}" if reason else ""))

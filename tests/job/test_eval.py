@@ -96,3 +96,15 @@ def test_bad_input_under_mpiexec_is_told_once(arguments, message):
 def test_a_folder_of_runs_is_answered_with_one_of_them(capsys):
     write_run("sweep/seed3", {"episode/return_mean": [1]})
     assert refusal(capsys, "eval", "sweep").endswith("it holds runs. Name one, such as sweep/seed3")
+
+
+@pytest.mark.parametrize("manner", ["--greedy", "--sampled"])
+@pytest.mark.parametrize("name", ["Hopper-v5", "Acrobot-v1"])
+def test_a_plain_policy_acts_on_all_episodes_at_once_with_the_bits_of_each_alone(
+    tmp_path, capsys, name, manner
+):
+    train_tiny(name, tmp_path, hidden=[37, 64], lr=0.05, max_episode_steps=60)
+    result = answer(capsys, "eval", tmp_path, "--episodes", 41, manner)
+    policy, env = dppo.load_policy(tmp_path), gym.make(name, max_episode_steps=60)
+    assert policy.model.is_plain
+    assert result["returns"] == [replay(policy, env, seed, manner == "--greedy") for seed in result["seeds"]]

@@ -1,17 +1,19 @@
 """Gymnasium's MuJoCo v5 tasks on batched physics. Importing this package does not import MuJoCo."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from dppo.envs.batched import BatchedEnv
-from dppo.envs.mujoco.quiet import import_mujoco
+from dppo.envs.mujoco.quiet import import_mujoco, why_too_old
 from dppo.envs.mujoco.record import model_record
 from dppo.envs.mujoco.velocity import require_velocity_cost, with_velocity_cost
 
 __all__ = [
+    "are_alike",
     "batched_mujoco",
     "import_mujoco",
     "is_mujoco",
@@ -31,10 +33,19 @@ def why_not_batched(env: gymnasium.Env[Any, Any]) -> str | None:
     """None if `batched_mujoco` takes the env."""
     if not is_mujoco(env):
         return "it is an ordinary Gymnasium env"
-    import_mujoco()
+    if too_old := why_too_old():
+        return too_old
     from dppo.envs.mujoco.recognition import obstacle
 
     return obstacle(env)
+
+
+def are_alike(envs: Sequence[gymnasium.Env[Any, Any]]) -> bool:
+    """Whether clones of the first, which `batched_mujoco` takes, can stand in for them all."""
+    from dppo.envs.mujoco.recognition import settings_of
+
+    first = settings_of(envs[0])
+    return all(is_mujoco(env) and settings_of(env) == first for env in envs[1:])
 
 
 def own_model_record(env: gymnasium.Env[Any, Any]) -> dict[str, Any] | None:

@@ -1,16 +1,18 @@
 """Imports MuJoCo so that neither a broken renderer nor its warnings disturb training."""
 
-import importlib
+import importlib.util
 import logging
 import os
+import re
 import sys
 from types import ModuleType
 
 _log = logging.getLogger(__name__)
+_shown: set[str] = set()
 
 
 def import_mujoco() -> ModuleType:
-    """Imports MuJoCo whatever `MUJOCO_GL` says, and sends its warnings to the debug log.
+    """Imports MuJoCo whatever `MUJOCO_GL` says, and sends its warnings to the log.
 
     Left alone, MuJoCo prints each warning and appends it to `MUJOCO_LOG.TXT` in the working directory.
     """
@@ -23,6 +25,14 @@ def import_mujoco() -> ModuleType:
     if mujoco.get_mju_user_warning() is None:
         mujoco.set_mju_user_warning(_log_warning)
     return mujoco
+
+
+def why_too_old() -> str | None:
+    """None if the installed MuJoCo has batched physics."""
+    version = import_mujoco().__version__
+    if importlib.util.find_spec("mujoco.batch"):
+        return None
+    return f"MuJoCo {version} has no batched physics, which came with 3.17"
 
 
 def _import_without_rendering() -> ModuleType:
@@ -41,4 +51,8 @@ def _import_without_rendering() -> ModuleType:
 
 
 def _log_warning(message: str) -> None:
-    _log.debug("MuJoCo: %s", message)
+    """A simulation's warnings end with its time. Each kind is shown once; remarks on a model's file are not."""
+    kind = re.sub(r"[\d.]+", "", message)
+    is_news = "Time =" in message and kind not in _shown
+    _shown.add(kind)
+    _log.log(logging.WARNING if is_news else logging.DEBUG, "MuJoCo: %s", message)

@@ -1,10 +1,13 @@
 """Decides whether an env is one that the batched tasks reproduce exactly."""
 
 import inspect
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import mujoco
+import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from dppo.envs.mujoco import arms, humanoids, locomotion, pendulums
@@ -47,6 +50,20 @@ def obstacle(env: gymnasium.Env[Any, Any]) -> str | None:
     if any(_has_replaced_method(layer) for layer in (core, *_wrappers(env))):
         return "one of its methods was replaced"
     return None
+
+
+def settings_of(env: gymnasium.Env[Any, Any]) -> list[Any]:
+    """Equal for copies that one batch can stand in for: their class, time limit, model and attributes."""
+    core: Any = env.unwrapped
+    model = np.empty(mujoco.mj_sizeModel(core.model), np.uint8)
+    mujoco.mj_saveModel(core.model, None, model)
+    plain = (str, bool, int, float, tuple, list, np.ndarray, np.generic, gymnasium.Space, type(None))
+    attributes = {
+        name: value.tolist() if isinstance(value, np.ndarray) else value
+        for name, value in vars(core).items()
+        if isinstance(value, plain) and not name.startswith("_np_random")
+    }
+    return [type(core), obstacle(env), time_limit(env), zlib.crc32(model.data), repr(attributes)]
 
 
 def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:

@@ -13,7 +13,9 @@ from dppo.runs.policy_files import EXPORT_FORMAT
 
 
 def encode(policy: Policy) -> bytes:
-    state = policy_state(policy.config, policy.interface, policy.model, policy.steps, folder="")
+    state = policy_state(
+        policy.config, policy.interface, policy.model, policy.steps, "", policy.wrapper_statistics
+    )
     config = state["config"] | {"init_from": None}
     for name in (name for name, value in config.items() if value and OPTIONS[name].rules.code):
         config[name] = _relative(config[name], Path(policy.import_folder))

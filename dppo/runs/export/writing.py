@@ -64,4 +64,9 @@ def _write(file: Path, data: bytes, policy: Policy) -> dict[str, Any]:
     except TrainingError as error:
         cause = getattr(error.__cause__, "strerror", None) or error.__cause__
         raise InputError(f"can't write {file}: {cause}") from error
+    if policy.wrapper_statistics:
+        log.warning(
+            "this policy learned from observations that a wrapper of the env normalized, and the export needs them so. "
+            "load_policy(...).wrapper_statistics has the mean and var; better, train without the wrapper."
+        )
     return {"file": str(file), "bytes": len(data), "steps": policy.steps}

@@ -1,0 +1,122 @@
+"""Short trials of how an ordinary env's copies behave: whether they follow their seeds, and disturb each other."""
+
+import random
+import zlib
+from collections.abc import Callable
+from contextlib import closing
+from typing import Literal
+
+import numpy as np
+
+from dppo.envs.batched import BatchedEnv
+from dppo.envs.encoded import EncodedEnv
+from dppo.envs.factory import EnvFactory
+from dppo.envs.probe import random_actions
+from dppo.errors import InputError
+from dppo.spaces.interface import Interface
+
+Coupling = Literal["unrepeatable", "global generator", "shared", "exclusive"]
+COUPLINGS: dict[Coupling, str] = {
+    "unrepeatable": (
+        "plays another episode from the same seed and actions, so runs won't repeat. Draw all randomness from "
+        "self.np_random. If it or a wrapper learns from earlier episodes, validation, eval and exports lack that state"
+    ),
+    "global generator": (
+        "draws from a global random generator, so its copies disturb each other and runs won't repeat on another "
+        "number of ranks. Draw all randomness from self.np_random"
+    ),
+    "shared": "has copies that share one simulator in a process: stepping one changes another's episode",
+    "exclusive": "can't be opened once more in this process",
+}
+IGNORES_SEED = (
+    "ignores the seed of reset, so each new copy plays the same episodes. Call super().reset(seed=seed), and draw "
+    "all randomness from self.np_random"
+)
+_SHORT_STEPS = 8
+_LONG_STEPS = 200
+_OTHERS_STEPS = 3  # for each of the first copy's, so that a shared clock soon runs out
+
+
+def find_coupling(factory: EnvFactory, interface: Interface) -> Coupling | None:
+    """It opens two copies at once, and makes a few dozen steps."""
+    if not factory.is_unknown_code:
+        return None
+    try:
+        with closing(factory.batched(1)) as one:
+            alone = _trace(one, interface, 1, _SHORT_STEPS)
+            if _trace(one, interface, 1, _SHORT_STEPS) != alone:
+                return "unrepeatable"
+            with closing(factory.batched(1)) as other:
+                step_other = _stepper(other, interface)
+                if _trace(one, interface, 1, _SHORT_STEPS, step_other) == alone:
+                    return None
+                spared = _trace(one, interface, 1, _SHORT_STEPS, _sparing_global_generators(step_other))
+                return "global generator" if spared == alone else "shared"
+    except InputError as error:
+        if str(error).startswith("can't make"):
+            return "exclusive"
+        raise
+
+
+def ignores_seed(
+    factory: EnvFactory, interface: Interface, on_step: Callable[[], None] = lambda: None
+) -> bool:
+    """Whether new copies play one episode whatever their seeds, although the env has others.
+
+    One copy is open at a time.
+    """
+    if not factory.is_unknown_code:
+        return False
+    for steps in (0, _LONG_STEPS):  # most envs show their seed in the first observation
+        with closing(factory.batched(1)) as env:
+            first = _trace(env, interface, 1, steps, on_step)
+        with closing(factory.batched(1)) as env:
+            if _trace(env, interface, 2, steps, on_step) != first:
+                return False
+            if steps and any(_trace(env, interface, 2, steps, on_step) != first for _ in range(2)):
+                return True
+    return False
+
+
+def _trace(
+    simulator: BatchedEnv,
+    interface: Interface,
+    seed: int,
+    steps: int,
+    on_step: Callable[[], None] = lambda: None,
+) -> int:
+    """A checksum of the start of an episode, under random actions that are always the same."""
+    env, rng = EncodedEnv(simulator, interface, (), "the env"), np.random.default_rng(0)
+    env.reset(env.everyone, np.array([seed]))
+    seen = list(env.obs.values())
+    for _ in range(steps):
+        on_step()
+        outcome = env.step(random_actions(interface, env.obs, rng))
+        seen += [*env.obs.values(), outcome.signals, outcome.ended]
+        if outcome.ended[0]:
+            break
+    return zlib.crc32(b"".join(values.tobytes() for values in seen))
+
+
+def _stepper(simulator: BatchedEnv, interface: Interface) -> Callable[[], None]:
+    env, rng = EncodedEnv(simulator, interface, (), "the env"), np.random.default_rng(1)
+    ended = True
+
+    def step() -> None:
+        nonlocal ended
+        for _ in range(_OTHERS_STEPS):
+            if ended:
+                env.reset(env.everyone, np.array([2]))
+            ended = bool(env.step(random_actions(interface, env.obs, rng)).ended[0])
+
+    return step
+
+
+def _sparing_global_generators(action: Callable[[], None]) -> Callable[[], None]:
+    def spared() -> None:
+        states = np.random.get_state(), random.getstate()  # noqa: NPY002
+        action()
+        np.random.set_state(states[0])  # noqa: NPY002
+        random.setstate(states[1])
+
+    return spared

@@ -1,0 +1,44 @@
+"""Which of an env's info values are scores, and which of two validations is the better."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from dppo.errors import suggest
+
+_SCORE = re.compile(
+    r"(.*/)?(final_info/(\w*success|solved|score|episode/r|fell)|(?<!final_)info/(velocity|yaw)_error)_mean"
+)
+_OWN = ("return", "length", "cost")
+
+
+def score_names(names: Iterable[str], best_metric: str = "return") -> list[str]:
+    """The names to show beside the return: well-known scores, and an info value that picks the best."""
+    chosen = metric_name(best_metric)
+    is_info = chosen.startswith(("info/", "final_info/"))
+    return sorted(
+        name for name in names if _SCORE.fullmatch(name) or (is_info and f"/{name}".endswith(f"/{chosen}"))
+    )
+
+
+def label(name: str) -> str:
+    """`final_info/success_mean` as `success`, and `body/a/info/yaw_error_mean` as `a/yaw_error`."""
+    return re.sub(r"^(validation/)?(body/)?|\b(final_)?info/|_mean$", "", name)
+
+
+def metric_name(best_metric: str) -> str:
+    """Its name in a validation's row. A bare key of the info means its value at the end of an episode."""
+    key = best_metric.removeprefix("min:").removeprefix("validation/").removesuffix("_mean")
+    is_whole = key in _OWN or key.startswith(("info/", "final_info/", "cost/"))
+    return f"{key}_mean" if is_whole else f"final_info/{key}_mean"
+
+
+def standing(row: Mapping[str, float], best_metric: str) -> tuple[float, float]:
+    """Higher is better. The return breaks ties, which success rates often have."""
+    name, sign = metric_name(best_metric), -1 if best_metric.startswith("min:") else 1
+    return sign * row[name] if name in row else float("-inf"), row["return_mean"]
+
+
+def missing_metric(best_metric: str, names: Collection[str]) -> str:
+    keys = sorted({label(name) for name in names if name.startswith("info/")})
+    hint = suggest(label(metric_name(best_metric)), keys)
+    return f"--best-metric {best_metric}: the env's info has no such number.{hint} It has: {', '.join(keys) or 'none'}."
