@@ -39,7 +39,7 @@ CASES = {
     "generator-seeded-by-dppo": (env("NeverSeeds"), {}),
     "diverging-physics": (env("kicked"), {}),
     "best-by-success": (env("Game"), {"best_metric": "success", "validate_every": 40, "reward_clip": 1}),
-    "cost-per-step": (env("Treadmill"), {"cost_limit": 0.2, "cost_per": "step", "validate_every": 80}),
+    "cost-per-step": (env("Treadmill"), {"cost_limit": 0.2, "cost_per": "step"}),
     "rows-spanning-the-stop": ("CartPole-v1", {"log_every": 120, "tensorboard": True}),
     "adaptive-rate-and-kl-stop": (
         "Pendulum-v1",
@@ -101,6 +101,15 @@ CASES = {
         ANYTHING,
         {"algo": "a2c", "epochs": 1, "advantage": "nstep", "critic_lr": 0.01, "critic_steps": 2} | EVERYTHING,
     ),
+    "a2c-adaptive-rate": (
+        "Pendulum-v1",
+        {"algo": "a2c", "epochs": 1, "minibatches": 1, "lr_schedule": "adaptive"},
+    ),
+    "whole-episodes-with-sigma": (
+        "Pendulum-v1",
+        {"whole_episodes": True, "max_episode_steps": 12, "lr": 0.01},
+    ),
+    "memory-in-torch": (ANYTHING, {"memory": "gru", "numpy_path": False}),
     "a3c": ("CartPole-v1", {"algo": "a3c", "epochs": 1}),
     "reinforce": (
         "CartPole-v1",

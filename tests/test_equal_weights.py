@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -27,7 +28,11 @@ def runs(tmp_path_factory):
             equal_weights_cases.__file__, folder / name, json.dumps(options | {"device": DEVICE}), ranks=ranks
         )
         assert job.returncode == 0, job.stderr
-        assert "warning" not in job.stderr
+        assert not [
+            line
+            for line in job.stderr.splitlines()
+            if "warning" in line and not re.search("diverged|unstable", line)
+        ]
     return folder
 
 

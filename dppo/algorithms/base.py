@@ -11,6 +11,7 @@ from dppo.algorithms.schedule import LearningRate
 from dppo.config import Config
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.layers import seeded
+from dppo.nets.memory import use_numpy_recurrence
 from dppo.nets.options import model_for
 from dppo.nets.trunk import share_trunk
 from dppo.optim.learner import Learner
@@ -56,6 +57,9 @@ class Algorithm(ABC):
             body.model.place_on(device)
             for stream in body.streams:
                 stream.attach(body.model, body.interface)
+            if config.numpy_path and device == "cpu":
+                for network in (body.model, *(stream.networks for stream in body.streams)):
+                    use_numpy_recurrence(network)
         self.rate = LearningRate(config)
 
     def learner_of(self, parameters: Iterable[nn.Parameter]) -> Learner:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -29,11 +30,7 @@ class Course:
         else:
             self.terms = objective_terms(body.streams, rollouts, progress)
         self.batches = [Batch(rollout, body.model) for rollout in rollouts]
-        with torch.no_grad():
-            log_prob = body.model.distribution.log_prob
-            self.old = [
-                log_prob(batch.rollout.outputs.flatten(0, 1), batch.actions) for batch in self.batches
-            ]
+        self.old = [cast(torch.Tensor, rollout.log_probs).flatten() for rollout in rollouts]
         self.targets = estimator.estimate(self.batches, self.terms, first=True)
 
     def lessons(self, epoch: int) -> list[tuple[Lesson, list[np.ndarray]]]:

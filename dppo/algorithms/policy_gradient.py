@@ -81,8 +81,19 @@ class PolicyGradient(Algorithm):
             if config.target_kl is not None and self._last_epochs_kl(history) > config.target_kl:
                 break
 
-        if config.lr_schedule == "adaptive":
-            self.rate.end_iteration(self._last_epochs_kl(history))
+        if config.lr_schedule == "adaptive" and norms:
+            if len(norms) == 1:  # the KL was measured before the only step
+                with torch.no_grad():
+                    measured = [
+                        [self.loss(own, part) for part in deal]
+                        for own, deal in zip(lessons, deals, strict=True)
+                    ]
+                kl = self._last_epochs_kl(
+                    [[Report(m.samples, m.diagnostics) for m in own] for own in measured]
+                )
+            else:
+                kl = self._last_epochs_kl(history)
+            self.rate.end_iteration(kl)
         self._gradients.clear()
         self.learner.check_weights()
         for course in courses:

@@ -203,7 +203,15 @@ class QLearning(Algorithm):
         streams = [stream for stream in self.bodies[body].streams if stream.settings.has_critic]
         if not any(stream.popart for stream in streams):
             return
-        found = [self.targets(body, drill) if len(drill) else drill.returns for drill in by_shard]
+        assert self.bootstrap
+        mean, std = self._statistics[body]
+        with torch.no_grad():
+            found = [
+                d.returns + d.discounts * (self.bootstrap(body, d).cpu().numpy() * std + mean)
+                if len(d)
+                else d.returns
+                for d in by_shard
+            ]
         for index, stream in enumerate(streams):
             if stream.popart:
                 stream.popart.update(self.reducer.moments_of([targets[index] for targets in found]))

@@ -150,7 +150,7 @@ class ActorCritic(nn.Module):
 
     def upload(self, values: np.ndarray) -> Tensor:
         """A copy on the device, for which the host doesn't wait. Floats become float32."""
-        own = torch.empty(values.shape, dtype=_DTYPES[values.dtype.kind])  # aligned, as in dense.py
+        own = torch.empty(values.shape, dtype=_DTYPES[values.dtype.kind])  # torch's BLAS rounds by alignment
         own.numpy()[...] = values
         return own.to(self.device, non_blocking=True)
 
@@ -161,7 +161,7 @@ class ActorCritic(nn.Module):
             if name in self.normalizers:
                 inputs[name] = self.normalizers[name](values).clamp_(-self.obs_clip, self.obs_clip)
             elif values.is_floating_point():
-                inputs[name] = values.clone()  # into aligned memory, as in dense.py
+                inputs[name] = values.clone()  # into aligned memory, as in `upload`
         return inputs
 
     def policy_outputs(self, features: Tensor, inputs: Inputs) -> Tensor:

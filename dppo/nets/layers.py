@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from dppo.config import Config
 from dppo.maths.seeds import draw_seeds, generator
-from dppo.nets import dense
 from dppo.nets.normalizers import FeatureNorm
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU, "gelu": nn.GELU}
@@ -46,12 +45,10 @@ class Mlp(nn.Module):
             inputs = width
         self.layers = nn.Sequential(*layers)
         self.size, self.activation = inputs, config.activation
-        plain = config.activation in dense.ACTIVATIONS and not (config.layer_norm or config.feature_norm)
+        plain = config.activation in ("tanh", "relu") and not (config.layer_norm or config.feature_norm)
         self.dense_parameters = list(self.parameters()) if plain else []
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.dense_parameters and dense.suits_numpy(x):
-            return dense.dense(x, self.dense_parameters, self.activation)
         return self.layers(x)
 
 
@@ -61,8 +58,3 @@ class Head(nn.Linear):
     def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__(inputs, outputs)
         initialized(self, gain)
-
-    def forward(self, input: Tensor) -> Tensor:
-        if dense.suits_numpy(input):
-            return dense.dense(input, (self.weight, self.bias), None)
-        return torch.addmm(self.bias, input, self.weight.T)

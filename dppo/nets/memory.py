@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from dppo.nets.dense import suits_numpy
 from dppo.nets.layers import Head
 from dppo.nets.recurrence import recur
 
 
 class Memory(nn.Module):
     """A GRU, or an LSTM whose state is its output followed by its cell."""
+
+    in_numpy = False
 
     def __init__(self, kind: str, inputs: int, size: int) -> None:
         super().__init__()
@@ -29,7 +30,7 @@ class Memory(nn.Module):
         """
         gates = self.from_input(x.flatten(0, 1)).unflatten(0, x.shape[:2])
         keep = x.new_ones(x.shape[:2]) if starts is None else (~starts).to(x.dtype)
-        if suits_numpy(x):
+        if self.in_numpy:
             return recur(gates, state, keep, self.from_state.weight, self.from_state.bias)
         return self.unrolled(gates, state, keep)
 
@@ -53,3 +54,9 @@ class Memory(nn.Module):
         admit, forget, emit = switches.sigmoid().chunk(3, -1)
         cell = torch.addcmul(forget * cell, admit, candidate.tanh())
         return emit * cell.tanh(), cell
+
+
+def use_numpy_recurrence(network: nn.Module) -> None:
+    for module in network.modules():
+        if isinstance(module, Memory):
+            module.in_numpy = True

@@ -88,6 +88,10 @@ class PlainNet:
     def scaled_noise(self, noise: np.ndarray) -> np.ndarray:
         return noise if self.log_std is None else noise * np.exp(self.log_std.detach().numpy())
 
+    def outputs_by_row(self, inputs: np.ndarray) -> np.ndarray:
+        """Standardized inputs `[B, D]` -> `[B, outputs]`. Each row gets the bits that it would get alone."""
+        return self.policy_head.forward(self.towers[ACTOR].forward(inputs[..., None]))[..., 0]
+
     def act(
         self, obs: np.ndarray, scaled_noise: np.ndarray, outputs: np.ndarray, actions: np.ndarray
     ) -> None:

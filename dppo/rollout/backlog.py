@@ -12,7 +12,7 @@ from dppo.rollout.collector import Rollout
 
 _KEY = "backlog"
 _LONGEST_EPISODE = 100_000
-_TENSORS = ("actions", "outputs", "actor_states")
+_TENSORS = ("actions", "outputs", "log_probs", "actor_states")
 
 
 def release_finished(rollout: Rollout, signals: np.ndarray) -> tuple[Rollout, np.ndarray]:

@@ -41,6 +41,8 @@ class Rollout:
     """`[endings, ...]`, in the order of `np.nonzero(ended)`."""
     episodes: np.ndarray
     """`[endings, 2 + costs]`: length, return and costs of those episodes."""
+    log_probs: Tensor | None = None
+    """`[T, B]`, of the actions under the policy that took them."""
     env_seconds: float = 0.0
 
 
@@ -53,7 +55,11 @@ def collect(shard: Shard, model: ActorCritic, config: Config) -> Rollout:
         recorder.step(t, act(t))
         if recorder.is_over:
             break
-    return recorder.finish()
+    rollout = recorder.finish()
+    if not config.is_value_based:
+        flat = model.distribution.log_prob(rollout.outputs.flatten(0, 1), rollout.actions.flatten(0, 1))
+        rollout.log_probs = flat.view(rollout.valid.shape)
+    return rollout
 
 
 @torch.no_grad()

@@ -40,6 +40,7 @@ class Shard:
         self.num_envs = len(envs)
         self.config, self.factory, self.interface = config, factory, interface
         self.open_env()
+        self.log_prob = model.distribution.log_prob
         self.seed = config.seed
         self.generators: dict[str, np.random.Generator] = {}
         self.starts = np.ones(self.num_envs, bool)
@@ -95,6 +96,11 @@ class Shard:
         self.tally.load_state_dict(state["tally"])
         problem = self.env.restore(state["env"], on_event, why_no_replay)
         if problem is None:
+            if (
+                held := state["carry"].get("backlog")
+            ) and "log_probs" not in held:  # dppo 0.1.0 left them out
+                outputs, actions = (held[name].flatten(0, 1) for name in ("outputs", "actions"))
+                held["log_probs"] = self.log_prob(outputs, actions).detach().view(held["valid"].shape)
             self.starts, self.episode, self.carry = state["starts"], state["episode"], state["carry"]
             self.states = {
                 name: state["states"][name].to(blank.device) for name, blank in self.states.items()

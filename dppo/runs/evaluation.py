@@ -17,7 +17,6 @@ from dppo.envs.probe import random_actions
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds
 from dppo.nets.actor_critic import ActorCritic
-from dppo.nets.dense import rows_apart
 from dppo.runs import video, window
 from dppo.runs.episode_info import EpisodeInfo, EpisodeInfos, info_row
 from dppo.runs.metrics import Row
@@ -82,38 +81,37 @@ def play_replayably(
     policy: Policy, factory: EnvFactory, seeds: np.ndarray, greedy: bool, in_turn: bool = False
 ) -> Episodes:
     """Each episode as `policy.reset(seed)` and `policy.act` would play it, whatever is played beside it."""
-    model = policy.model
-    begin = _acting_together if model.is_plain and type(model) is ActorCritic else _acting_singly
+    begin = _acting_together if policy.takes_batches else _acting_singly
 
     def with_noise(own: np.ndarray) -> Act:
-        return begin(model, [None if greedy else action_generator(seed) for seed in own.tolist()])
+        return begin(policy, [None if greedy else action_generator(seed) for seed in own.tolist()])
 
     return _play(with_noise, policy.interface, factory, seeds, in_turn)
 
 
-def _acting_singly(model: ActorCritic, rngs: Sequence[np.random.Generator | None]) -> Act:
+def _acting_singly(policy: Policy, rngs: Sequence[np.random.Generator | None]) -> Act:
     """Rounding depends on a batch's shape, so the envs step together but the policy takes one at a time."""
-    states, actions = [model.blank_states(1) for _ in rngs], {}
+    states, actions = [policy.model.blank_states(1) for _ in rngs], {}
 
     def act(obs: Obs, playing: np.ndarray) -> np.ndarray:
         for row in np.flatnonzero(playing).tolist():
             own = {name: values[row : row + 1] for name, values in obs.items()}
-            actions[row] = _act(model, own, states[row], rngs[row], 1)
+            actions[row] = _act(policy.model, own, states[row], rngs[row], 1)
         return np.concatenate(list(actions.values()))
 
     return act
 
 
-def _acting_together(model: ActorCritic, rngs: Sequence[np.random.Generator | None]) -> Act:
+def _acting_together(policy: Policy, rngs: Sequence[np.random.Generator | None]) -> Act:
     """Plain dense layers can take all envs in one call, and still round each as they would alone."""
 
     def act(obs: Obs, playing: np.ndarray) -> np.ndarray:
-        with rows_apart():
-            actions, outputs = model.act(obs, {}, None)
+        distribution, outputs = policy.model.distribution, policy.batch_outputs(obs)
+        actions = distribution.sample(outputs, None).clone()
         for row in np.flatnonzero(playing).tolist():
             if rng := rngs[row]:
-                noise = torch.from_numpy(model.distribution.draw_noise(rng, (1,)))
-                actions[row] = model.choose(outputs[row : row + 1], {}, noise)[0]
+                noise = torch.from_numpy(distribution.draw_noise(rng, (1,)))
+                actions[row] = distribution.sample(outputs[row : row + 1], noise)[0]
         return actions.numpy()
 
     return act

@@ -16,6 +16,7 @@ from dppo.errors import InputError
 from dppo.maths.seeds import generator
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
 from dppo.nets.options import OPTION, model_for
+from dppo.nets.plain import PlainNet
 from dppo.runs.policy_files import malformed_as_damaged, read_policy_state
 from dppo.spaces import tree
 from dppo.spaces.interface import MASK, Interface
@@ -104,7 +105,10 @@ class Policy:
             batch = Sequences(self.model.prepare(self._window), self._states)
             for name in self.model.critic_memories:
                 self._states[name] = self.model.towers[name](batch)[1][0]
-        actions, _ = self.model.act(self._window, self._states, noise)
+        if self.takes_batches:
+            actions = distribution.sample(self.batch_outputs(self._window), noise)
+        else:
+            actions, _ = self.model.act(self._window, self._states, noise)
         batched = self.interface.actions.decode(distribution.to_unit_range(actions).numpy())
         return tree.unstack(self.action_space, batched, 1)[0]
 
@@ -134,6 +138,15 @@ class Policy:
             (chances @ logits.softmax(-1)).numpy() for logits in outputs[:, -sum(counts) :].split(counts, -1)
         ]
         return choices[0] if isinstance(self.action_space, spaces.Discrete) else choices
+
+    @property
+    def takes_batches(self) -> bool:
+        return self.model.is_plain and type(self.model) is ActorCritic
+
+    def batch_outputs(self, obs: Obs) -> torch.Tensor:
+        """The policy's outputs for many envs, each rounded as it would be alone."""
+        inputs = self.model.prepare({"vector": obs["vector"]})["vector"][:, 0]
+        return torch.from_numpy(PlainNet(self.model).outputs_by_row(inputs.numpy()))
 
     @property
     def robot(self) -> dict[str, Any] | None:

@@ -55,6 +55,8 @@ class Subject:
         """Returns whether the trial's copies may have harmed the training envs."""
         config, has_many = self.body.config, sum(shard.num_envs for shard in self.body.shards) > 1
         coupling = find_coupling(self.factory, self.body.interface) if has_many or is_validated else None
+        if coupling == "unrepeatable" and self.body.shards[0].env.journal is None:
+            coupling = None  # an env with a state_dict may well change between episodes
         self.awaits_the_end = coupling in ("shared", "exclusive")
         if coupling == "shared" and has_many:
             log.warning(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from dppo.config import Config
 from dppo.nets.actor_critic import ActorCritic
@@ -47,6 +47,8 @@ class Stream:
         self.settings, self.name, self.reducer = settings, settings.name, reducer
         self.scaler = SignalScaler(settings, reducer)
         self.popart = PopArt(settings.popart_rate) if settings.popart_rate else None
+        self.networks = nn.ModuleList()
+        """Those that it trains itself."""
 
     @property
     def weight(self) -> float:

@@ -168,3 +168,42 @@ def test_the_numpy_path_acts_learns_and_logs_as_the_torch_path(action, options):
     assert {name: row[1] for name, row in logged.items()} == pytest.approx(
         {k: v[1] for k, v in expected.items()}, abs=1e-3
     )
+
+
+def test_held_steps_keep_the_log_probabilities_of_the_sigma_that_acted():
+    rig = Rig(
+        "Pendulum-v1",
+        whole_episodes=True,
+        max_episode_steps=12,
+        num_envs=1,
+        lr=0,
+        epochs=1,
+        minibatches=1,
+        normalize_obs=False,
+    )
+    (first,) = rig.iterate()
+    rig.model.distribution.log_std.data += 0.5
+    rig.iterate()
+    then, now = (
+        torch.distributions.Normal(torch.as_tensor(first.outputs), np.exp(log_std)) for log_std in (-0.5, 0)
+    )
+    actions = torch.as_tensor(first.actions)
+    log_ratio = now.log_prob(actions) - then.log_prob(actions)
+    # Of the episode's twelve steps, the last four were taken by the policy as it is now.
+    expected = (log_ratio.expm1() - log_ratio).sum().item() / 12
+    assert expected > 0.05
+    assert rig.shards[0].tally.entries["policy/kl"][1] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_adaptive_rate_sees_the_effect_of_an_iterations_only_step():
+    rig = Rig(
+        "Pendulum-v1", algo="a2c", epochs=1, minibatches=1, lr=0.009, lr_schedule="adaptive", adaptive_kl=1e-5
+    )
+    rig.iterate(3)
+    assert rig.algorithm.rate.value == pytest.approx(0.009 / 1.5**3)
+
+
+def test_the_adaptive_rate_stays_put_in_iterations_without_samples():
+    rig = Rig("Pendulum-v1", whole_episodes=True, lr=1e-3, lr_schedule="adaptive")
+    rig.iterate(3)
+    assert rig.algorithm.rate.value == 1e-3

@@ -2,26 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from dppo import Config
 from dppo.maths.moments import Moments
 from dppo.nets.actor_critic import Sequences
-from dppo.nets.layers import Head, Mlp
 from dppo.nets.memory import Memory
 from dppo.nets.normalizers import FeatureNorm, Normalizer
 from dppo.rollout.batch import Batch
 from tests.support import Rig, toy
-
-
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-@pytest.mark.parametrize("rows", [1, 7])
-def test_the_numpy_path_matches_torch_forwards_and_backwards(activation, rows):
-    torch.manual_seed(0)
-    mlp, head = Mlp(3, (5, 4), Config(env="a", activation=activation)), Head(4, 1, 1.0)
-    x = torch.randn(rows, 3, requires_grad=True)
-    inputs = [x, *mlp.parameters(), *head.parameters()]
-    fast, plain = head(mlp(x)), torch.nn.functional.linear(mlp.layers(x), head.weight, head.bias)
-    torch.testing.assert_close(fast, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), inputs) for y in (fast, plain)))
 
 
 @pytest.mark.parametrize(("kind", "reference"), [("gru", torch.nn.GRU), ("lstm", torch.nn.LSTM)])
@@ -50,6 +36,7 @@ def test_the_numpy_recurrence_matches_autograd_through_resets(kind, steps, width
     torch.manual_seed(0)
     memory, x = Memory(kind, 3, 4), torch.randn(steps, width, 3, requires_grad=True)
     memory.from_state.bias.data.normal_()
+    memory.in_numpy = True
     first, starts = torch.randn(width, memory.state_size), torch.rand(steps, width) < 0.3
     gates = torch.nn.functional.linear(x, memory.from_input.weight, memory.from_input.bias)
     fast, plain = memory(x, first, starts), memory.unrolled(gates, first, (~starts).float())
@@ -85,3 +72,15 @@ def test_only_critics_see_the_critics_keys():
     outputs, values = rig.model(Sequences(inputs))
     changed, other_values = rig.model(Sequences(inputs | {"critic_vector": inputs["critic_vector"] + 1}))
     assert torch.equal(outputs, changed) and not torch.equal(values[0], other_values[0])
+
+
+@pytest.mark.parametrize("numpy_path", [True, False])
+def test_no_numpy_path_leaves_only_torchs_own_operations(numpy_path):
+    rig = Rig("CartPole-v1", memory="gru", curiosity="ndigo", numpy_path=numpy_path)
+    memories = [
+        m for net in (rig.model, rig.streams[1].networks) for m in net.modules() if isinstance(m, Memory)
+    ]
+    assert len(memories) >= 3
+    for memory in memories:
+        states = memory(torch.ones(2, 1, memory.from_input.in_features), torch.zeros(1, memory.state_size))
+        assert ("Recurrence" in type(states.grad_fn).__name__) == numpy_path
