@@ -12,14 +12,14 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks import common, samples
-from dppo.algorithms.base import Task
-from dppo.algorithms.team import Team
+from dppo.algorithms.base import BodySpec
 from dppo.config import Config
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
 from dppo.rollout.shard import Shard
+from dppo.team import Team
 
 CASES: dict[str, dict[str, Any]] = {
     "batched": {"env": "HalfCheetah-v5"},
@@ -34,7 +34,7 @@ SECONDS = 6
 
 def new_team(config: Config) -> Team:
     factory = EnvFactory(config)
-    team = Team(config, [Task("", config, probe(factory))], Reducer(World(), 1), "cpu")
+    team = Team(config, [BodySpec("", config, probe(factory))], Reducer(World(), 1), "cpu")
     (body,) = team.bodies
     body.shards.append(Shard(0, config, factory, body.interface, body.model))
     body.shards[0].start()

@@ -24,8 +24,8 @@ import dppo
 from benchmarks import common
 from benchmarks.suites import SUITES, Case
 from dppo.envs.factory import EnvFactory
+from dppo.evaluation.episodes import evaluate
 from dppo.maths.seeds import generator
-from dppo.runs.evaluation import evaluate
 from dppo.runs.folder import RunFolder
 
 COLUMNS = {

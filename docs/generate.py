@@ -6,9 +6,9 @@ from itertools import groupby
 from pathlib import Path
 from string import Formatter
 
-from dppo.config.combinations import REFUSALS, Refusal, Uses, refusal_of
 from dppo.config.features import AXES, Feature
 from dppo.config.options import flag
+from dppo.config.refusals import REFUSALS, Refusal, Uses, refusal_of
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
 from dppo.robots.library import commands, curricula, events, observations, rewards, terminations

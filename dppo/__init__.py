@@ -9,40 +9,51 @@ from typing import TYPE_CHECKING, Any
 from dppo.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from dppo.algorithms import PolicyGradient
+    from dppo.algorithms import PPO, PolicyGradient
+    from dppo.algorithms.off_policy import OffPolicy
     from dppo.api import train
     from dppo.config import Config
+    from dppo.data.buffer import Buffer
+    from dppo.data.minibatch import Minibatch
     from dppo.envs.batched import BatchedEnv, Step
     from dppo.errors import InputError, TrainingError
+    from dppo.policy.policy import Policy, load_policy
     from dppo.robots import MujocoTask
-    from dppo.runs.callbacks import Callback
     from dppo.runs.folder import RunInfo
-    from dppo.runs.policy import Policy, load_policy
     from dppo.streams.curiosity.module import CuriosityModule
+    from dppo.tracking.callbacks import Callback
 
 _HOMES = {
     "BatchedEnv": "dppo.envs.batched",
-    "Callback": "dppo.runs.callbacks",
+    "Buffer": "dppo.data.buffer",
+    "Callback": "dppo.tracking.callbacks",
     "Config": "dppo.config",
     "CuriosityModule": "dppo.streams.curiosity.module",
     "InputError": "dppo.errors",
+    "Minibatch": "dppo.data.minibatch",
     "MujocoTask": "dppo.robots",
-    "Policy": "dppo.runs.policy",
+    "OffPolicy": "dppo.algorithms.off_policy",
+    "PPO": "dppo.algorithms",
+    "Policy": "dppo.policy.policy",
     "PolicyGradient": "dppo.algorithms",
     "RunInfo": "dppo.runs.folder",
     "Step": "dppo.envs.batched",
     "TrainingError": "dppo.errors",
-    "load_policy": "dppo.runs.policy",
+    "load_policy": "dppo.policy.policy",
     "train": "dppo.api",
 }
 
 __all__ = [
+    "PPO",
     "BatchedEnv",
+    "Buffer",
     "Callback",
     "Config",
     "CuriosityModule",
     "InputError",
+    "Minibatch",
     "MujocoTask",
+    "OffPolicy",
     "Policy",
     "PolicyGradient",
     "RunInfo",

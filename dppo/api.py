@@ -11,10 +11,10 @@ from dppo.config.resolve import given_values
 from dppo.config.schema import OPTIONS
 from dppo.errors import EXIT_BAD_INPUT, EXIT_RESUMABLE, InputError, TrainingError
 from dppo.job.plan import folder_of, ranks_to_start
-from dppo.job.start import start_job
+from dppo.launch.start import start_job
 from dppo.parallel.connect import connect, expects_peers
-from dppo.runs.callbacks import Callback, live_callbacks
 from dppo.runs.folder import RunInfo
+from dppo.tracking.callbacks import Callback, live_callbacks
 
 Env = str | Callable[..., Any]
 AnyCallback = Callback | type[Callback] | Callable[[Mapping[str, float]], object] | str

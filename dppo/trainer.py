@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dppo.algorithms.team import Team
 from dppo.errors import InputError, NonFiniteError
 from dppo.runs import treefile
-from dppo.runs.callbacks import Callbacks
 from dppo.runs.checkpoints import Checkpoints
-from dppo.runs.reporter import Reporter
 from dppo.runs.stopping import Stopping
+from dppo.team import Team
+from dppo.tracking.callbacks import Callbacks
+from dppo.tracking.reporter import Reporter
 
 _SHARE_FOR_SAVING_FIRST = 0.05
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ import os
 import random
 from dataclasses import dataclass
 
-from dppo.config.combinations import CONTINUOUS, refusal_of
 from dppo.config.features import AXES
+from dppo.config.refusals import CONTINUOUS, refusal_of
 from tests import pairwise
 from tests.support import QUIET, toy
 

@@ -15,4 +15,4 @@ def flags_of(command, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Parser, "parse_known_args", intercept)
         main([command, "--dry-run"])
-    return set(parsers[0]._option_string_actions)
+    return set(parsers[0].flags)

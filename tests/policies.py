@@ -5,8 +5,8 @@ import json
 import torch
 
 from dppo.cli import main
+from dppo.policy.policy import policy_state
 from dppo.runs import treefile
-from dppo.runs.policy import policy_state
 from tests.support import Rig
 
 

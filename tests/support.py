@@ -8,13 +8,13 @@ from pathlib import Path
 
 import dppo
 from dppo.algorithms import algorithm_named
-from dppo.algorithms.base import Task
+from dppo.algorithms.base import BodySpec
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
+from dppo.kernels.choice import accelerate
 from dppo.parallel.launcher import find_mpiexec
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
-from dppo.rollout.shard import Shard
 
 ROOT = Path(__file__).parent.parent
 QUIET = {"video": False, "validate_every": 0, "tensorboard": False, "log_level": "warning", "sim_threads": 1}
@@ -63,12 +63,12 @@ class Rig:
         named = {"envs": env} if isinstance(env, list) else {"env": env}
         self.config = config = dppo.Config(**named, **TINY | {"shards": 1} | options)
         factories = {name: EnvFactory(own) for name, own in config.by_body().items()}
-        tasks = [Task(name, factory.config, probe(factory)) for name, factory in factories.items()]
+        tasks = [BodySpec(name, factory.config, probe(factory)) for name, factory in factories.items()]
         self.algorithm = algorithm_named(config.algo)(config, tasks, Reducer(World(), config.shards), "cpu")
+        self.gradient_note = accelerate(self.algorithm)
         self.bodies = self.algorithm.bodies
         for body, index in itertools.product(self.bodies, range(config.shards)):
-            body.shards.append(Shard(index, body.config, factories[body.name], body.interface, body.model))
-            body.shards[-1].start()
+            self.algorithm.add_shard(body, index, factories[body.name]).start()
         body = self.bodies[0]
         self.interface, self.model, self.streams, self.shards = (
             body.interface,
@@ -86,5 +86,5 @@ class Rig:
 
     def iterate(self, times=1):
         for _ in range(times):
-            self.algorithm.learn(rollouts := self.algorithm.collect(), 0.0)
+            self.algorithm.iterate(rollouts := self.algorithm.collect(), 0.0)
         return rollouts[0]

@@ -17,12 +17,12 @@ from gymnasium.wrappers import TimeLimit
 
 import dppo
 from dppo.algorithms import ALGORITHMS
-from dppo.config.combinations import REFUSALS, refusal_of
 from dppo.config.features import AXES
 from dppo.config.files import to_toml
+from dppo.config.refusals import REFUSALS, refusal_of
 from dppo.config.schema import OPTIONS
-from dppo.runs.export import ports
-from dppo.runs.export.graph import GreedyStep
+from dppo.policy.export import ports
+from dppo.policy.export.graph import GreedyStep
 from dppo.runs.folder import RunFolder
 from dppo.streams.curiosity.stream import MODULES
 from tests.commands import run_all

@@ -1,4 +1,4 @@
-"""Algorithms: each is a loss and its schedule."""
+"""Algorithms. Each makes its own model and buffer, checks its options, and turns rollouts into gradient steps."""
 
 import inspect
 
@@ -7,13 +7,13 @@ from dppo.algorithms.a2c import A2c
 from dppo.algorithms.base import Algorithm
 from dppo.algorithms.dqn import DoubleDqn, Dqn
 from dppo.algorithms.option_critic import OptionCritic
-from dppo.algorithms.policy_gradient import PolicyGradient
-from dppo.algorithms.ppo import Ppo
+from dppo.algorithms.ppo import PPO
+from dppo.algorithms.ppo import PolicyGradient as PolicyGradient
 from dppo.algorithms.sarsa import Sarsa
 from dppo.errors import InputError, suggest
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    "ppo": Ppo,
+    "ppo": PPO,
     "a2c": A2c,
     "a3c": A2c,
     "reinforce": A2c,
@@ -22,6 +22,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "double-dqn": DoubleDqn,
     "sarsa": Sarsa,
 }
+MODELS = {algorithm.model_class.__name__: algorithm.model_class for algorithm in ALGORITHMS.values()}
+"""Those that a saved policy may have, since it must load without its algorithm's code."""
 
 
 def algorithm_named(name: str) -> type[Algorithm]:
@@ -33,11 +35,23 @@ def algorithm_named(name: str) -> type[Algorithm]:
             f"unknown algorithm {name!r}.{suggest(name, ALGORITHMS)} Use {known} or file.py:Class."
         )
     found, kwargs = plugins.load(name)
-    if not (isinstance(found, type) and issubclass(found, PolicyGradient)) or inspect.isabstract(found):
-        raise InputError(f"--algo {name} must be a subclass of dppo.PolicyGradient that defines policy_loss")
+    if problem := _problem_of(found):
+        raise InputError(f"--algo {name} {problem}")
     for key in kwargs:
         if not hasattr(found, key):
             raise InputError(
                 f"--algo {name}: the class has no attribute {key!r} to set.{suggest(key, dir(found))}"
             )
     return type(found.__name__, (found,), kwargs)
+
+
+def _problem_of(found: object) -> str | None:
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        return "must be a subclass of dppo.PolicyGradient, dppo.PPO or dppo.OffPolicy"
+    if inspect.isabstract(found):
+        return f"must define {' and '.join(sorted(found.__abstractmethods__))}"
+    if found.model_class not in MODELS.values():
+        return "has a model_class of its own, which a saved policy could not load. Use --encoder instead."
+    if unused := {"add_actor_terms", "add_action_terms", "add_critic_terms"}.intersection(dir(found)):
+        return f"defines {min(unused)}, which is never called. Override actor_terms or critic_terms."
+    return None

@@ -1,31 +1,38 @@
-"""What every algorithm is to the trainer: bodies that collect, and one optimizer that learns from them."""
+"""What every algorithm is to the trainer: bodies that collect, and an optimizer that learns from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import nn
 
 from dppo.algorithms.schedule import LearningRate
 from dppo.config import Config
+from dppo.config.algorithms import BUILT_IN, Traits
+from dppo.config.refusals import check_options
+from dppo.data.buffer import Buffer
+from dppo.data.rollout import Rollout
+from dppo.data.rollout_buffer import RolloutBuffer
+from dppo.envs.factory import EnvFactory
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.layers import seeded
-from dppo.nets.memory import use_numpy_recurrence
-from dppo.nets.options import model_for
 from dppo.nets.trunk import share_trunk
-from dppo.optim.learner import Learner
+from dppo.optim.learner import Gradients, Learner
+from dppo.optim.losses import Loss, LossSummary, Terms, Update, log_losses
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import Rollout, collect
+from dppo.rollout.collector import FastActor, collect
 from dppo.rollout.shard import Shard
-from dppo.spaces.interface import Interface
+from dppo.spaces.interface import Interface, action_facts
 from dppo.streams import Stream, streams_for
 
 Rollouts = Sequence[Sequence[Rollout]]
 """By body, then by shard."""
 
 
-class Task(NamedTuple):
+class BodySpec(NamedTuple):
     name: str
     """Empty in a run of one env."""
     config: Config
@@ -35,6 +42,8 @@ class Task(NamedTuple):
 
 @dataclass(eq=False)
 class Body:
+    """An env with its model and reward streams. Only a multi-task run has more than one."""
+
     name: str
     config: Config
     interface: Interface
@@ -42,36 +51,107 @@ class Body:
     streams: list[Stream]
     shards: list[Shard] = field(default_factory=list)
     """This rank's."""
+    fast_actor: FastActor | None = None
+    """Set by the accelerator."""
+
+    def rollout_buffers(self, rollouts: Sequence[Rollout]) -> list[RolloutBuffer]:
+        return [
+            RolloutBuffer(rollout, self.model, shard.episodes.recurrent, shard.rng("minibatches"))
+            for shard, rollout in zip(self.shards, rollouts, strict=True)
+        ]
+
+
+class Sizes(NamedTuple):
+    """What a run will need, for `--dry-run` and the estimate of its memory."""
+
+    minibatch: int
+    minibatch_flag: str = "--minibatches"
+    updates: int | None = None
+    replay_rows: int = 0
 
 
 class Algorithm(ABC):
-    """One agent. A gradient step takes a loss from each shard of each body."""
+    """One agent. Its methods run on every rank, and each rank must make the same gradient steps."""
 
-    learner: Learner
+    traits = Traits()
+    model_class: type[ActorCritic] = ActorCritic
+    fast_gradient: Callable[..., LossSummary] | None = None
+    """Set by the accelerator: takes the arguments of `loss`, and arrays to write its gradient to."""
 
-    def __init__(self, config: Config, tasks: Sequence[Task], reducer: Reducer, device: str) -> None:
+    def __init__(self, config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> None:
         self.config, self.reducer = config, reducer
-        self.bodies = [_body(task, reducer) for task in tasks]
+        for spec in specs:
+            self.check_options(config, spec.interface)
+        self.bodies = [self._make_body(spec) for spec in specs]
         share_trunk([body.model for body in self.bodies], concat=config.multi_task == "concat")
         for body in self.bodies:
             body.model.place_on(device)
             for stream in body.streams:
                 stream.attach(body.model, body.interface)
-            if config.numpy_path and device == "cpu":
-                for network in (body.model, *(stream.networks for stream in body.streams)):
-                    use_numpy_recurrence(network)
+        self.learner = self.make_learner(self.trained_parameters())
         self.rate = LearningRate(config)
+        self.updates: list[Update] = []
+        """The gradient steps of this iteration so far."""
 
-    def learner_of(self, parameters: Iterable[nn.Parameter]) -> Learner:
+    @classmethod
+    def check_options(cls, config: Config, interface: Interface) -> None:
+        """Raises InputError for options or spaces that the algorithm can't work with."""
+        traits = BUILT_IN.get(config.algo, cls.traits)
+        check_options(config, {**vars(traits), **action_facts(interface.actions)})
+
+    @classmethod
+    def sizes(cls, config: Config) -> Sizes:
+        return Sizes(config.batch_size // config.minibatches)
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        return [parameter for body in self.bodies for parameter in body.model.parameters()]
+
+    def make_learner(self, parameters: Iterable[nn.Parameter]) -> Learner:
         losses = self.reducer.shards * len(self.bodies)
         return Learner(dict.fromkeys(parameters), self.config, Reducer(self.reducer.world, losses))
 
+    def make_buffer(self, body: Body, shard: Shard) -> Buffer | None:
+        return None
+
+    def add_shard(self, body: Body, index: int, factory: EnvFactory) -> Shard:
+        body.shards.append(shard := Shard(index, factory, body.interface, body.model))
+        shard.buffer = self.make_buffer(body, shard)
+        return shard
+
+    @property
+    def shards(self) -> list[tuple[Body, Shard]]:
+        return [(body, shard) for body in self.bodies for shard in body.shards]
+
     def collect(self) -> Rollouts:
-        return [[collect(shard, body.model, body.config) for shard in body.shards] for body in self.bodies]
+        return [[collect(shard, body.fast_actor) for shard in body.shards] for body in self.bodies]
+
+    @np.errstate(all="ignore")  # what overflows is reported by name
+    def iterate(self, rollouts: Rollouts, progress: float) -> None:
+        """Learns from an iteration's rollouts, and logs the gradient steps that it took."""
+        self.rate.begin_iteration(progress)
+        self.updates = []
+        self.learn(rollouts, progress)
+        self.learner.check_weights()
+        norms = [update.grad_norm for update in self.updates if update.grad_norm is not None]
+        for index, (_, shard) in enumerate(self.shards):
+            log_losses(shard.metrics, [update.by_shard[index] for update in self.updates])
+            shard.metrics.add("update/grad_norm", norms)
 
     @abstractmethod
     def learn(self, rollouts: Rollouts, progress: float) -> None:
-        """Collective. `progress` runs from 0 to 1 over the run."""
+        """`progress` runs from 0 to 1 over the run."""
+
+    def gradient_step(
+        self,
+        loss: Callable[[Body, Shard], Terms | Loss],
+        by_hand: Callable[[Shard, Gradients], LossSummary] | None = None,
+    ) -> Update:
+        """Calls `loss` for each of this rank's shards, and steps along the mean gradient of all ranks' samples."""
+        shards = self.shards
+        losses = [partial(_with_stream_terms, loss, body, shard) for body, shard in shards]
+        kernels = [partial(by_hand, shard) for _, shard in shards] if by_hand else []
+        self.updates.append(update := self.learner.step(losses, self.rate.value, kernels))
+        return update
 
     def adopt_weights(self) -> None:  # noqa: B027
         """Called once the models have been given another run's weights."""
@@ -105,9 +185,18 @@ class Algorithm(ABC):
         self.learner.optimizer.load_state_dict(state["optimizer"])
         self.rate.load_state_dict(state["rate"])
 
+    def _make_body(self, spec: BodySpec) -> Body:
+        streams = streams_for(spec.config, self.reducer)
+        critics = {stream.name: stream.starts_at_zero for stream in streams if stream.settings.has_critic}
+        with seeded(spec.config.seed, "weights"):
+            return Body(*spec, self.model_class(spec.interface, spec.config, critics), streams)
 
-def _body(task: Task, reducer: Reducer) -> Body:
-    streams = streams_for(task.config, reducer)
-    critics = {stream.name: stream.starts_at_zero for stream in streams if stream.settings.has_critic}
-    with seeded(task.config.seed, "weights"):
-        return Body(*task, model_for(task.interface, task.config, critics), streams)
+
+def _with_stream_terms(compute: Callable[[Body, Shard], Terms | Loss], body: Body, shard: Shard) -> Loss:
+    """Curiosity that shares the policy's encoder trains it through the policy's optimizer."""
+    loss = compute(body, shard)
+    loss = loss if isinstance(loss, Loss) else Loss.of(loss)
+    for stream in body.streams:
+        if stream.trains_the_policy and loss.samples:
+            loss.terms |= stream.policy_terms(shard, loss.samples)
+    return loss

@@ -1,45 +1,50 @@
 """Deep Q-learning (Mnih et al. 2015), and its double form (van Hasselt et al. 2016)."""
 
+import math
+
 import numpy as np
 from torch import Tensor
 
-from dppo.algorithms.drills import Drill
+from dppo.algorithms.base import Sizes
 from dppo.algorithms.q_learning import QLearning
 from dppo.algorithms.q_network import of_actions
-from dppo.rollout.replay import Replay
+from dppo.algorithms.replay_batches import ReplayBatch
+from dppo.config import Config
+from dppo.config.algorithms import BUILT_IN
+from dppo.data.replay import Replay
 from dppo.rollout.shard import Shard
 
 
 class Dqn(QLearning):
-    def batches(self, shard: Shard, replay: Replay) -> list[np.ndarray]:
+    traits = BUILT_IN["dqn"]
+
+    def sample(self, shard: Shard, replay: Replay) -> list[np.ndarray]:
         """A shard's part of a batch follows its part of the envs, so every transition is as likely."""
         config, rng = self.config, shard.rng("replay")
         # Shards whose part is no whole number take turns at the remainder.
-        offsets = (self.updates + np.arange(config.minibatches)) % config.num_envs
+        offsets = (self.update_count + np.arange(config.minibatches)) % config.num_envs
         first, last = (
             (env * config.replay_batch + offsets) // config.num_envs
             for env in (shard.envs.start, shard.envs.stop)
         )
-        places = replay.draw(int((last - first).sum()), config.n_steps, rng)
-        return np.split(places, (last - first).cumsum()[:-1])
+        indices = replay.sample(int((last - first).sum()), config.n_steps, rng)
+        return np.split(indices, (last - first).cumsum()[:-1])
 
-    def next_values(self, body: int, drill: Drill) -> np.ndarray:
-        values = self.target.values(body, drill.later)
-        best = self.scores(body, self.values_that_choose(body, drill, values), drill).numpy().argmax(1)
-        return values[:, np.arange(len(drill)), best]
+    def next_values(self, batch: ReplayBatch) -> Tensor:
+        values = self.target.forward(batch.body, batch.next_obs)
+        return of_actions(values, self.models[batch.body].scores(values, batch.next_obs.inputs).argmax(1))
 
-    def values_that_choose(self, body: int, drill: Drill, of_target: np.ndarray) -> np.ndarray:
-        return of_target
-
-    def bootstrap(self, body: int, drill: Drill) -> Tensor:
-        values = self.target.forward(body, drill.later)
-        return of_actions(values, self.models[body].scores(values, drill.later.inputs).argmax(1))
+    @classmethod
+    def sizes(cls, config: Config) -> Sizes:
+        least = super().sizes(config)
+        rows = max(math.ceil(config.replay_size / config.num_envs), least.replay_rows)
+        return Sizes(config.replay_batch * (len(config.envs) or 1), "--replay-batch", least.updates, rows)
 
 
 class DoubleDqn(Dqn):
-    def values_that_choose(self, body: int, drill: Drill, of_target: np.ndarray) -> np.ndarray:
-        return self.online.values(body, drill.later)
+    traits = BUILT_IN["double-dqn"]
 
-    def bootstrap(self, body: int, drill: Drill) -> Tensor:
-        scores = self.models[body].scores(self.online.forward(body, drill.later), drill.later.inputs)
-        return of_actions(self.target.forward(body, drill.later), scores.argmax(1))
+    def next_values(self, batch: ReplayBatch) -> Tensor:
+        """The online network chooses the action, and the target network values it."""
+        online, target = (net.forward(batch.body, batch.next_obs) for net in (self.online, self.target))
+        return of_actions(target, self.models[batch.body].scores(online, batch.next_obs.inputs).argmax(1))

@@ -6,20 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dppo.algorithms.advantages import AdvantageEstimator, Estimate, standardized
 from dppo.algorithms.base import Rollouts
-from dppo.algorithms.policy_gradient import PolicyGradient
-from dppo.algorithms.targets import Estimate, Estimator, Lesson, Targets, standardized
-from dppo.maths.losses import clipped_surrogate, weighted_surprise
+from dppo.algorithms.ppo import PolicyGradient
+from dppo.config.algorithms import BUILT_IN
+from dppo.data.minibatch import Minibatch
+from dppo.data.rollout import Rollout
+from dppo.data.rollout_buffer import RolloutBuffer
+from dppo.maths.losses import clipped_surrogate, policy_gradient_loss
 from dppo.nets.actor_critic import ACTOR, ActorCritic
 from dppo.nets.options import OptionModel, Options
-from dppo.optim.learner import Loss
-from dppo.rollout.batch import Batch, Minibatch
-from dppo.rollout.collector import Rollout
-from dppo.streams.objective import Term
+from dppo.optim.losses import Terms
+from dppo.rollout.shard import Shard
 from dppo.streams.stream import TASK
 
 
-class OptionEstimator(Estimator):
+class OptionEstimator(AdvantageEstimator):
     """With V(s) = sum mu(o|s) Q(s, o), and eta the deliberation cost:
 
     actions       GAE on Q(s, o); past the rollout and at time limits, (1 - beta) Q + beta (V - eta)
@@ -29,58 +31,63 @@ class OptionEstimator(Estimator):
 
     model: OptionModel
 
-    def estimate(self, batches: Sequence[Batch], terms: Sequence[Term], first: bool) -> list[Targets]:
+    def estimate(self, buffers: Sequence[RolloutBuffer], first: bool) -> None:
         self.gaps: list[np.ndarray] = []
-        """For each shard `[T * B, terms, 2]`: the option's advantage and the termination's."""
-        targets = super().estimate(batches, terms, first)
-        choices = [self.model.distribution.choices(batch.actions.cpu()) for batch in batches]
-        valid = [batch.rollout.valid.ravel() for batch in batches]
+        """For each shard `[T * B, objectives, 2]`: the option's advantage and the termination's."""
+        super().estimate(buffers, first)
+        choices = [self.model.distribution.choices(buffer.actions.cpu()) for buffer in buffers]
+        valid = [buffer.rollout.valid.ravel() for buffer in buffers]
         chose = [mask & own.chose.numpy() for mask, own in zip(valid, choices, strict=True)]
         arrived = [mask & (own.previous >= 0).numpy() for mask, own in zip(valid, choices, strict=True)]
-        for index, term in enumerate(terms):
+        for index, objective in enumerate(self.objectives):
             for column, masks in enumerate((chose, arrived)):
-                gaps = [own[:, index, column] for own in self.gaps]
+                gaps, stream = [own[:, index, column] for own in self.gaps], objective.stream
                 moments = self.reducer.moments_of([own[mask] for own, mask in zip(gaps, masks, strict=True)])
                 for own, mask in zip(gaps, masks, strict=True):
-                    if term.stream.settings.normalization == "none":
-                        own /= term.stream.popart.std if term.stream.popart else 1.0
+                    if stream.settings.normalization == "none":
+                        own /= stream.popart.std if stream.popart else 1.0
+                    elif masks is arrived:
+                        own /= moments.root_mean_square or 1.0
                     else:
-                        own[:] = (
-                            own / (moments.root_mean_square or 1.0) if column else standardized(own, moments)
-                        )
-                    own *= mask * term.weight
-        for target, batch, table in zip(targets, batches, self.gaps, strict=True):
-            target.extras = {
-                "option": batch.tensor(table[..., 0]),
-                "termination": batch.tensor(table[..., 1].sum(1)),
+                        own[:] = standardized(own, moments)
+                    own *= mask * objective.weight
+        upload = self.model.upload
+        for buffer, table in zip(buffers, self.gaps, strict=True):
+            buffer.extras = {
+                "option": upload(table[..., 0]),
+                "termination": upload(table[..., 1].sum(1)),
+                "old_outputs": upload(buffer.rollout.outputs).flatten(0, 1),
             }
-        return targets
 
     @torch.no_grad()
-    def values(self, batch: Batch, terms: Sequence[Term], shard: int) -> list[Estimate]:
-        model, rollout, options = self.model, batch.rollout, self.model.distribution
-        features = batch.features([ACTOR, *(critic.tower_name for critic in model.critics.values())])
-        shape, timed_out = rollout.valid.shape, rollout.ended & ~rollout.terminated
-        option, previous, chose = options.choices(batch.actions)
+    def values(self, buffer: RolloutBuffer, shard: int) -> list[Estimate]:
+        model, rollout, options = self.model, buffer.rollout, self.model.distribution
+        features = buffer.features([ACTOR, *(critic.tower_name for critic in model.critics.values())])
+        shape, truncated = rollout.valid.shape, rollout.truncated
+        option, previous, chose = options.choices(buffer.actions)
         # One row for each step, then for the observations after the last step, then for the final ones.
         arriving = torch.cat(
-            [previous.clamp(min=0), option[-batch.width :], option[batch.tensor(timed_out.ravel())]]
+            [previous.clamp(min=0), option[-buffer.width :], option[model.upload(truncated.ravel())]]
         )
         _, option_logits, end_logits = options.split(model.policy_head(torch.cat(features[ACTOR])))
         mu, beta = option_logits.softmax(-1), _pick(end_logits, arriving).sigmoid()
         switched = (chose & (previous >= 0)).view(shape).cpu().numpy() & rollout.valid
 
         estimates, gaps, steps = [], [], len(option)
-        for term in terms:
-            critic = model.critics[term.stream.name]
-            eta = self.config.deliberation_cost / term.stream.unit if term.stream.name == TASK else 0.0
+        for objective in self.objectives:
+            critic = model.critics[objective.stream.name]
+            eta = (
+                self.config.deliberation_cost / objective.stream.unit
+                if objective.stream.name == TASK
+                else 0.0
+            )
             q = critic.in_scaled_units(critic(torch.cat(features[critic.tower_name])))
             v, kept, taken = (mu * q).sum(-1), _pick(q, arriving), _pick(q[:steps], option)
             on_arrival = (kept + beta * (v - eta - kept))[steps:]
-            values = torch.cat([taken, on_arrival[: batch.width]]).view(-1, batch.width).cpu().numpy()
-            at_limits, signal = np.zeros(shape), term.signals[shard].copy()
-            at_limits[timed_out] = on_arrival[batch.width :].cpu().numpy()
-            signal[:-1] -= term.stream.settings.gamma * eta * switched[1:]  # the option that ended pays
+            values = torch.cat([taken, on_arrival[: buffer.width]]).view(-1, buffer.width).cpu().numpy()
+            at_limits, signal = np.zeros(shape), objective.signals[shard].copy()
+            at_limits[truncated] = on_arrival[buffer.width :].cpu().numpy()
+            signal[:-1] -= objective.stream.settings.gamma * eta * switched[1:]  # the option that ended pays
             estimates.append(Estimate(signal, values, at_limits))
             gaps.append(torch.stack([taken - v[:steps], (kept - v + eta)[:steps]], -1))
         self.gaps.append(torch.stack(gaps, 1).cpu().numpy())
@@ -88,50 +95,50 @@ class OptionEstimator(Estimator):
 
 
 class OptionCritic(PolicyGradient):
+    traits = BUILT_IN["option-critic"]
+    model_class = OptionModel
     estimator_class = OptionEstimator
 
     def policy_loss(self, log_probs: Tensor, log_ratio: Tensor, advantages: Tensor) -> Tensor:
         if self.config.option_loss == "ppo":
             return clipped_surrogate(log_ratio.exp(), advantages, self.config.clip)
-        return weighted_surprise(log_probs, advantages)
+        return policy_gradient_loss(log_probs, advantages)
 
-    def add_actor_terms(self, loss: Loss, lesson: Lesson, minibatch: Minibatch, outputs: Tensor) -> None:
-        config, options, extras = self.config, _options(lesson.batch.model), lesson.targets.extras
-        actions = minibatch.of(lesson.batch.actions)
-        option, previous, _ = options.choices(actions)
-        self.add_action_terms(loss, lesson, minibatch, options.inner, *options.of_active(outputs, actions))
-
-        _, logits, end_logits = options.split(outputs)
-        old_logits = options.split(minibatch.of(lesson.batch.rollout.outputs.flatten(0, 1)))[1]
-        log_mu = logits.log_softmax(-1)
+    def actor_terms(self, batch: Minibatch) -> Terms:
+        config, options, terms = self.config, _options(batch.model), super().actor_terms(batch)
+        extras = {name: batch.of(values) for name, values in batch.buffer.extras.items()}
+        option, previous, _ = options.choices(batch.actions)
+        _, logits, end_logits = options.split(batch.outputs)
+        log_mu, old_log_mu = logits.log_softmax(-1), options.split(extras["old_outputs"])[1].log_softmax(-1)
         log_probs = _pick(log_mu, option)
-        log_ratio = log_probs - _pick(old_logits.log_softmax(-1), option)
-        choosing = self.policy_loss(log_probs, log_ratio, minibatch.of(extras["option"]))
-        ending = _pick(end_logits, previous.clamp(min=0)).sigmoid() * minibatch.of(extras["termination"])
-        loss.terms["option/loss"] = config.option_coef, choosing.sum()
-        loss.terms["option/entropy"] = -config.option_entropy_coef, -(log_mu.exp() * log_mu).sum()
-        loss.terms["option/termination_loss"] = config.termination_coef, ending.sum()
+        choosing = self.policy_loss(log_probs, log_probs - _pick(old_log_mu, option), extras["option"])
+        ending = _pick(end_logits, previous.clamp(min=0)).sigmoid() * extras["termination"]
+        return terms | {
+            "option/loss": (config.option_coef, choosing),
+            "option/entropy": (-config.option_entropy_coef, -(log_mu.exp() * log_mu).sum(-1)),
+            "option/termination_loss": (config.termination_coef, ending),
+        }
 
-    def value_of_step(self, outputs: Tensor, lesson: Lesson, minibatch: Minibatch) -> Tensor:
-        return _pick(outputs, _options(lesson.batch.model).choices(minibatch.of(lesson.batch.actions)).option)
+    def value_of_step(self, outputs: Tensor, buffer: RolloutBuffer, batch: Minibatch) -> Tensor:
+        return _pick(outputs, _options(batch.model).choices(batch.actions).option)
 
     def learn(self, rollouts: Rollouts, progress: float) -> None:
         for body, own in zip(self.bodies, rollouts, strict=True):
-            for rollout in own:
-                self._log_options(rollout, _options(body.model))
+            for shard, rollout in zip(body.shards, own, strict=True):
+                self._log_options(shard, rollout)
         super().learn(rollouts, progress)
 
-    def _log_options(self, rollout: Rollout, options: Options) -> None:
-        shard, valid = rollout.shard, rollout.valid
-        option, _, chose = (part.numpy() for part in options.choices(rollout.actions.cpu()))
+    def _log_options(self, shard: Shard, rollout: Rollout) -> None:
+        choices, valid = _options(shard.model).choices(torch.from_numpy(rollout.actions)), rollout.valid
         for index in range(self.config.options):
-            shard.tally.add(f"option/use_{index}", option[valid] == index)
-        ages, durations = shard.carry.get("option/age", np.zeros(shard.num_envs)), []
-        for is_step, is_new in zip(valid, valid & chose, strict=True):
+            shard.metrics.add(f"option/use_{index}", choices.option.numpy()[valid] == index)
+        ages, durations = shard.episodes.option_ages, []
+        ages = np.zeros(shard.num_envs) if ages is None else ages
+        for is_step, is_new in zip(valid, valid & choices.chose.numpy(), strict=True):
             durations.append(ages[is_new & (ages > 0)])
             ages = ages * ~is_new + is_step
-        shard.carry["option/age"] = ages
-        shard.tally.add("option/duration", np.concatenate(durations))
+        shard.episodes.option_ages = ages
+        shard.metrics.add("option/duration", np.concatenate(durations))
 
 
 def _options(model: ActorCritic) -> Options:

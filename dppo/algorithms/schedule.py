@@ -22,11 +22,9 @@ class LearningRate:
         if self.config.lr_schedule == "linear":
             self.value = self.config.lr * (1 - progress)
 
-    def end_iteration(self, kl: float) -> None:
+    def adapt(self, kl: float) -> None:
         """`kl` must be the global value."""
         config = self.config
-        if config.lr_schedule != "adaptive":
-            return
         if kl > 2 * config.adaptive_kl:
             self.value = max(self.value / _ADAPTIVE_FACTOR, min(config.lr, _ADAPTIVE_RANGE[0]))
         elif kl < config.adaptive_kl / 2:

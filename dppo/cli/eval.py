@@ -1,16 +1,17 @@
 """dppo eval"""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from dppo.cli.info import print_fields
 from dppo.cli.options import Parser, add_config_flags, number, values_of
 from dppo.cli.policy_options import add_policy_arguments
 from dppo.errors import InputError
-from dppo.job.eval_rank import Request, Results, run_eval_rank
+from dppo.evaluation.scores import score_names
+from dppo.launch.eval_rank import Request, Results, run_eval_rank
 from dppo.parallel.connect import expects_peers, is_first_process
 from dppo.parallel.launcher import launch_ranks
-from dppo.runs.scores import score_names
 
 _OVERRIDES = (
     "env",
@@ -54,11 +55,9 @@ def _parser() -> Parser:
         metavar="N",
         help="The episodes' seeds are drawn from it. (default: 0)",
     )
-    manner = parser.add_mutually_exclusive_group()
-    manner.add_argument("--greedy", action="store_true", default=None, help="Take the likeliest action.")
-    manner.add_argument(
-        "--sampled", dest="greedy", action="store_false", help="Sample actions, as in training."
-    )
+    add_manner = partial(parser.add_argument, group=parser.add_mutually_exclusive_group())
+    add_manner("--greedy", action="store_true", default=None, help="Take the likeliest action.")
+    add_manner("--sampled", dest="greedy", action="store_false", help="Sample actions, as in training.")
     parser.add_argument(
         "--video", dest="film", type=Path, metavar="FILE", help="Film the first episode, as .mp4 or .gif."
     )
@@ -69,10 +68,8 @@ def _parser() -> Parser:
     parser.add_argument(
         "--json", action="store_true", help="Print one JSON object, with each episode's seed and return."
     )
-    add_config_flags(parser, (*_OVERRIDES, "ranks"))
-    for action in parser._actions:
-        if action.dest in _OVERRIDES and action.help and "(default:" in action.help:
-            action.help = action.help.rpartition("(default:")[0] + "(default: the run's)"
+    add_config_flags(parser, _OVERRIDES, default="the run's")
+    add_config_flags(parser, ["ranks"])
     return parser
 
 
@@ -116,8 +113,8 @@ def _print_results(results: Results, as_json: bool) -> None:
 def _print_tables(request: Request, as_json: bool) -> None:
     if as_json or request.video or request.window:
         raise InputError("--table prints text and plays nothing: leave out --json, --video and --window")
-    from dppo.runs.policy import Policy
-    from dppo.runs.table import policy_table
+    from dppo.policy.policy import Policy
+    from dppo.policy.table import policy_table
 
     tables = [
         f"{body}\n" * (body is not None) + policy_table(Policy(state, request.encoder))

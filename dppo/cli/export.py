@@ -31,10 +31,10 @@ def main(argv: list[str]) -> int:
     if arguments.onnx and not is_onnx:
         raise InputError(f"--onnx needs an --out that ends in .onnx, which {arguments.out} does not")
 
-    from dppo.runs.display import printing
-    from dppo.runs.export.writing import write_native, write_onnx
-    from dppo.runs.policy import load_policy
-    from dppo.runs.policy_files import name_for_body
+    from dppo.policy.export.writing import write_native, write_onnx
+    from dppo.policy.files import name_for_body
+    from dppo.policy.policy import load_policy
+    from dppo.tracking.display import printing
 
     with contextlib.redirect_stdout(sys.stderr), printing("warning"):  # an encoder may print
         policy = load_policy(

@@ -7,11 +7,11 @@ from dataclasses import asdict
 from typing import Any
 
 from dppo.cli.options import Parser
+from dppo.evaluation.scores import label, score_names
 from dppo.runs.collection import collect
 from dppo.runs.folder import RunFolder
-from dppo.runs.overview import as_records, overview
-from dppo.runs.scores import label, score_names
-from dppo.runs.text import brief
+from dppo.text import brief
+from dppo.tracking.overview import as_records, overview
 
 
 def main(argv: list[str]) -> int:

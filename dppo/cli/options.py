@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from dppo.config.options import Option, Rules
@@ -18,14 +19,25 @@ class Parser(argparse.ArgumentParser):
     """Takes underscores for dashes, never guesses at an abbreviation, and raises InputError."""
 
     def __init__(self, **kwargs: Any) -> None:
+        self.flags: list[str] = []
         super().__init__(allow_abbrev=False, **kwargs)
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for a flag
+
+    def add_argument(self, *names: str, group: Any = None, **settings: Any) -> argparse.Action:
+        """Every flag is added through here, so that a misspelt one can be matched against them all."""
+        self.flags += [name for name in names if name.startswith("-")]
+        add = group.add_argument if group else super().add_argument
+        return add(*names, **settings)
+
+    def group(self, title: str) -> Callable[..., argparse.Action]:
+        return partial(self.add_argument, group=self.add_argument_group(title))
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args]
+        # argparse would take -1e-3 for a flag. Values are stripped when they are read.
+        words = [f" {word}" if re.match(r"-\.?\d", word) else word for word in words]
         return super().parse_known_args(words, namespace)
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
@@ -37,10 +49,10 @@ class Parser(argparse.ArgumentParser):
         for word in rest:
             if word.startswith("-"):
                 name = word.partition("=")[0]
-                hint = suggest(name, self._option_string_actions) or f" See `{self.prog} --help`."
+                hint = suggest(name, self.flags) or f" See `{self.prog} --help`."
                 raise InputError(f"unknown flag {name}.{hint}")
         if rest:
-            self.error(f"unexpected argument {rest[0]!r}")
+            self.error(f"unexpected argument {rest[0].strip()!r}")
         return parsed
 
 
@@ -56,19 +68,20 @@ def number(flag: str, kind: type = int, **rules: Any) -> Callable[[str], Any]:
     return read
 
 
-def add_config_flags(parser: Parser, names: Iterable[str]) -> None:
+def add_config_flags(parser: Parser, names: Iterable[str], default: str | None = None) -> None:
+    """`default` replaces the options' own in the help."""
     groups: dict[str, Any] = {}
     for option in (OPTIONS[name] for name in names):
         if option.group not in groups:
-            groups[option.group] = parser.add_argument_group(option.group)
+            groups[option.group] = parser.group(option.group)
         settings: dict[str, Any] = {
             "default": argparse.SUPPRESS,
-            "help": option_help(option).replace("%", "%%"),
+            "help": option_help(option, default).replace("%", "%%"),
         }
         if option.kind is bool:
             # --flag, --no-flag, and --flag false
             settings |= {"nargs": "*" if option.is_list else "?", "action": _Truth, "metavar": "BOOL"}
-            groups[option.group].add_argument("--no-" + option.flag[2:], dest=option.name, **_NEGATION)
+            groups[option.group]("--no-" + option.flag[2:], dest=option.name, **_NEGATION)
         elif option.kind is dict or option.name == "wrappers":
             settings |= {
                 "nargs": "+",
@@ -81,11 +94,11 @@ def add_config_flags(parser: Parser, names: Iterable[str]) -> None:
                 "nargs": "+" if option.is_list else None,
                 "metavar": "|".join(option.choices) or plain,
             }
-        groups[option.group].add_argument(option.flag, **settings)
+        groups[option.group](option.flag, **settings)
 
 
-def option_help(option: Option) -> str:
-    default = f"none, {option.rules.none}" if option.default is None else show(option.default)
+def option_help(option: Option, default: str | None) -> str:
+    default = default or (f"none, {option.rules.none}" if option.default is None else show(option.default))
     return f"{option.rules.help} (default: {default})"
 
 

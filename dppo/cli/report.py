@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dppo.cli.options import Parser, number
 from dppo.parallel.connect import is_first_process
-from dppo.runs.text import aligned, printable
+from dppo.text import aligned, printable
 
 
 def main(argv: list[str]) -> int:

@@ -23,7 +23,7 @@ _SBATCH_OPTIONS = {
 
 
 def add_slurm_flags(parser: Parser) -> None:
-    add = parser.add_argument_group("SLURM").add_argument
+    add = parser.group("SLURM")
     add("-t", "--time", help="Limit of each launch: 4h, 4:00:00 or minutes (default: 4h).")
     add("--grace", metavar="TIME", help="Stop this long before the limit (default: 120s).")
     add(
@@ -33,7 +33,7 @@ def add_slurm_flags(parser: Parser) -> None:
     )
     add("--setup", action="append", metavar="CODE", help="Shell code to run first. Repeatable.")
     add("--sbatch", action="append", metavar="NAME[=VALUE]", help="Any other option of sbatch.")
-    add = parser.add_argument_group("passed to sbatch").add_argument
+    add = parser.group("passed to sbatch")
     for name, (short, text) in _SBATCH_OPTIONS.items():
         add(*filter(None, (short, f"--{name}")), dest=name, metavar="X", help=text)
 

@@ -41,7 +41,7 @@ def _brief_parser() -> Parser:
 
 
 def _add_flags(parser: Parser) -> None:
-    add = parser.add_argument_group("what to vary").add_argument
+    add = parser.group("what to vary")
     add("--seeds", nargs="+", action="extend", metavar="N", help="Seeds of each setting: 0 1 2, or 0-4.")
     add(
         "--grid",
@@ -60,7 +60,7 @@ def _add_flags(parser: Parser) -> None:
     add("--trials", metavar="N", help="Settings that the search tries (default: 20).")
     add("--metric", metavar="NAME", help="What it maximizes, at a run's end (default: episode/return_mean).")
     add("--minimize", action="store_true", default=None, help="Minimize the metric instead.")
-    add = parser.add_argument_group("where to train").add_argument
+    add = parser.group("where to train")
     add("-j", "--jobs", metavar="N", help="Trials at a time (default: as many as the cores take).")
     add("--slurm", action="store_true", help="Submit the unfinished trials as a job array.")
     add_slurm_flags(parser)

@@ -13,7 +13,7 @@ def main(argv: list[str]) -> int:
         return _describe(argv)
     try:
         with StopSignals():
-            from dppo.job.start import start_job
+            from dppo.launch.start import start_job
 
             return start_job(lambda: parse_train_arguments(argv), whole_process=True)
     finally:

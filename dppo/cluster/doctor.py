@@ -23,7 +23,7 @@ from dppo.parallel.connect import (
     srun_plugin,
 )
 from dppo.parallel.launcher import local_job
-from dppo.parallel.placement import Seat, usable_cores
+from dppo.parallel.placement import RankPlacement, usable_cores
 from dppo.parallel.watchdog import Watchdog
 
 _PATIENCE_SECONDS = 60.0
@@ -72,7 +72,7 @@ def _facts() -> RankFacts:
     properties = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "mujoco", "gymnasium"))
     return RankFacts(
-        seat=Seat.here(),
+        placement=RankPlacement.here(),
         usable_cores=usable_cores(),
         gpus=tuple(f"{gpu.name} {gpu.uuid}" for gpu in properties),
         has_gpu_driver=os.path.exists("/dev/nvidiactl") and shutil.which("nvidia-smi") is not None,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
-from dppo.parallel.placement import Seat, choose_device, core_share
-from dppo.runs.text import counted
+from dppo.parallel.placement import RankPlacement, choose_device, core_share
+from dppo.text import counted
 
 _SLOW_ALLREDUCE_SECONDS = 1e-3
 
@@ -22,7 +22,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class RankFacts:
-    seat: Seat
+    placement: RankPlacement
     usable_cores: int
     gpus: tuple[str, ...]
     """The identities of the GPUs that torch sees, in its order."""
@@ -32,19 +32,22 @@ class RankFacts:
 
 
 def hosts(ranks: Sequence[RankFacts]) -> Finding:
-    counts = Counter(rank.seat.host for rank in ranks)
+    counts = Counter(rank.placement.host for rank in ranks)
     return Finding("hosts", "ok", ", ".join(f"{host} ({counted(n, 'rank')})" for host, n in counts.items()))
 
 
 def cores(ranks: Sequence[RankFacts]) -> Finding:
-    seats = [rank.seat for rank in ranks]
-    shares = [core_share(seats, i) * rank.usable_cores / len(rank.seat.cores) for i, rank in enumerate(ranks)]
-    users = Counter((seat.host, core) for seat in seats for core in seat.cores)
+    placements = [rank.placement for rank in ranks]
+    shares = [
+        core_share(placements, i) * rank.usable_cores / len(rank.placement.cores)
+        for i, rank in enumerate(ranks)
+    ]
+    users = Counter((placement.host, core) for placement in placements for core in placement.cores)
     lines = [
-        f"rank {index} on {seat.host}: cores {spans(seat.cores)}"
-        + (", overlapping" if any(users[seat.host, core] > 1 for core in seat.cores) else "")
+        f"rank {index} on {placement.host}: cores {spans(placement.cores)}"
+        + (", overlapping" if any(users[placement.host, core] > 1 for core in placement.cores) else "")
         + f", a share of {share:.3g}"
-        for index, (seat, share) in enumerate(zip(seats, shares, strict=True))
+        for index, (placement, share) in enumerate(zip(placements, shares, strict=True))
     ]
     if min(shares) > 0.999:
         return Finding("cores", "ok", "\n".join(lines))
@@ -61,14 +64,14 @@ def gpus(ranks: Sequence[RankFacts]) -> Finding:
             return Finding("GPUs", "ok", "none; training runs on the CPU")
         cure = "Ask the scheduler for a GPU, check CUDA_VISIBLE_DEVICES, and install torch with CUDA."
         return Finding("GPUs", "warning", "there is an NVIDIA driver, but torch sees no GPU", cure)
-    seats = [rank.seat for rank in ranks]
-    devices = [choose_device("auto", seats, index, len(rank.gpus)) for index, rank in enumerate(ranks)]
+    placements = [rank.placement for rank in ranks]
+    devices = [choose_device("auto", placements, index, len(rank.gpus)) for index, rank in enumerate(ranks)]
     taken = [rank.gpus[int(d[5:])] if rank.gpus else None for rank, d in zip(ranks, devices, strict=True)]
     text = "\n".join(
-        f"rank {index} on {seat.host}: {device}"
+        f"rank {index} on {placement.host}: {device}"
         + (f" ({gpu})" if gpu else "")
         + (f", shared by {taken.count(gpu)} ranks" if gpu and taken.count(gpu) > 1 else "")
-        for index, (seat, device, gpu) in enumerate(zip(seats, devices, taken, strict=True))
+        for index, (placement, device, gpu) in enumerate(zip(placements, devices, taken, strict=True))
     )
     if None in taken:
         cure = "CPUs and GPUs round differently. Give every rank a GPU, or use --device cpu."
@@ -80,7 +83,7 @@ def gpus(ranks: Sequence[RankFacts]) -> Finding:
 
 
 def platforms(ranks: Sequence[RankFacts]) -> Finding:
-    examples = {rank.platform: rank.seat.host for rank in ranks}
+    examples = {rank.platform: rank.placement.host for rank in ranks}
     if len(examples) == 1:
         return Finding("platform", "ok", ranks[0].platform)
     text = "\n".join(f"{host}: {platform}" for platform, host in examples.items())

@@ -1,10 +1,11 @@
 """The preset files: for each algorithm, its own defaults and tuned settings by env."""
 
 import functools
-import re
 import tomllib
 from importlib import resources
 from typing import Any
+
+from dppo.config.algorithms import BUILT_IN
 
 ATARI = "ALE/*"
 ATARI_PREPROCESSING = {"atari": True, "frames": 4, "reward_clip": 1.0, "evaluation_step_limit": 27_000}
@@ -13,9 +14,10 @@ ATARI_PREPROCESSING = {"atari": True, "frames": 4, "reward_clip": 1.0, "evaluati
 
 @functools.cache
 def preset_tables(algo: str) -> dict[str, dict[str, Any]]:
-    algo = "dqn" if algo == "double-dqn" else algo
-    file = resources.files("dppo.config") / "presets" / f"{algo}.toml"
-    return tomllib.loads(file.read_text("utf-8")) if re.fullmatch(r"[\w-]+", algo) and file.is_file() else {}
+    if algo not in BUILT_IN:
+        return {}
+    file = resources.files("dppo.config") / "presets" / f"{BUILT_IN[algo].presets}.toml"
+    return tomllib.loads(file.read_text("utf-8"))
 
 
 def algorithm_defaults(algo: str) -> dict[str, Any]:

@@ -3,15 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dppo.config.combinations import (
-    CONTINUOUS,
-    MANY,
-    MOST_ACTION_VALUES,
-    POLICY_GRADIENTS,
-    UNBOUNDED,
-    VALUE_BASED,
-    Facts,
-)
+from dppo.config.algorithms import BUILT_IN
+from dppo.config.refusals import CONTINUOUS, MANY, MOST_ACTION_VALUES, UNBOUNDED, Facts
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +34,7 @@ def _each(option: str, *values: str) -> list[Feature]:
 
 
 AXES: dict[str, list[Feature]] = {
-    "Algorithm": _each("algo", *POLICY_GRADIENTS, *VALUE_BASED),
+    "Algorithm": _each("algo", *BUILT_IN),
     "Observations": [
         Feature("vector", label="Box, MultiBinary or OneOf observations"),
         Feature("categories", label="Discrete, MultiDiscrete or Text observations"),

@@ -1,6 +1,5 @@
 """Reads and writes config files, forgiving what editors and fingers do to TOML."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -89,12 +88,10 @@ def _anchor(name: str, value: Any, folder: Path) -> Any:
 
 
 def decoded_text(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    """By its byte-order mark; without one, as UTF-8 or else as Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:

@@ -111,7 +111,8 @@ class NetworkOptions:
     log_std: float = option(-0.5, "Initial log sigma, with the action range as -1 to 1.", least=-20, most=5)
     state_dependent_std: bool = option(False, "The network outputs sigma.")
     numpy_path: bool = option(
-        True, "On a CPU, run plain dense networks in NumPy, with hand-derived gradients."
+        True,
+        "On a CPU, let NumPy kernels stand in for dense networks, recurrent memory and the built-in losses.",
     )
 
 

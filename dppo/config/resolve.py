@@ -80,8 +80,9 @@ def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None
     for variant in variants:
         values |= table.get("with", {}).get(variant, {})
     # A preset gives way where it would contradict the user.
-    for key in ("critic_hidden", "critic_lr", "critic_steps") if given.get("shared_network") else ():
-        values.pop(key, None)
+    if given.get("shared_network"):
+        for key in ("critic_hidden", "critic_lr", "critic_steps"):
+            values.pop(key, None)
     if given.get("critic_hidden") is not None or given.get("critic_lr") is not None:
         values.pop("shared_network", None)
     if not given.get("critic", True) and values.get("reward_scaler") == "popart":

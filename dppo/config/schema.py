@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dppo.config.algorithms import BUILT_IN, Traits
 from dppo.config.bodies import body_names
-from dppo.config.consistency import VALUE_BASED, check_consistency
 from dppo.config.defaults import algorithm_defaults
 from dppo.config.groups import (
     ConstraintOptions,
@@ -27,6 +27,7 @@ from dppo.config.groups import (
 from dppo.config.groups import Normalization as Normalization
 from dppo.config.groups import Scaler as Scaler
 from dppo.config.options import UNSET, Option, options_of
+from dppo.config.refusals import check_options
 from dppo.config.values import convert
 
 
@@ -57,7 +58,7 @@ class Config(
                 defaults.get(name, declared.default) if getattr(self, name) is UNSET else getattr(self, name)
             )
             object.__setattr__(self, name, convert(declared, value, name))
-        check_consistency(self)
+        check_options(self)
 
     @property
     def batch_size(self) -> int:
@@ -69,7 +70,7 @@ class Config(
 
     @property
     def is_value_based(self) -> bool:
-        return self.algo in VALUE_BASED
+        return BUILT_IN.get(self.algo, Traits()).value_based
 
     def by_body(self) -> dict[str, "Config"]:
         """Each body as a run of one env, with its own seed and its share of the steps. A lone env has no name."""

@@ -25,11 +25,13 @@ def checksums(simulator: Any) -> dict[str, int]:
     for env in simulator.envs[:_MOST_ENVS] if isinstance(simulator, GymnasiumAdapter) else [simulator]:
         for layer in layers(env):
             own_classes = [cls for cls in reversed(type(layer).__mro__) if not _is_library(cls)]
+            if not own_classes:
+                continue
             owners = (*own_classes, layer)
             attributes = {
                 name: value for own in owners for name, value in getattr(own, "__dict__", {}).items()
             }
-            for name, value in attributes.items() if own_classes else ():
+            for name, value in attributes.items():
                 if not (name.startswith("__") or isinstance(value, gymnasium.Env)):
                     key = f"{type(layer).__name__}.{name}"
                     content = b",".join(islice(_values(value, _DEPTH), _MOST_VALUES))

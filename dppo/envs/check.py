@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dppo.envs.copies import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
 from dppo.envs.encoded import EncodedEnv, numeric_info
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe, random_actions
 from dppo.envs.resumable import ResumableEnv
-from dppo.envs.trials import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
 from dppo.errors import InputError, TrainingError
 from dppo.plugins import explain
 from dppo.spaces import tree

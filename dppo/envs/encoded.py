@@ -14,7 +14,7 @@ from dppo.spaces.observations import Obs, all_finite
 
 
 @dataclass
-class Outcome:
+class EncodedStep:
     """One step of B envs. Rows that are not `valid` are zero."""
 
     signals: np.ndarray
@@ -42,7 +42,7 @@ class EncodedEnv:
         frame = self._checked(self.interface.observations.encode(raw), mask, "reset")
         self._update(self.interface.first_window(frame), raw, info, mask)
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> EncodedStep:
         """actions `[B, size]`, as ActionLayout decodes them. `obs` then shows final observations too."""
         if not all_finite(actions):
             raise NonFiniteError("the policy's action is not finite")
@@ -62,7 +62,7 @@ class EncodedEnv:
         )
         if valid is not self.everyone:
             ended &= valid
-        return Outcome(self._signals(step.reward, step.info, valid), terminated, ended, valid, step.info)
+        return EncodedStep(self._signals(step.reward, step.info, valid), terminated, ended, valid, step.info)
 
     def _update(self, window: Obs, raw: Any, info: Info, rows: np.ndarray) -> None:
         if self.interface.mask_key:

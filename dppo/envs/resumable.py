@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dppo.envs.attributes import checksums
-from dppo.envs.encoded import EncodedEnv, Outcome
+from dppo.envs.encoded import EncodedEnv, EncodedStep
 from dppo.envs.journal import Journal
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds
@@ -48,7 +48,7 @@ class ResumableEnv:
             self.journal.note_reset(mask, seeds, self.reset_options)
         self._reset(mask, seeds, self.reset_options)
 
-    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> EncodedStep:
         if self.journal:
             self.journal.note_step(actions, active)
         return self._step(actions, active)
@@ -130,7 +130,7 @@ class ResumableEnv:
         self.earned[mask] = 0
         self.encoded.reset(mask, seeds)
 
-    def _step(self, actions: np.ndarray, active: np.ndarray | None) -> Outcome:
+    def _step(self, actions: np.ndarray, active: np.ndarray | None) -> EncodedStep:
         outcome = self.encoded.step(actions, active)
         if self.journal:
             self.earned += outcome.signals

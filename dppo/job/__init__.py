@@ -1,1 +1,1 @@
-"""One launch of a run, from the options that a user gave to the exit code."""
+"""From a user's options to a trainer that is ready to run, new or resumed."""

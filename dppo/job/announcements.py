@@ -4,7 +4,7 @@ import logging
 
 from dppo.config.resolve import as_flag
 from dppo.job.plan import Plan
-from dppo.runs.text import counted
+from dppo.text import counted
 from dppo.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
     config, steps, ranks = plan.config, trainer.steps, trainer.world.size
-    factories = {name: subject.factory for name, subject in trainer.reporter.validator.subjects.items()}
+    factories = {name: own.factory for name, own in trainer.reporter.validator.by_body.items()}
     log.info(
         "%s %s on %s in %s: %d envs%s in %s on %s (%s); %s",
         f"Resuming at {steps:,} steps:" if steps else "Training",
@@ -23,6 +23,8 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
     for name, factory in factories.items():
         for note in factory.notes:
             log.info("  %s%s", name and f"{name}: ", note)
+    for note in trainer.team.gradient_notes:
+        log.info("%s", note)
     if plan.preset:
         log.info("%s", plan.preset)
     for body in trainer.team.bodies:
@@ -47,8 +49,8 @@ def announce_end(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
         return
     speed = trainer.steps / trainer.reporter.seconds["train"]
     log.info("Finished %s: %s steps at %s a second.", run, steps, f"{speed:,.0f}")
-    for name, subject in validator.subjects.items():
-        if subject.latest and not subject.best:
+    for name, own in validator.by_body.items():
+        if own.latest and not own.best:
             log.warning(
                 "no validation%s met the cost limits, so there is no best checkpoint", name and f" of {name}"
             )

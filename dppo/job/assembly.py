@@ -1,4 +1,4 @@
-"""Builds the trainer on the ranks that host shards, and sees it through one launch."""
+"""Builds the trainer on the ranks that host shards, and runs it for one launch."""
 
 import logging
 import os
@@ -11,11 +11,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from dppo.algorithms import algorithm_named
-from dppo.algorithms.base import Task
-from dppo.algorithms.team import Team
+from dppo.algorithms.base import BodySpec
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.errors import InputError
+from dppo.evaluation.validation import BodyValidator, Validator
 from dppo.job.allocator import keep_freed_memory
 from dppo.job.announcements import announce_end, announce_nothing_to_do, announce_start
 from dppo.job.footprint import check_fit
@@ -23,7 +23,7 @@ from dppo.job.models import check_models_unchanged, model_records
 from dppo.job.plan import Plan, with_own_preset
 from dppo.job.resuming import changes_since, restore_envs
 from dppo.job.transfer import take_weights
-from dppo.parallel.placement import Seat, choose_device, simulator_threads
+from dppo.parallel.placement import RankPlacement, choose_device, simulator_threads
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import Watchdog
@@ -31,64 +31,64 @@ from dppo.parallel.world import AgreedInputError, World
 from dppo.plugins import explain
 from dppo.rollout.shard import Shard, share
 from dppo.runs import treefile
-from dppo.runs.callbacks import Callbacks
 from dppo.runs.checkpoints import Checkpoints
 from dppo.runs.disk import make_folder, move, retried, why_unwritable, writing
 from dppo.runs.lock import RunLock
 from dppo.runs.provenance import describe_launch
-from dppo.runs.reporter import Reporter
 from dppo.runs.stopping import Interrupted, Stopping
-from dppo.runs.validation import Subject, Validator
+from dppo.team import Team
+from dppo.tracking.callbacks import Callbacks
+from dppo.tracking.reporter import Reporter
 from dppo.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Crew:
+class JobContext:
     """The ranks at work in this launch, and what guards them."""
 
     world: World
     everyone: World
     """With the idle ranks."""
-    seats: Sequence[Seat]
+    placements: Sequence[RankPlacement]
     watchdog: Watchdog
     signals: StopSignals
     began: float
 
 
-def train(plan: Plan, crew: Crew) -> str | None:
+def train(plan: Plan, job: JobContext) -> str | None:
     """Collective. Returns what stopped the run, or None if it is finished."""
-    world = crew.world
+    world = job.world
     keep_freed_memory()
     with ExitStack() as stack:
         with world.agreeing_on_input():
             config = (plan := with_own_preset(plan)).config
-            device = choose_device(config.device, crew.seats, world.rank, torch.cuda.device_count())
+            device = choose_device(config.device, job.placements, world.rank, torch.cuda.device_count())
             stack.enter_context(_reproducible(config.torch_threads, device))
-            trainer = _build(plan, crew, device, stack)
-        crew.signals.reclaim()
-        crew.watchdog.look_for_children()
+            trainer = _build(plan, job, device, stack)
+        job.signals.reclaim()
+        job.watchdog.look_for_children()
         with world.agreeing_on_input():
             if world.is_root:
                 trainer.callbacks.check_savable()
                 _claim_folder(plan, trainer.checkpoints.lock, stack)
 
-        crew.watchdog.set_timeout(config.hang_timeout)
+        job.watchdog.set_timeout(config.hang_timeout)
         try:
-            return _see_through(plan, crew, trainer, device, stack)
+            return _run_launch(plan, job, trainer, device, stack)
         except AgreedInputError:
             raise
         except BaseException:
-            if crew.everyone.size > 1:
+            if job.everyone.size > 1:
                 stack.pop_all()  # the job is about to abort, and an env's close() might hang
             raise
         finally:
-            crew.watchdog.note_saved()
+            job.watchdog.note_saved()
 
 
-def _see_through(plan: Plan, crew: Crew, trainer: Trainer, device: str, stack: ExitStack) -> str | None:
-    world, config, folder = crew.world, plan.config, plan.folder
+def _run_launch(plan: Plan, job: JobContext, trainer: Trainer, device: str, stack: ExitStack) -> str | None:
+    world, config, folder = job.world, plan.config, plan.folder
     launch = describe_launch(world.size, device, plan.working_folder) if world.is_root else {}
     launches, changes = [*plan.launches, launch], []
     if checkpoint := trainer.checkpoints.newest():
@@ -107,11 +107,11 @@ def _see_through(plan: Plan, crew: Crew, trainer: Trainer, device: str, stack: E
         for change in changes:
             log.warning("%s", change)
     world.any(False)
-    crew.watchdog.record_failures_in(folder.failure_file(len(launches)))
+    job.watchdog.record_failures_in(folder.failure_file(len(launches)))
     with world.agreeing_on_input():
         if world.is_root:
             _try_copies(trainer, len(launches), is_new=not checkpoint)
-    stopping = Stopping(config, world, crew.everyone, crew.signals, folder.stop_file, crew.began)
+    stopping = Stopping(config, world, job.everyone, job.signals, folder.stop_file, job.began)
     try:
         if checkpoint and trainer.steps < config.steps:  # otherwise only the last row is left
             restore_envs(plan, trainer, shard_states, stopping)
@@ -124,7 +124,7 @@ def _see_through(plan: Plan, crew: Crew, trainer: Trainer, device: str, stack: E
         stopping.acknowledge(stopped_by)
     else:
         stack.enter_context(closing(trainer.reporter)).open(trainer.steps)
-        crew.signals.reclaim()
+        job.signals.reclaim()
         stopping.start_clocks()
         stopped_by = trainer.run(stopping, len(launches))
         trainer.reporter.close()
@@ -150,44 +150,58 @@ def _record_launch(plan: Plan, trainer: Trainer, launches: list[dict[str, Any]],
     folder = plan.folder
     launches[-1] |= {"models": models} if (models := model_records(trainer.team.bodies)) else {}
     folder.write_manifest(plan.config, launches)
+    leftovers = [folder.failure_file(len(launches))]
+    if is_first:
+        leftovers.append(folder.best_policy)
     with writing(folder.path):
-        for stale in (folder.failure_file(len(launches)), *[folder.best_policy] * is_first):
+        for stale in leftovers:
             with suppress(FileNotFoundError):
                 move(stale, stale.with_name(f"earlier-{stale.name}"))
         if "SLURM_RESTART_COUNT" not in os.environ:  # a requeue is not the user's wish to go on
             retried(lambda: folder.stop_file.unlink(missing_ok=True))
 
 
-def _build(plan: Plan, crew: Crew, device: str, stack: ExitStack) -> Trainer:
-    config, world, folder = plan.config, crew.world, plan.folder
-    algorithm_named(config.algo)
-    threads = config.sim_threads or simulator_threads(crew.seats, world.rank)
+def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Trainer:
+    config, world, folder = plan.config, job.world, plan.folder
+    algorithm = algorithm_named(config.algo)
+    threads = config.sim_threads or simulator_threads(job.placements, world.rank)
     factories = {name: EnvFactory(own, threads, plan.first_folder) for name, own in config.by_body().items()}
     # Imports are over, the env's too. From here on, slowness is a hang.
-    crew.watchdog.set_timeout(config.hang_timeout)
-    tasks = [
-        Task(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
+    job.watchdog.set_timeout(config.hang_timeout)
+    specs = [
+        BodySpec(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
     ]
     if world.is_root:
-        check_models_unchanged(plan, tasks)
-    check_fit(tasks, world.size, sum(seat.host == crew.seats[world.rank].host for seat in crew.seats))
-    crew.watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
-    team = Team(config, tasks, Reducer(world, plan.shards), device)
+        check_models_unchanged(plan, specs)
+    check_fit(
+        algorithm,
+        specs,
+        world.size,
+        sum(placement.host == job.placements[world.rank].host for placement in job.placements),
+    )
+    job.watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
+    team = Team(config, specs, Reducer(world, plan.shards), device)
     if config.init_from and world.is_root and not folder.checkpoints_newest_first():
         take_weights(team, config.init_from)
     callbacks = Callbacks(config, world, team.bodies)
-    crew.watchdog.set_timeout(config.hang_timeout)
-    for body in team.bodies:
-        for index in share(plan.shards, world.size, world.rank):
-            shard = Shard(index, body.config, factories[body.name], body.interface, body.model)
-            body.shards.append(shard)
-            stack.callback(_close, shard)
-    subjects = [Subject(body, factories[body.name], plan.import_folders[-1]) for body in team.bodies]
+    job.watchdog.set_timeout(config.hang_timeout)
+    for shard in team.add_shards(share(plan.shards, world.size, world.rank), factories):
+        stack.callback(_close, shard)
+        _check_savable(shard)
+    by_body = [BodyValidator(body, factories[body.name], plan.import_folders[-1]) for body in team.bodies]
     checkpoints = Checkpoints(
         folder, RunLock(folder.path), world, team.bodies, plan.shards, config.keep_checkpoints
     )
-    crew.watchdog.set_timeout(config.hang_timeout, starting=True)  # a dead job's lease takes time to expire
-    return Trainer(team, Reporter(team, Validator(folder, subjects)), checkpoints, callbacks)
+    job.watchdog.set_timeout(config.hang_timeout, starting=True)  # a dead job's lease takes time to expire
+    return Trainer(team, Reporter(team, Validator(folder, by_body)), checkpoints, callbacks)
+
+
+def _check_savable(shard: Shard) -> None:
+    if shard.buffer is not None:
+        try:
+            treefile.encode(list(shard.buffer.parts()))
+        except treefile.UnsavableError as error:
+            raise InputError(f"the buffer {type(shard.buffer).__name__}: {error}") from None
 
 
 def _close(shard: Shard) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dppo import plugins
-from dppo.algorithms.base import Task
-from dppo.algorithms.team import Team
+from dppo.algorithms import algorithm_named
+from dppo.algorithms.base import BodySpec
 from dppo.config.files import to_toml
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
@@ -18,6 +18,7 @@ from dppo.parallel.connect import detect_launch
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
 from dppo.runs import treefile
+from dppo.team import Team
 
 
 def dry_run(given: Mapping[str, Any]) -> str:
@@ -28,25 +29,23 @@ def dry_run(given: Mapping[str, Any]) -> str:
         plugins.add_import_folder(folder)
     config = (plan := with_own_preset(plan)).config
     factories = {name: EnvFactory(own, 1, plan.first_folder) for name, own in config.by_body().items()}
-    tasks = [
-        Task(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
+    specs = [
+        BodySpec(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
     ]
-    check_models_unchanged(plan, tasks)
-    check_fit(tasks, ranks, 1 if launch else ranks)
-    team = Team(config, tasks, Reducer(World(), plan.shards), "cpu")
+    check_models_unchanged(plan, specs)
+    algorithm = algorithm_named(config.algo)
+    check_fit(algorithm, specs, ranks, 1 if launch else ranks)
+    team = Team(config, specs, Reducer(World(), plan.shards), "cpu")
     if config.init_from and not plan.launches:
         take_weights(team, config.init_from)
-    iterations, memory = math.ceil(config.steps / config.batch_size), bytes_per_rank(tasks, ranks)
+    iterations, memory = math.ceil(config.steps / config.batch_size), bytes_per_rank(algorithm, specs, ranks)
+    sizes = algorithm.sizes(config)
     parameters = {parameter for body in team.bodies for parameter in body.model.parameters()}
-    rounds, minibatch = iterations, config.batch_size // config.minibatches
-    if config.is_value_based:
-        rounds -= max(0, math.ceil(config.warmup_steps / config.batch_size) - 1)
-        minibatch = minibatch if config.algo == "sarsa" else config.replay_batch * len(tasks)
     notes = [
         f"run folder: {plan.folder.label} ({'resumed' if plan.launches else 'new'})",
         *(
             f"{name}{name and ' '}{kind}: {layout.space}"
-            for name, _, interface in tasks
+            for name, _, interface in specs
             for kind, layout in (("observations", interface.observations), ("actions", interface.actions))
         ),
         *(
@@ -55,12 +54,13 @@ def dry_run(given: Mapping[str, Any]) -> str:
             for line in (f"path: {factory.path}", *(f"  {note}" for note in factory.notes))
         ),
         *(f"warning: {warning}" for factory in factories.values() for warning in factory.warnings),
+        *team.gradient_notes,
         plan.preset or "",
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",
         f"ranks: {ranks}, shards: {plan.shards}",
-        f"global batch: {config.batch_size:,} steps ({config.num_envs * len(tasks):,} envs x "
-        f"{config.rollout_steps:,}), minibatch: {minibatch:,}",
-        f"iterations: {iterations:,}, updates: {rounds * config.epochs * config.minibatches:,}",
+        f"global batch: {config.batch_size:,} steps ({config.num_envs * len(specs):,} envs x "
+        f"{config.rollout_steps:,}), minibatch: {sizes.minibatch:,}",
+        f"iterations: {iterations:,}" + (f", updates: {sizes.updates:,}" if sizes.updates else ""),
         f"memory: about {size(sum(memory.values()))} a rank",
         *(f"  {name}: {size(count)}" for name, count in memory.items()),
     ]

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from dppo.algorithms.base import Task
+from dppo.algorithms.base import Algorithm, BodySpec, Sizes
 from dppo.config import Config
 from dppo.errors import InputError
 from dppo.parallel.placement import host_memory, process_memory
-from dppo.rollout.shard import replay_rows
 from dppo.spaces.interface import Interface
 
 _PROCESS_BYTES = 330_000_000  # Python, torch and the simulator's libraries
@@ -20,15 +19,15 @@ _OPTIMIZER_COPIES = 12  # weights, moments, the reduction's buffers and a checkp
 _CONVOLUTION_FLOATS_PER_PIXEL = 8
 
 
-def bytes_per_rank(tasks: Sequence[Task], ranks: int) -> dict[str, float]:
+def bytes_per_rank(algorithm: type[Algorithm], specs: Sequence[BodySpec], ranks: int) -> dict[str, float]:
     """By what needs them, on the busiest rank. What the envs allocate themselves is not known."""
     total = Counter({"libraries": _PROCESS_BYTES})
-    for task in tasks:
-        total.update(_bytes_of_body(task.config, task.interface, ranks))
+    for spec in specs:
+        total.update(_bytes_of_body(spec.config, spec.interface, algorithm.sizes(spec.config), ranks))
     return {name: count for name, count in total.items() if count}
 
 
-def _bytes_of_body(config: Config, interface: Interface, ranks: int) -> dict[str, int]:
+def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: int) -> dict[str, int]:
     assert config.shards
     shards = math.ceil(config.shards / ranks)
     shard_samples = math.ceil(config.num_envs / config.shards) * (config.rollout_steps + 1)
@@ -66,23 +65,21 @@ def _bytes_of_body(config: Config, interface: Interface, ranks: int) -> dict[str
         2 * observation * (curious_steps + shard_samples * (8 if pixels else 1))
         + 8 * activations * shard_samples
     )
-    stored = replay_rows(config) * shards * math.ceil(config.num_envs / config.shards) * config.is_value_based
+    stored = sizes.replay_rows * shards * math.ceil(config.num_envs / config.shards)
     mask = sum(interface.actions.categories) * bool(interface.mask_key)
-    replays = config.is_value_based and config.algo != "sarsa"
-    batch = config.replay_batch / config.shards if replays else shard_samples / config.minibatches
     parts = {
         "curiosity (--curiosity-cache, --num-envs)": curiosity * bool(config.curiosity),
         "replay (--replay-size)": stored * (observation / config.frames + mask + 5 + 4 * streams),
         "rollouts (--num-envs, --rollout-steps)": shards * shard_samples * per_sample
         + config.num_envs / ranks * _ENV_BYTES,
         "networks (--hidden)": 4 * weights * (_OPTIMIZER_COPIES + 2 * shards),
-        f"minibatch ({'--replay-batch' if replays else '--minibatches'})": 8 * activations * batch,
+        f"minibatch ({sizes.minibatch_flag})": 8 * activations * sizes.minibatch / config.shards,
     }
     return {name: math.ceil(count) for name, count in parts.items()}
 
 
-def check_fit(tasks: Sequence[Task], ranks: int, ranks_on_host: int) -> None:
-    parts, available = bytes_per_rank(tasks, ranks), host_memory()
+def check_fit(algorithm: type[Algorithm], specs: Sequence[BodySpec], ranks: int, ranks_on_host: int) -> None:
+    parts, available = bytes_per_rank(algorithm, specs, ranks), host_memory()
     needed = sum(parts.values()) * ranks_on_host
     largest = max(parts, key=lambda name: parts[name])
     if needed > available:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from dppo.algorithms.base import Body, Task
+from dppo.algorithms.base import Body, BodySpec
 from dppo.envs.mujoco.record import changed_parts
 from dppo.errors import InputError
 from dppo.job.plan import Plan
@@ -12,15 +12,15 @@ from dppo.job.plan import Plan
 log = logging.getLogger(__name__)
 
 
-def model_records(bodies: Sequence[Task | Body]) -> dict[str, dict[str, Any]]:
+def model_records(bodies: Sequence[BodySpec | Body]) -> dict[str, dict[str, Any]]:
     """By body. A launch's entry in run.json keeps them."""
     return {body.name: record for body in bodies if (record := body.interface.model_record)}
 
 
-def check_models_unchanged(plan: Plan, tasks: Sequence[Task]) -> None:
+def check_models_unchanged(plan: Plan, specs: Sequence[BodySpec]) -> None:
     if not (plan.launches and plan.folder.checkpoints_newest_first()):
         return
-    before, now = plan.launches[-1].get("models", {}), model_records(tasks)
+    before, now = plan.launches[-1].get("models", {}), model_records(specs)
     for body in before.keys() & now.keys():
         old, new = before[body], now[body]
         if not (parts := changed_parts(old, new)):

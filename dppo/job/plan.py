@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dppo.config import Config
+from dppo.config.algorithms import BUILT_IN
+from dppo.config.defaults import algorithm_defaults
 from dppo.config.options import UNSET
+from dppo.config.refusals import check_options
 from dppo.config.resolve import (
     as_flag,
     default_folder,
@@ -72,10 +75,7 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
     config = new_config(given)
     if not manifest:
         folder.check_usable()
-    if config.is_value_based and config.warmup_steps >= config.steps:
-        raise InputError(
-            f"--warmup-steps {config.warmup_steps:,} leaves none of the {config.steps:,} steps to learn in"
-        )
+    check_options(config, {"is_new_run": True})
     if ranks > config.num_envs:
         raise InputError(
             f"{ranks} ranks need at least as many envs, and there are {config.num_envs}. "
@@ -87,26 +87,30 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
 
 
 def with_own_preset(plan: Plan) -> Plan:
-    """The plan under the preset that the env's class or factory holds.
+    """The plan under the presets that users' code brings along: the env's own, or those of the algorithm's parent.
 
     Only ranks call this, since a process that starts or submits them must not import users' code.
     """
+    from dppo.algorithms import algorithm_named
     from dppo.envs.lookup import own_preset
 
     config = plan.config
-    if not (config.preset and config.env and (preset := own_preset(config.env, config.algo))):
+    algo = (
+        config.algo if config.algo in BUILT_IN else algorithm_named(config.algo).traits.presets or config.algo
+    )
+    preset = own_preset(config.env, algo) if config.preset and config.env else {}
+    if not preset and algo == config.algo:
         return plan
     if plan.given is None:
-        values = preset_values(config.saved_values(), preset)
+        values = algorithm_defaults(algo) | preset_values(config.saved_values() | {"algo": algo}, preset)
         return replace(
             plan, kept=[name for name in plan.kept if getattr(config, name) != values.get(name, UNSET)]
         )
     if fixed := preset.keys() & {"env", "algo", "shards", "ranks", "out", "seed"}:
         raise InputError(f"the preset of {config.env} can't set {min(fixed)}: give that as a flag")
-    config = new_config({**plan.given, "shards": plan.shards}, preset)
-    return replace(
-        plan, config=config, preset=_preset_note(Reference.parse(config.env).name, plan.given, preset)
-    )
+    given = {**plan.given, "algo": algo, "shards": plan.shards}
+    note = _preset_note(Reference.parse(config.env).name if preset else preset_name(given), given, preset)
+    return replace(plan, config=new_config(given, preset).replace(algo=config.algo), preset=note)
 
 
 def _preset_note(

@@ -14,6 +14,7 @@ from dppo.algorithms.base import Body
 from dppo.config import Config
 from dppo.errors import InputError
 from dppo.job.plan import Plan
+from dppo.nets.q import QModel
 from dppo.parallel.world import World
 from dppo.runs import treefile
 from dppo.runs.checkpoints import planned_steps, saved_policies
@@ -42,7 +43,8 @@ def changes_since(checkpoint: Path, plan: Plan, bodies: Sequence[Body], launch: 
         if saver.get(key, launch[key]) != launch[key]
     ]
     if (planned := planned_steps(checkpoint)) != bodies[0].config.steps:
-        changes += _changed_schedules(plan.config, summary["steps"], planned * len(bodies))
+        explores = isinstance(bodies[0].model, QModel)
+        changes += _changed_schedules(plan.config, summary["steps"], planned * len(bodies), explores)
     return changes
 
 
@@ -132,7 +134,7 @@ def _changed_spaces(body: Body, saved: dict[str, Any]) -> list[str]:
     return [f"{change}, so this is not the run that began" for change in changes]
 
 
-def _changed_schedules(config: Config, steps: int, planned: int) -> list[str]:
+def _changed_schedules(config: Config, steps: int, planned: int, explores: bool) -> list[str]:
     """Schedules run over `steps`, so they jump when it changes."""
     before, now = min(steps / planned, 1.0), steps / config.steps
     if now >= 1:
@@ -144,7 +146,7 @@ def _changed_schedules(config: Config, steps: int, planned: int) -> list[str]:
         )
     if config.curiosity and config.curiosity_final_weight is not None:
         jumps.append(f"curiosity's weight goes from {before:.0%} to {now:.0%} of its way")
-    if config.is_value_based and config.exploration_length is None:
+    if explores and config.exploration_length is None:
         jumps.append("exploration keeps its first schedule")
     change = f"--steps changed from {planned:,} to {config.steps:,}, so {' and '.join(jumps)}"
     return [f"{change}. This run differs from one that had these steps from the start."] if jumps else []

@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from dppo.algorithms.base import Body
-from dppo.algorithms.team import Team
 from dppo.config.bodies import body_names
 from dppo.errors import InputError
 from dppo.nets.actor_critic import ACTOR
+from dppo.nets.q import QModel
+from dppo.policy.files import read_policy_states, state_of_body
+from dppo.policy.policy import Policy
 from dppo.runs import treefile
 from dppo.runs.checkpoints import STATE
 from dppo.runs.folder import POLICY
-from dppo.runs.policy import Policy
-from dppo.runs.policy_files import read_policy_states, state_of_body
 from dppo.streams import Stream, streams_for
+from dppo.team import Team
 
 
 def take_weights(team: Team, source: str) -> None:
@@ -33,8 +34,8 @@ def take_weights(team: Team, source: str) -> None:
 
 def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str) -> None:
     """Copies the actor, the normalizers, and the critics and scalers of the streams that both runs scale alike."""
-    model, theirs, is_q = body.model, donor.model, body.config.is_value_based
-    if is_q != donor.config.is_value_based:
+    model, theirs, is_q = body.model, donor.model, isinstance(body.model, QModel)
+    if is_q != isinstance(theirs, QModel):
         raise InputError(
             f"--init-from {source}: {donor.config.algo} and {body.config.algo} learn different things, "
             "action values and a policy"

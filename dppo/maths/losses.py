@@ -14,7 +14,7 @@ def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
     return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).sum(-1)
 
 
-def weighted_surprise(log_probs: Tensor, advantages: Tensor) -> Tensor:
+def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
     """-log pi * A, whose gradient is the policy gradient. Shapes are as for clipped_surrogate."""
     return -log_probs * advantages.sum(-1)
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from dppo.config import Config
-from dppo.nets.distributions import Categoricals, Distribution, Gaussian, distribution_for
+from dppo.nets.distributions import ActionDistribution, Distribution, distribution_for
 from dppo.nets.encoders import Inputs, WindowEncoder
 from dppo.nets.layers import Head, Mlp
 from dppo.nets.memory import Memory
 from dppo.nets.normalizers import Normalizer
 from dppo.spaces.interface import MASK, Interface
-from dppo.spaces.observations import CRITIC, Field, Obs
+from dppo.spaces.observations import Field, Obs
 
 ACTOR = "actor"
 _DTYPES = {"f": torch.float32, "i": torch.int64, "u": torch.int64, "b": torch.bool}
@@ -119,21 +119,10 @@ class ActorCritic(nn.Module):
             nn.ModuleList(self.critics.values()),
         )
         self.device = torch.device("cpu")
-        policy = self.distribution
-        has_fixed_sigma = type(policy) is Gaussian and not config.state_dependent_std
-        self.is_plain = bool(
-            config.numpy_path
-            and set(fields) - {CRITIC + "vector"} == {"vector"}
-            and not (config.memory or config.encoder or interface.mask_key or config.frames > 1)
-            and all(tower.mlp.dense_parameters for tower in self.towers.values())
-            and (has_fixed_sigma or (isinstance(policy, Categoricals) and policy.size == 1))
-        )
-        """Whether nets/plain.py can run it."""
         self.eval()
 
     def place_on(self, device: str) -> None:
         self.device = torch.device(device)
-        self.is_plain &= self.device.type == "cpu"
         self.to(self.device)
 
     @property
@@ -181,21 +170,27 @@ class ActorCritic(nn.Module):
         return self.distribution.sample(outputs, noise)
 
     def branches(self, outputs: Tensor, states: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The policy as a mixture: chances `[N, K]` and each branch's outputs `[N, K, outputs]`."""
+        """The policy as a mixture: probabilities `[N, K]` and each branch's outputs `[N, K, outputs]`."""
         return outputs.new_ones(len(outputs), 1), outputs.unsqueeze(1)
 
-    def forward(self, batch: Sequences) -> tuple[Tensor, list[Tensor]]:
-        """The policy's outputs `[N, outputs]` and each critic's output `[N]`."""
-        features = self.towers[ACTOR](batch)[0]
-        return self.policy_outputs(features, batch.inputs), self.critic_outputs(batch, features)
+    @torch.no_grad()
+    def log_probs(self, outputs: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
+        """`[T, B]`, from a rollout's outputs and actions. Sigma must be the one that acted."""
+        flat = (torch.from_numpy(own).flatten(0, 1).to(self.device) for own in (outputs, actions))
+        return self.distribution.log_prob(*flat).cpu().numpy().reshape(actions.shape[:2])
 
-    def critic_outputs(self, batch: Sequences, actor_features: Tensor | None = None) -> list[Tensor]:
-        known = {} if actor_features is None else {ACTOR: actor_features}
-        names = [critic.tower_name for critic in self.critics.values()]
-        features = known | {
-            name: self.towers[name](batch)[0] for name in dict.fromkeys(names) if name not in known
-        }
-        return [critic(features[critic.tower_name]) for critic in self.critics.values()]
+    def forward(self, inputs: Inputs) -> tuple[ActionDistribution, dict[str, Tensor]]:
+        """For a model without memory: the policy at prepared inputs `[N, ...]`, and each critic's output `[N]`."""
+        features = self.towers[ACTOR](batch := Sequences(inputs))[0]
+        policy = ActionDistribution(self.distribution, self.policy_outputs(features, inputs))
+        return policy, self.critic_outputs(batch, features)
+
+    def critic_outputs(self, batch: Sequences, actor_features: Tensor | None = None) -> dict[str, Tensor]:
+        features = {} if actor_features is None else {ACTOR: actor_features}
+        for critic in self.critics.values():
+            if critic.tower_name not in features:
+                features[critic.tower_name] = self.towers[critic.tower_name](batch)[0]
+        return {name: critic(features[critic.tower_name]) for name, critic in self.critics.items()}
 
     def critic_parameters(self) -> list[nn.Parameter]:
         owners = [*self.critics.values(), *(tower for name, tower in self.towers.items() if name != ACTOR)]

@@ -6,6 +6,7 @@ are `[N]` and joint. Noise is drawn beforehand, so a sample depends only on its 
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -52,6 +53,31 @@ class Distribution(nn.Module):
         """Actions as ActionLayout decodes them."""
         return actions
 
+    def given(self, outputs: Tensor, actions: Tensor) -> "ActionDistribution":
+        """The distribution from which these actions would now be drawn."""
+        return ActionDistribution(self, outputs)
+
+
+@dataclass
+class ActionDistribution:
+    """The policy at N observations."""
+
+    family: Distribution
+    outputs: Tensor
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.family.log_prob(self.outputs, actions[:, : self.family.size])
+
+    def entropy(self) -> Tensor:
+        return self.family.entropy(self.outputs)
+
+    def mean_variance(self) -> Tensor:
+        return self.family.mean_variance(self.outputs)
+
+    def mode(self) -> Tensor:
+        """The greedy actions `[N, size]`."""
+        return self.family.sample(self.outputs, None)
+
 
 class Gaussian(Distribution):
     def __init__(self, size: int, log_std: float, state_dependent: bool) -> None:
@@ -90,14 +116,14 @@ class SquashedGaussian(Gaussian):
     """tanh of a Gaussian. Actions are kept before the tanh, which can't be inverted where it saturates."""
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        return super().log_prob(outputs, actions) - _log_tanh_slope(actions).sum(-1)
+        return super().log_prob(outputs, actions) - _log_tanh_derivative(actions).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
-        """The Gaussian's, plus the expected log slope of tanh by Gauss-Hermite quadrature."""
+        """The Gaussian's, plus the expected log derivative of tanh by Gauss-Hermite quadrature."""
         mean, log_std = self.mean_and_log_std(outputs)
         points, weights = (outputs.new_tensor(values) for values in _HERMITE)
-        slopes = _log_tanh_slope(mean.unsqueeze(-1) + log_std.exp().unsqueeze(-1) * points)
-        return super().entropy(outputs) + (slopes * weights).sum((-1, -2)) / math.sqrt(math.tau)
+        logs = _log_tanh_derivative(mean.unsqueeze(-1) + log_std.exp().unsqueeze(-1) * points)
+        return super().entropy(outputs) + (logs * weights).sum((-1, -2)) / math.sqrt(math.tau)
 
     def to_unit_range(self, actions: Tensor) -> Tensor:
         return actions.tanh()
@@ -234,7 +260,7 @@ def distribution_for(layout: ActionLayout, config: Config) -> Distribution:
 _HERMITE = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
 
 
-def _log_tanh_slope(x: Tensor) -> Tensor:
+def _log_tanh_derivative(x: Tensor) -> Tensor:
     return 2 * (math.log(2) - x - functional.softplus(-2 * x))
 
 

@@ -45,8 +45,6 @@ class Mlp(nn.Module):
             inputs = width
         self.layers = nn.Sequential(*layers)
         self.size, self.activation = inputs, config.activation
-        plain = config.activation in ("tanh", "relu") and not (config.layer_norm or config.feature_norm)
-        self.dense_parameters = list(self.parameters()) if plain else []
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x)

@@ -1,16 +1,18 @@
 """Recurrent memory whose whole state is one vector for each env."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from dppo.nets.layers import Head
-from dppo.nets.recurrence import recur
 
 
 class Memory(nn.Module):
     """A GRU, or an LSTM whose state is its output followed by its cell."""
 
-    in_numpy = False
+    kernel: Callable[..., Tensor] | None = None
+    """Set by the accelerator, to stand in for `unrolled`."""
 
     def __init__(self, kind: str, inputs: int, size: int) -> None:
         super().__init__()
@@ -30,8 +32,8 @@ class Memory(nn.Module):
         """
         gates = self.from_input(x.flatten(0, 1)).unflatten(0, x.shape[:2])
         keep = x.new_ones(x.shape[:2]) if starts is None else (~starts).to(x.dtype)
-        if self.in_numpy:
-            return recur(gates, state, keep, self.from_state.weight, self.from_state.bias)
+        if self.kernel:
+            return self.kernel(gates, state, keep, self.from_state.weight, self.from_state.bias)
         return self.unrolled(gates, state, keep)
 
     def unrolled(self, all_gates: Tensor, state: Tensor, keeps: Tensor) -> Tensor:
@@ -51,12 +53,6 @@ class Memory(nn.Module):
 
     def _lstm(self, gates: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
         switches, candidate = (gates + self.from_state(hidden)).split([3 * self.size, self.size], -1)
-        admit, forget, emit = switches.sigmoid().chunk(3, -1)
-        cell = torch.addcmul(forget * cell, admit, candidate.tanh())
-        return emit * cell.tanh(), cell
-
-
-def use_numpy_recurrence(network: nn.Module) -> None:
-    for module in network.modules():
-        if isinstance(module, Memory):
-            module.in_numpy = True
+        input_gate, forget_gate, output_gate = switches.sigmoid().chunk(3, -1)
+        cell = torch.addcmul(forget_gate * cell, input_gate, candidate.tanh())
+        return output_gate * cell.tanh(), cell

@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from dppo.config import Config
 from dppo.nets.actor_critic import ActorCritic
-from dppo.nets.distributions import Distribution, distribution_for
-from dppo.nets.q import QModel
+from dppo.nets.distributions import ActionDistribution, Distribution, distribution_for
 from dppo.spaces.interface import Interface
 
 OPTION = "option"
@@ -47,10 +46,10 @@ class Options(Distribution):
         option, previous, chose = actions[..., -_RECORDS:].long().unbind(-1)
         return Choices(option, previous, chose > 0)
 
-    def of_active(self, outputs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs of each row's option, and the env's actions."""
+    def given(self, outputs: Tensor, actions: Tensor) -> ActionDistribution:
+        """That of each row's option."""
         rows = torch.arange(len(outputs), device=outputs.device)
-        return self.split(outputs)[0][rows, self.choices(actions).option], actions[:, :-_RECORDS]
+        return ActionDistribution(self.inner, self.split(outputs)[0][rows, self.choices(actions).option])
 
     def draw_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         parts = (
@@ -77,14 +76,14 @@ class Options(Distribution):
             [option + 1, spent * ~chose]
         )
 
-    def next_option_chances(self, outputs: Tensor, state: Tensor) -> Tensor:
+    def next_option_probs(self, outputs: Tensor, state: Tensor) -> Tensor:
         """`[N, count]`: which option will act, given the current one."""
         _, logits, endings = self.split(outputs)
         stays = functional.one_hot(state[:, 0].long(), self.count + 1)[:, 1:] * (-endings).sigmoid()
         return stays + (1 - stays.sum(-1, keepdim=True)) * logits.softmax(-1)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        return self.inner.log_prob(*self.of_active(outputs, actions))
+        return self.given(outputs, actions).log_prob(actions)
 
     def masked(self, outputs: Tensor, mask: Tensor) -> Tensor:
         own, logits, endings = self.split(outputs)
@@ -112,12 +111,6 @@ class OptionModel(ActorCritic):
         return actions
 
     def branches(self, outputs: Tensor, states: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        return self.distribution.next_option_chances(outputs, states[OPTION]), self.distribution.split(
-            outputs
-        )[0]
-
-
-def model_for(interface: Interface, config: Config, critics: Mapping[str, bool]) -> ActorCritic:
-    if config.is_value_based:
-        return QModel(interface, config, critics)
-    return (OptionModel if config.algo == "option-critic" else ActorCritic)(interface, config, critics)
+        return self.distribution.next_option_probs(outputs, states[OPTION]), self.distribution.split(outputs)[
+            0
+        ]

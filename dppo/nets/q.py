@@ -14,8 +14,8 @@ from dppo.nets.distributions import Categoricals
 from dppo.nets.encoders import Inputs
 from dppo.spaces.interface import MASK, Interface
 
-_RANDOM = 1e15  # noise that drowns any value
-_FORBIDDEN = -1e30  # and a value that it can't lift
+_RANDOM = 1e15  # noise so large that the choice is uniform, whatever the values
+_FORBIDDEN = -1e30  # the value of a masked action, which even that noise can't make the largest
 
 
 class Exploring(Categoricals):
@@ -48,14 +48,14 @@ class Exploring(Categoricals):
     def to_unit_range(self, actions: Tensor) -> Tensor:
         return self.combinations[actions[:, 0].long()]
 
-    def chances(self, outputs: Tensor) -> Tensor:
+    def probs(self, outputs: Tensor) -> Tensor:
         """Of each action, `[N, outputs]`."""
         epsilon, temperature = self.epsilon.to(outputs.dtype), self.temperature.to(outputs.dtype)
         soft = ((outputs - outputs.amax(-1, keepdim=True)) / temperature).softmax(-1)
         greedy = functional.one_hot(outputs.argmax(-1), self.outputs).to(outputs.dtype)
-        keen = soft.where(temperature > 0, greedy)  # an `if` would read the device
+        exploiting = soft.where(temperature > 0, greedy)  # an `if` would read the device
         uniform = torch.where(outputs > _FORBIDDEN / 2, 0.0, _FORBIDDEN).softmax(-1)
-        return (1 - epsilon) * keen + epsilon * uniform
+        return (1 - epsilon) * exploiting + epsilon * uniform
 
 
 class QModel(ActorCritic):
@@ -70,7 +70,9 @@ class QModel(ActorCritic):
         del self.policy_head
         self.register_buffer("weights", torch.eye(len(critics))[0].clone())
         self.counts, self.acts_greedily = counts, config.acts_greedily
-        self.is_plain &= len(counts) == 1
+
+    def log_probs(self, outputs: np.ndarray, actions: np.ndarray) -> None:
+        return None
 
     def action_values(self, features: Tensor) -> Tensor:
         """`[critics, N, actions]`, in the units of the critics' outputs."""
@@ -90,4 +92,4 @@ class QModel(ActorCritic):
         greedy = functional.one_hot(outputs.argmax(-1), policy.outputs).float()
         logits = outputs.new_full((policy.outputs, sum(self.counts)), _FORBIDDEN)
         logits.scatter_(1, policy.mask_columns, 0.0)
-        return greedy if self.acts_greedily else policy.chances(outputs), logits.expand(len(outputs), -1, -1)
+        return greedy if self.acts_greedily else policy.probs(outputs), logits.expand(len(outputs), -1, -1)

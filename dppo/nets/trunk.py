@@ -26,7 +26,6 @@ def share_trunk(models: Sequence[ActorCritic], concat: bool) -> None:
             if concat:
                 layers[0].bias = origin.mlp.layers[0].bias
             tower.memory = origin.memory
-            tower.mlp.dense_parameters = list(layers.parameters()) if tower.mlp.dense_parameters else []
 
 
 def concatenated_features(

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NoReturn, SupportsFloat
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -11,48 +10,13 @@ from torch import Tensor, nn
 
 from dppo.config import Config
 from dppo.errors import NonFiniteError
+from dppo.optim.losses import Loss, LossSummary, Update
 from dppo.optim.optimizers import flatten, optimizer_for, views
 from dppo.parallel.reductions import Reducer
-from dppo.parallel.statistics import Tally
 from dppo.parallel.watchdog import beat
 
-
-@dataclass
-class Loss:
-    """Of one shard's part of a minibatch. All tensors are sums over its samples."""
-
-    samples: int
-    terms: dict[str, tuple[float, Tensor]] = field(default_factory=dict)
-    """Weight and value by name; the loss is their weighted sum."""
-    diagnostics: dict[str, Tensor] = field(default_factory=dict)
-
-
-@dataclass
-class Report:
-    """What is logged of a loss: its terms and diagnostics, without the graph."""
-
-    samples: int
-    sums: Mapping[str, SupportsFloat]
-
-
-def tally_reports(tally: Tally, reports: Sequence[Report]) -> None:
-    """Each minibatch's means."""
-    reports = [report for report in reports if report.samples]
-    samples = np.array([report.samples for report in reports])
-    for name in reports[0].sums if reports else ():
-        tally.add(name, sums_of(reports, name) / samples)
-
-
-def sums_of(reports: Sequence[Report], name: str) -> np.ndarray:
-    """`[reports]`. Tensors leave their device together, not one at a time."""
-    sums: list[Any] = [report.sums[name] for report in reports]
-    if sums and all(isinstance(value, Tensor) for value in sums):
-        return torch.stack(sums).cpu().numpy().astype(np.float64)
-    return np.array([float(value) for value in sums])
-
-
-Shortcut = Callable[[Mapping[Tensor, np.ndarray]], Report]
-"""Writes each parameter's gradient of a loss without autograd."""
+Gradients = Mapping[Tensor, np.ndarray]
+"""For each parameter, the array to which its gradient is written."""
 
 
 class Learner:
@@ -68,30 +32,37 @@ class Learner:
         self._allocate(0)
 
     def step(
-        self, losses: Sequence[Callable[[], Loss]], lr: float, shortcuts: Sequence[Shortcut] = ()
-    ) -> tuple[list[Report], float | None]:
-        """Collective; one loss for each shard. The gradient's norm is None if no shard had a sample."""
+        self,
+        losses: Sequence[Callable[[], Loss]],
+        lr: float,
+        kernels: Sequence[Callable[[Gradients], LossSummary]] = (),
+    ) -> Update:
+        """Collective; one loss for each shard. `kernels` write the same gradients without autograd."""
         if len(self.rows) != len(losses):
             self._allocate(len(losses))
-        reports = []
+        summaries = []
         for index, compute in enumerate(losses):
-            reports.append(
-                shortcuts[index](self.arrays[index]) if shortcuts else self._report(compute(), index)
-            )
+            if kernels:
+                summaries.append(kernels[index](self.arrays[index]))
+                if not summaries[-1].samples:
+                    self.rows[index].zero_()
+            else:
+                self._differentiate((loss := compute()).terms.values(), self.rows[index])
+                summaries.append(loss.summary())
             beat()
-        mean, samples = self.reducer.mean_gradient(self.rows.cpu().numpy(), sum(r.samples for r in reports))
+        mean, samples = self.reducer.mean_gradient(self.rows.cpu().numpy(), sum(s.samples for s in summaries))
         if mean is None:
-            self._blame(losses)
+            self._name_broken_terms(losses)
         if not samples:
-            return reports, None
+            return Update(summaries, None)
         norm = math.sqrt(np.dot(mean, mean))
         if not math.isfinite(norm):
-            self._blame(losses)
+            self._name_broken_terms(losses)
         if self.max_norm is not None and norm > self.max_norm:
             mean *= self.max_norm / norm
         self._receive(mean)
         self.optimizer.step(self.gradient, lr)
-        return reports, norm
+        return Update(summaries, norm)
 
     def check_weights(self) -> None:
         if not self.weights.isfinite().all():
@@ -104,17 +75,12 @@ class Learner:
             self._gradient_array[:] = mean
 
     def _allocate(self, shards: int) -> None:
-        self.rows = self.weights.new_zeros(shards, len(self.weights))  # a shortcut writes only its own body's
-        self.arrays: list[dict[Tensor, np.ndarray]] = [
+        self.rows = self.weights.new_zeros(shards, len(self.weights))  # a kernel writes only its body's part
+        self.arrays: list[Gradients] = [
             {p: view.numpy() for p, view in zip(self.parameters, views(row, self.parameters), strict=True)}
-            for row in (self.rows if self.rows.is_cpu else ())
+            for row in self.rows
+            if row.is_cpu
         ]
-
-    def _report(self, loss: Loss, index: int) -> Report:
-        self._differentiate(loss.terms.values(), self.rows[index])
-        return Report(
-            loss.samples, {name: term.detach() for name, (_, term) in loss.terms.items()} | loss.diagnostics
-        )
 
     def _differentiate(self, terms: Iterable[tuple[float, Tensor]], row: Tensor) -> None:
         weighted = [weight * value for weight, value in terms if weight and value.requires_grad]
@@ -126,7 +92,7 @@ class Learner:
         )
         torch.cat([part.reshape(-1) for part in parts], out=row)
 
-    def _blame(self, losses: Sequence[Callable[[], Loss]]) -> NoReturn:
+    def _name_broken_terms(self, losses: Sequence[Callable[[], Loss]]) -> NoReturn:
         """Collective. Takes the terms one at a time to find those that are not finite."""
         self.check_weights()
         row, broken = torch.empty_like(self.weights), set()

@@ -33,9 +33,9 @@ class Adam:
 
     def step(self, gradient: Tensor, lr: float) -> None:
         self.steps += 1
-        (weights, mean, square), slope, (first, second) = self._arrays, _quickest(gradient), self.betas
-        _average(mean, slope, first)
-        _average(square, slope * slope, second)
+        (weights, mean, square), grad, (first, second) = self._arrays, _quickest(gradient), self.betas
+        _average(mean, grad, first)
+        _average(square, grad * grad, second)
         root_of_bias = math.sqrt(1 - second**self.steps)
         _descend(weights, mean, square, lr * root_of_bias / (1 - first**self.steps), self.eps * root_of_bias)
 
@@ -56,9 +56,9 @@ class RmsProp:
         self.square = torch.zeros_like(weights)
 
     def step(self, gradient: Tensor, lr: float) -> None:
-        weights, square, slope = map(_quickest, (self.weights, self.square, gradient))
-        _average(square, slope * slope, self.decay)
-        _descend(weights, slope, square, lr, self.eps)
+        weights, square, grad = map(_quickest, (self.weights, self.square, gradient))
+        _average(square, grad * grad, self.decay)
+        _descend(weights, grad, square, lr, self.eps)
 
     def state_dict(self) -> dict[str, Any]:
         return {"square": self.square}

@@ -55,7 +55,9 @@ def _ending_blocked_children(send: Callable[..., Any]) -> Callable[..., Any]:
 
     def sending(target: int, number: int) -> None:
         send(target, number)
-        for child in psutil.Process().children(recursive=True) if number in STOP_SIGNALS else ():
+        if number not in STOP_SIGNALS:
+            return
+        for child in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error, ProcessLookupError):
                 group = os.getpgid(child.pid)
                 is_meant = target == child.pid or (abs(target) == group != os.getpgrp())

@@ -47,9 +47,9 @@ class Helpers:
 
     def note_all(self, mark: str | None) -> None:
         """Also those that have left the rank's tree, as `server &` in a shell does."""
-        for process in psutil.process_iter(["environ"]) if mark else ():
-            if (process.info["environ"] or {}).get(MARK) == mark:
-                self.known.add(process)
+        if mark:
+            everyone = psutil.process_iter(["environ"])
+            self.known.update(own for own in everyone if (own.info["environ"] or {}).get(MARK) == mark)
         self.note_children()
 
     def look_now_and_then(self) -> None:

@@ -14,7 +14,7 @@ from dppo.errors import InputError
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankPlacement:
     """Where one rank sits."""
 
     host: str
@@ -22,7 +22,7 @@ class Seat:
     visible_gpus: str | None
 
     @classmethod
-    def here(cls) -> "Seat":
+    def here(cls) -> "RankPlacement":
         return cls(socket.gethostname(), allowed_cores(), os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
@@ -51,28 +51,35 @@ def process_memory() -> float:
     return min((cap - taken for cap, taken in caps if cap != resource.RLIM_INFINITY), default=math.inf)
 
 
-def core_share(seats: Sequence[Seat], rank: int) -> float:
+def core_share(placements: Sequence[RankPlacement], rank: int) -> float:
     """The rank's cores, each divided among the ranks that may run on it."""
-    neighbours = [seat for seat in seats if seat.host == seats[rank].host]
-    return sum(1 / sum(core in seat.cores for seat in neighbours) for core in seats[rank].cores)
+    neighbours = [placement for placement in placements if placement.host == placements[rank].host]
+    return sum(
+        1 / sum(core in placement.cores for placement in neighbours) for core in placements[rank].cores
+    )
 
 
-def simulator_threads(seats: Sequence[Seat], rank: int) -> int:
+def simulator_threads(placements: Sequence[RankPlacement], rank: int) -> int:
     quota_share = usable_cores() / len(allowed_cores())
-    return max(1, int(core_share(seats, rank) * quota_share + 1e-6))
+    return max(1, int(core_share(placements, rank) * quota_share + 1e-6))
 
 
-def choose_device(wanted: str, seats: Sequence[Seat], rank: int, gpus: int) -> str:
+def choose_device(wanted: str, placements: Sequence[RankPlacement], rank: int, gpus: int) -> str:
     """Ranks of a host that see the same GPUs take them in turn, so one GPU for each task works too."""
     if wanted == "cpu" or (wanted == "auto" and not gpus):
         return "cpu"
-    seat = seats[rank]
+    placement = placements[rank]
     if not gpus:
-        hidden = "" if seat.visible_gpus is None else f" (CUDA_VISIBLE_DEVICES={seat.visible_gpus!r})"
-        raise InputError(
-            f"--device cuda: torch sees no GPU on {seat.host}{hidden}. Use --device cpu or auto."
+        hidden = (
+            "" if placement.visible_gpus is None else f" (CUDA_VISIBLE_DEVICES={placement.visible_gpus!r})"
         )
-    turn = sum((other.host, other.visible_gpus) == (seat.host, seat.visible_gpus) for other in seats[:rank])
+        raise InputError(
+            f"--device cuda: torch sees no GPU on {placement.host}{hidden}. Use --device cpu or auto."
+        )
+    turn = sum(
+        (other.host, other.visible_gpus) == (placement.host, placement.visible_gpus)
+        for other in placements[:rank]
+    )
     return f"cuda:{turn % gpus}"
 
 

@@ -62,8 +62,8 @@ class StopSignals:
         if not self.received:
             self.received, self._first_signal = SIGNAL_NAMES[signal.Signals(number)], time.monotonic()
             self.on_signal()
-        for stream in self._terminals if number == signal.SIGHUP else ():
-            if not os.isatty(stream):  # the terminal is gone, and any print would raise
+        for stream in self._terminals:
+            if number == signal.SIGHUP and not os.isatty(stream):  # it is gone, and any print would raise
                 with open(os.devnull, "wb") as nowhere:
                     os.dup2(nowhere.fileno(), stream)
         if number == signal.SIGINT:

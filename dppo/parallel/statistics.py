@@ -8,10 +8,12 @@ import numpy as np
 from dppo.maths.moments import Moments
 from dppo.parallel.reductions import Reducer
 
+Row = dict[str, float]
+"""Metrics by name."""
 _EMPTY = (0.0, 0.0, 0.0, np.inf, -np.inf)
 
 
-class Tally:
+class MetricAccumulator:
     """Count, mean, M2, minimum and maximum by name."""
 
     def __init__(self) -> None:
@@ -38,22 +40,22 @@ class Tally:
 
 
 class Summarizer:
-    """Merges and empties tallies. Shards may know different names, and may know none."""
+    """Merges and empties accumulators. Shards may know different names, and may know none."""
 
     def __init__(self, reducer: Reducer, counted: Mapping[str, str] | None = None) -> None:
         """`counted` gives a metric that holds the number of a name's samples."""
         self.reducer, self.counted = reducer, counted or {}
         self.names: list[str] = []
 
-    def __call__(self, tallies: Sequence[Tally]) -> dict[str, float]:
-        new = {name for tally in tallies for name in tally.entries}.difference(self.names)
+    def __call__(self, accumulators: Sequence[MetricAccumulator]) -> dict[str, float]:
+        new = {name for own in accumulators for name in own.entries}.difference(self.names)
         if self.reducer.world.any(bool(new)):
             self.names = sorted(set(self.names).union(*self.reducer.world.allgather(new)))
         if not self.names:
             return {}
-        table = np.array([[tally.entries.get(name, _EMPTY) for name in self.names] for tally in tallies])
-        for tally in tallies:
-            tally.entries = {}
+        table = np.array([[own.entries.get(name, _EMPTY) for name in self.names] for own in accumulators])
+        for own in accumulators:
+            own.entries = {}
         moments = self.reducer.moments([Moments(*rows[:, :3].T) for rows in table])
         negated_low, high = np.split(self.reducer.max(np.hstack([-table[..., 3], table[..., 4]])), 2)
         columns = {"mean": moments.mean, "std": moments.std, "min": 0.0 - negated_low, "max": high + 0.0}

@@ -23,9 +23,9 @@ from dppo.report.runs import RETURN, Run, load_runs
 from dppo.report.statistics import RESAMPLES
 from dppo.report.videos import choose_videos
 from dppo.runs.collection import Entry, collect
-from dppo.runs.columns import sample_names, suggest_metric
-from dppo.runs.overview import count_statuses
-from dppo.runs.text import counted
+from dppo.text import counted
+from dppo.tracking.columns import sample_names, suggest_metric
+from dppo.tracking.overview import count_statuses
 
 
 @dataclass(frozen=True)

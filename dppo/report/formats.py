@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from dppo.report.statistics import Estimate
-from dppo.runs.text import printable
+from dppo.text import printable
 
 _MISSING = "\N{EN DASH}"
 _LATEX = {

@@ -12,7 +12,7 @@ from dppo.config.schema import OPTIONS
 from dppo.report.runs import Run
 from dppo.runs.collection import natural_order
 from dppo.runs.settings import HEADLINE, Settings, differing, shown
-from dppo.runs.text import printable
+from dppo.text import printable
 
 Item = TypeVar("Item")
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from dppo.report.groups import Task, mixed_circumstances
-from dppo.runs.text import counted
+from dppo.text import counted
 
 _FEW_SEEDS = 5
 _NAMED = 5

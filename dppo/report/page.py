@@ -12,7 +12,7 @@ from dppo.report.figures import Drawing
 from dppo.report.formats import Table
 from dppo.report.groups import Task
 from dppo.report.videos import Video
-from dppo.runs.text import printable
+from dppo.text import printable
 from dppo.version import VERSION
 
 

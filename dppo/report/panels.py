@@ -8,13 +8,13 @@ import numpy as np
 from dppo.report.curves import curve_of
 from dppo.report.figures import COLOURS, FAINT, Curves, Drawing, Line, Scores, Shares
 from dppo.report.groups import Group, Task
-from dppo.report.runs import RETURN, SECONDS, VALIDATION, option_uses
+from dppo.report.runs import RETURN, SECONDS, VALIDATION
 from dppo.report.statistics import CONFIDENCE, estimate, interquartile_mean
 from dppo.report.tables import score_definition
 from dppo.report.timing import PARTS, seconds_by_part
-from dppo.runs.columns import FINAL_SHARE
 from dppo.runs.settings import cost_limits, cost_metric, cost_metrics
-from dppo.runs.text import printable
+from dppo.text import printable
+from dppo.tracking.columns import FINAL_SHARE
 
 _MOST_ROWS = 20
 _FEATURES = {
@@ -144,10 +144,13 @@ class Panels:
         return Scores("scores", self.task.name, caption, label, rows) if rows else None
 
     def _option_use(self, body: str) -> Shares | None:
-        most, rows = max(len(option_uses(group.settings)) for group in self.task.groups), []
+        most, rows = (
+            max((len(run.option_uses) for group in self.task.groups for run in group.scored), default=0),
+            [],
+        )
         for group in self._rows():
-            names = [self.task.prefixes[body] + name for name in option_uses(group.settings)]
-            uses = [[group.final(run, name) for name in names] for run in group.scored]
+            prefix = self.task.prefixes[body]
+            uses = [[group.final(run, prefix + name) for name in run.option_uses] for run in group.scored]
             # An option's index means nothing across seeds, so each seed's options are ranked by use.
             ranked = [sorted(own, reverse=True) for own in uses if own and np.isfinite(own).all()]
             if ranked:

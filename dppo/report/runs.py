@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 
 from dppo.errors import InputError
-from dppo.job.allocator import keep_freed_memory
+from dppo.evaluation.scores import score_names
 from dppo.report.processes import map_on_cores
 from dppo.runs.collection import Entry
-from dppo.runs.columns import Columns, read_columns, sample_names
 from dppo.runs.folder import RunInfo
-from dppo.runs.scores import score_names
 from dppo.runs.settings import Settings, cost_metrics
+from dppo.tracking.columns import Columns, read_columns, sample_names
 
 RETURN, VALIDATION = "episode/return_mean", "validation/return_mean"
 SECONDS = "time/train_seconds"
@@ -28,6 +27,8 @@ class Run:
     columns: Columns
     score_names: Sequence[str] = ()
     """The metrics that hold the env's own scores, such as its rate of success."""
+    option_uses: Sequence[str] = ()
+    """Those that hold the share of each of its options, without a body's prefix."""
 
     @property
     def name(self) -> str:
@@ -47,16 +48,10 @@ class Run:
 
 def load_runs(entries: Sequence[Entry], metrics: Sequence[str]) -> tuple[list[Run], dict[str, str]]:
     """The runs that have logged something, and by name why the others are left out."""
-    keep_freed_memory()  # the scan makes and drops large arrays, as a minibatch does
     results = map_on_cores(partial(_load_or_explain, metrics=metrics), entries, items_worth_a_process=8)
     loaded = dict(zip((entry.name for entry in entries), results, strict=True))
     runs = [run for run in loaded.values() if isinstance(run, Run)]
     return runs, {name: why for name, why in loaded.items() if isinstance(why, str)}
-
-
-def option_uses(settings: Settings) -> list[str]:
-    count = settings["options"] if settings["algo"] == "option-critic" else 0
-    return [f"option/use_{index}_mean" for index in range(count)]
 
 
 def _load_or_explain(entry: Entry, metrics: Sequence[str]) -> Run | str:
@@ -79,8 +74,10 @@ def _load(entry: Entry, info: RunInfo, metrics: Sequence[str]) -> Run:
         of_a_body += [metric, f"{cost}/multiplier"]
     if entry.settings["curiosity"]:
         of_a_body += ["curiosity/step_mean", "curiosity/ratio"]
-    if uses := option_uses(entry.settings):
+    known, uses = sample_names(entry.folder.metrics_file), []
+    if any(name.endswith("option/use_0_mean") for name in known):
+        uses = [f"option/use_{index}_mean" for index in range(entry.settings["options"])]
         of_a_body += [*uses, "option/duration_mean", "option/entropy_mean"]
     names += [prefix + name for prefix in entry.prefixes.values() for name in of_a_body]
-    scores = score_names(sample_names(entry.folder.metrics_file), entry.settings["best_metric"])
-    return Run(entry, info, read_columns(entry.folder.metrics_file, [*names, *scores]), scores)
+    scores = score_names(known, entry.settings["best_metric"])
+    return Run(entry, info, read_columns(entry.folder.metrics_file, [*names, *scores]), scores, uses)

@@ -14,8 +14,8 @@ from dppo.report.runs import RETURN, VALIDATION
 from dppo.report.statistics import estimate, interquartile_mean
 from dppo.report.timing import imbalance_of, seconds_by_part, training_seconds
 from dppo.runs.collection import Entry
-from dppo.runs.columns import FINAL_SHARE
 from dppo.runs.settings import cost_limits, cost_metrics, differing, shown
+from dppo.tracking.columns import FINAL_SHARE
 
 INTERVALS = f"{statistics.CONFIDENCE:.0%} percentile bootstrap intervals over seeds"
 _MOST_GROUPS_IN_ALL_PAIRS = 6

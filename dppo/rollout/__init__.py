@@ -1,1 +1,1 @@
-"""Shards, and the experience that they collect."""
+"""Shards of envs, and the collector that plays the policy in them."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from dppo.envs.batched import Info
 from dppo.envs.encoded import numeric_info
-from dppo.parallel.statistics import Tally
+from dppo.parallel.statistics import MetricAccumulator
 
 
 class InfoLog:
@@ -23,12 +23,12 @@ class InfoLog:
         steps.append(t)
         tables.append(np.array([info[name] for name in names], np.float64))
 
-    def tally(self, tally: Tally, valid: np.ndarray, ended: np.ndarray) -> None:
+    def log(self, metrics: MetricAccumulator, valid: np.ndarray, ended: np.ndarray) -> None:
         """valid and ended are `[T, B]`."""
         for names, steps, tables in self.groups.values():
             columns = dict(zip(names, np.stack(tables, 1), strict=True))
             for name, values in columns.items():
                 if name[:1] != "_":
                     known = valid[steps] & np.isfinite(values) & (columns.get("_" + name, 1) != 0)
-                    tally.add(f"info/{name}", values[known])
-                    tally.add(f"final_info/{name}", values[known & ended[steps]])
+                    metrics.add(f"info/{name}", values[known])
+                    metrics.add(f"final_info/{name}", values[known & ended[steps]])

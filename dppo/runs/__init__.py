@@ -1,1 +1,1 @@
-"""What a run leaves on disk and shows: folder, checkpoints, metrics, validation, video and policy."""
+"""The run folder: its layout, lock, checkpoints and provenance, and when a run saves and stops."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dppo.runs.metrics import Row
+from dppo.parallel.statistics import Row
 
 
 def merged_row(rows: Mapping[str, Row], averaged: str) -> Row:

@@ -2,7 +2,7 @@
 
 step-N/state.safetensors       what all ranks share, and rank 0's records
 step-N/shard-I.safetensors     one for each shard; they pass through rank 0 one at a time
-step-N/replay-I-K.safetensors  its replay, in parts of bounded size that pass likewise
+step-N/replay-I-K.safetensors  its algorithm's buffer, in parts that pass likewise
 step-N/policy.safetensors      what load_policy needs
 step-N/summary.json            what `dppo info` shows
 """
@@ -97,18 +97,25 @@ class Checkpoints:
         return agreed
 
     def load(self, path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """Collective. Fills the replays, and returns the shared state and those of this rank's shards."""
+        """Collective. Fills the buffers, and returns the shared state and those of this rank's shards."""
         is_root = self.world.is_root
         state = treefile.decode(self.world.broadcast(treefile.encode(_read_state(path)) if is_root else None))
         self.shard_files, mine = state["shard_files"], list[dict[str, Any]]()
         for index, rank in self._hosts():
-            for part in range(self.shard_files[index]) if is_root or rank == self.world.rank else ():
+            if not (is_root or rank == self.world.rank):
+                continue
+            for part in range(self.shard_files[index]):
                 file = path / _shard_file(index, part)
                 data = treefile.read_unverified(file) if is_root else self.world.receive(0)
                 if rank != self.world.rank:
                     self.world.send(data, rank)
                 elif part:
-                    self._load_replay_part(len(mine) - 1, *treefile.decode(data))
+                    body, piece = treefile.decode(data)
+                    if (buffer := self.bodies[body].shards[len(mine) - 1].buffer) is None:
+                        raise InputError(
+                            f"{file} holds a buffer, and the run's algorithm no longer makes one"
+                        )
+                    buffer.load_part(piece)
                 else:
                     mine.append(treefile.decode(data))
                 beat()
@@ -136,13 +143,8 @@ class Checkpoints:
             data = treefile.encode({name: shard.state_dict(cause) for name, shard in shards.items()})
         yield data
         for number, shard in enumerate(shards.values()):
-            if shard.replay:
-                yield from (treefile.encode((number, part)) for part in shard.replay.parts())
-
-    def _load_replay_part(self, place: int, body: int, part: dict[str, Any]) -> None:
-        replay = self.bodies[body].shards[place].replay
-        assert replay
-        replay.load_part(part)
+            if shard.buffer is not None:
+                yield from (treefile.encode((number, part)) for part in shard.buffer.parts())
 
     def _hosts(self) -> Iterator[tuple[int, int]]:
         """Each shard and the rank that hosts it."""

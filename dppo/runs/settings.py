@@ -8,7 +8,6 @@ from typing import Any
 from dppo.config.bodies import body_names
 from dppo.config.schema import OPTIONS
 from dppo.errors import InputError
-from dppo.runs.text import printable as printable  # also importable from here
 
 HEADLINE = ("env", "algo", "memory", "curiosity", "cost_limit")
 Settings = Mapping[str, Any]
@@ -61,7 +60,8 @@ def cost_limits(settings: Settings) -> dict[str, float]:
     limits = settings["cost_limit"]
     return {
         key if key == "cost" else f"cost/{key}": limits[index % len(limits)]
-        for index, key in enumerate(settings["cost_keys"] if limits else ())
+        for index, key in enumerate(settings["cost_keys"])
+        if limits
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dppo.config import Config
-from dppo.config.combinations import CONTINUOUS, MANY, MOST_ACTION_VALUES, UNBOUNDED, Facts, check_combination
+from dppo.config.refusals import CONTINUOUS, MANY, MOST_ACTION_VALUES, UNBOUNDED, Facts, check_options
 from dppo.spaces import tree
 from dppo.spaces.actions import ActionLayout
 from dppo.spaces.observations import Obs, ObservationLayout
@@ -47,7 +47,7 @@ class Interface:
             observation_space, config.obs_keys, (*config.critic_keys, *own), config.env_corrections
         )
         actions = ActionLayout(action_space)
-        check_combination(config, _facts_of(actions))
+        check_options(config, action_facts(actions))
         return cls(observations, actions, mask_key, config.frames, own)
 
     @classmethod
@@ -99,7 +99,7 @@ class Interface:
         }
 
 
-def _facts_of(actions: ActionLayout) -> Facts:
+def action_facts(actions: ActionLayout) -> Facts:
     count = math.prod(actions.categories)
     return {
         CONTINUOUS: bool(actions.continuous),

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from dppo.config import Config
+from dppo.data.rollout import Rollout
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import Rollout
+from dppo.rollout.shard import Shard
 from dppo.streams.pid import Gains, Pid
 from dppo.streams.settings import StreamSettings
 from dppo.streams.stream import Stream
@@ -39,12 +40,12 @@ class Constraint(Stream):
     def weight(self) -> float:
         return -self.controller.state.multiplier
 
-    def observe(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+    def observe(self, shards: Sequence[Shard], rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         column, costs = self.settings.column, []
-        for rollout in rollouts:
+        for shard, rollout in zip(shards, rollouts, strict=True):
             lengths, totals = rollout.episodes[:, 0], rollout.episodes[:, 1 + column]
             allowed = self.limit * lengths if self.is_per_step else self.limit
-            rollout.shard.tally.add(f"{self.name}/violation", totals > allowed)
+            shard.metrics.add(f"{self.name}/violation", totals > allowed)
             costs.append(rollout.signals[..., column][rollout.valid] if self.is_per_step else totals)
         total, count = self.reducer.sum([[own.sum(), len(own)] for own in costs]).tolist()
         if count:
@@ -52,7 +53,7 @@ class Constraint(Stream):
             self.average = self.memory * past + (1 - self.memory) * total / count
         if self.average is not None:
             self.controller.update(self.average)
-        return super().observe(rollouts)
+        return super().observe(shards, rollouts)
 
     def metrics(self) -> dict[str, float]:
         state = self.controller.state

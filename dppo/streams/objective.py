@@ -11,15 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dppo.rollout.backlog import release_finished
-from dppo.rollout.collector import Rollout
+from dppo.data.rollout import Rollout
+from dppo.rollout.shard import Shard
 from dppo.streams.stream import Stream
-
-Observed = list[tuple[Stream, list[np.ndarray]]]
 
 
 @dataclass
-class Term:
+class Objective:
     """A stream that gets advantages of its own in this iteration."""
 
     stream: Stream
@@ -28,61 +26,53 @@ class Term:
     weight: float
 
 
-def objective_terms(
-    streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float = 0.0
-) -> list[Term]:
-    """Collective. The task's term comes first."""
-    return _mix(_observe(streams, rollouts, progress))
+def observe(
+    streams: Sequence[Stream], shards: Sequence[Shard], rollouts: Sequence[Rollout], progress: float = 0.0
+) -> list[Objective]:
+    """Collective. Shows the rollouts to each stream, and mixes their signals. The task's objective comes first."""
+    return _mix(streams, _scaled_signals(streams, shards, rollouts, progress))
 
 
-def whole_episode_terms(
-    streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float
-) -> tuple[list[Rollout], list[Term]]:
-    """The same for the episodes that these rollouts finish. Steps wait raw; today's scales and weights apply."""
-    released = list(map(release_finished, rollouts, observe_raw(streams, rollouts, progress)))
-    return [rollout for rollout, _ in released], terms_of(streams, [signals for _, signals in released])
+def observe_raw(
+    streams: Sequence[Stream], shards: Sequence[Shard], rollouts: Sequence[Rollout], progress: float
+) -> list[np.ndarray]:
+    """Collective. For learning later: each shard's signals `[T, B, streams]`, unmixed and in their own units."""
+    scaled, units = _scaled_signals(streams, shards, rollouts, progress), [stream.unit for stream in streams]
+    return [np.stack(of_shard, -1) * units for of_shard in zip(*scaled, strict=True)]
 
 
-def observe_raw(streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float) -> list[np.ndarray]:
-    """Collective. Each shard's signals `[T, B, streams]` in their own units, to be learned from later."""
-    observed, units = _observe(streams, rollouts, progress), np.array([stream.unit for stream in streams])
-    return [
-        np.stack([signals[shard] for _, signals in observed], -1) * units for shard in range(len(rollouts))
-    ]
+def objectives_of(streams: Sequence[Stream], raw: Sequence[np.ndarray]) -> list[Objective]:
+    """Such signals `[..., streams]`, mixed under the current scales and weights."""
+    return _mix(
+        streams, [[own[..., index] / stream.unit for own in raw] for index, stream in enumerate(streams)]
+    )
 
 
-def terms_of(streams: Sequence[Stream], raw: Sequence[np.ndarray]) -> list[Term]:
-    """Such signals `[..., streams]` under today's scales and weights."""
-    return _mix([(s, [own[..., index] / s.unit for own in raw]) for index, s in enumerate(streams)])
+def objective_weights(streams: Sequence[Stream]) -> list[float]:
+    return [objective.weight for objective in objectives_of(streams, [])]
 
 
-def term_weights(streams: Sequence[Stream]) -> list[float]:
-    return [term.weight for term in _mix([(stream, []) for stream in streams])]
-
-
-def _observe(streams: Sequence[Stream], rollouts: Sequence[Rollout], progress: float) -> Observed:
+def _scaled_signals(
+    streams: Sequence[Stream], shards: Sequence[Shard], rollouts: Sequence[Rollout], progress: float
+) -> list[list[np.ndarray]]:
+    """By stream, then by shard."""
     for stream in streams:
         stream.progress = progress
-    return [(stream, stream.observe(rollouts)) for stream in streams]
+    return [stream.observe(shards, rollouts) for stream in streams]
 
 
-def _mix(observed: Observed) -> list[Term]:
-    streams, shards = [stream for stream, _ in observed], len(observed[0][1])
+def _mix(streams: Sequence[Stream], signals: Sequence[list[np.ndarray]]) -> list[Objective]:
     total = sum(abs(stream.weight) for stream in streams) or 1.0
-    own = [(stream, signals) for stream, signals in observed[1:] if stream.settings.has_critic]
-    pooled = [
-        observed[0],
-        *((stream, signals) for stream, signals in observed[1:] if not stream.settings.has_critic),
-    ]
-    pooled_weight = sum(abs(stream.weight) for stream, _ in pooled)
-    shares = (
-        [stream.weight / pooled_weight for stream, _ in pooled]
-        if pooled_weight
-        else [1.0] + [0.0] * len(pooled)
-    )
+    apart = [index for index, stream in enumerate(streams) if index and stream.settings.has_critic]
+    pooled = [index for index in range(len(streams)) if index not in apart]
+    pooled_weight = sum(abs(streams[index].weight) for index in pooled)
+    shares = {index: streams[index].weight / pooled_weight for index in pooled} if pooled_weight else {0: 1.0}
     task_signals = [
-        np.sum([signals[shard] * share for (_, signals), share in zip(pooled, shares, strict=False)], axis=0)
-        for shard in range(shards)
+        np.sum([of_shard[index] * share for index, share in shares.items()], axis=0)
+        for of_shard in zip(*signals, strict=True)
     ]
-    task = Term(streams[0], task_signals, pooled_weight / total)
-    return [task, *(Term(stream, signals, stream.weight / total) for stream, signals in own)]
+    task = Objective(streams[0], task_signals, pooled_weight / total)
+    return [
+        task,
+        *(Objective(streams[index], signals[index], streams[index].weight / total) for index in apart),
+    ]

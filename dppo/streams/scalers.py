@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dppo.data.rollout import Rollout
 from dppo.maths.moments import Moments
 from dppo.maths.returns import running_returns
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import Rollout
+from dppo.rollout.shard import Shard
 from dppo.streams.settings import StreamSettings
 
 _LEAST_SPREAD = 1e-2  # of the root mean square: a nearly constant signal must not be blown up
@@ -23,12 +24,8 @@ class SignalScaler:
     sum (return), or by its spread in this iteration (batch)."""
 
     def __init__(self, settings: StreamSettings, reducer: Reducer) -> None:
-        self.kind, self.name, self.gamma, self.reducer = (
-            settings.scaler,
-            settings.name,
-            settings.gamma,
-            reducer,
-        )
+        self.kind, self.name, self.gamma = settings.scaler, settings.name, settings.gamma
+        self.reducer = reducer
         self.episodic, self.forgetting = settings.episodic, settings.forgetting
         self.seen = Moments()
 
@@ -36,11 +33,13 @@ class SignalScaler:
     def divisor(self) -> float:
         return (float(self.seen.root_mean_square) or 1.0) if self.kind == "reward" else _spread(self.seen)
 
-    def apply(self, signals: list[np.ndarray], rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+    def apply(
+        self, signals: list[np.ndarray], shards: Sequence[Shard], rollouts: Sequence[Rollout]
+    ) -> list[np.ndarray]:
         """The statistics take these signals in first, so that even the first rollout is in scale."""
         if self.kind == "none":
             return signals
-        measured = [self._measure(*pair) for pair in zip(signals, rollouts, strict=True)]
+        measured = list(map(self._measure, signals, shards, rollouts))
         new = self.reducer.moments_of(measured)
         if new.count and self.seen.count and (self.forgetting or self.kind == "batch"):
             self.seen = self.seen.blend(new, 1.0 if self.kind == "batch" else self.forgetting)
@@ -48,13 +47,13 @@ class SignalScaler:
             self.seen = self.seen.merge(new)
         return [signal / self.divisor for signal in signals]
 
-    def _measure(self, signal: np.ndarray, rollout: Rollout) -> np.ndarray:
+    def _measure(self, signal: np.ndarray, shard: Shard, rollout: Rollout) -> np.ndarray:
         if self.kind == "return":
-            carry = rollout.shard.carry
+            sums = shard.episodes.discounted_sums
             signal = running_returns(
-                signal, rollout.ended & self.episodic, self.gamma, carry.get(self.name, np.zeros(1))
+                signal, rollout.ended & self.episodic, self.gamma, sums.get(self.name, np.zeros(1))
             )
-            carry[self.name] = signal[-1] * ~(rollout.starts[-1] & self.episodic)
+            sums[self.name] = signal[-1] * ~(rollout.starts[-1] & self.episodic)
         return signal[rollout.valid]
 
     def state_dict(self) -> dict[str, Any]:

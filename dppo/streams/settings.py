@@ -24,6 +24,6 @@ class StreamSettings:
     episodic: bool = True
     """If not, returns run on through the ends of episodes."""
     sparse: bool = False
-    """The signal may be zero for long, and a critic's first guesses must not pose as advantages meanwhile."""
+    """The signal may be zero for long. Its critic then starts at zero, so that its advantages are zero too."""
     forgetting: float = 0.0
     """Each iteration's share in the scaler's statistics; at 0 all samples count alike."""

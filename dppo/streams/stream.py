@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from dppo.config import Config
+from dppo.data.rollout import Rollout
 from dppo.nets.actor_critic import ActorCritic
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import Rollout
 from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface
 from dppo.streams.scalers import PopArt, SignalScaler
@@ -57,7 +57,7 @@ class Stream:
 
     @property
     def starts_at_zero(self) -> bool:
-        """Of its critic. PopArt preserves the first values, and only zero is the same guess in every unit."""
+        """Of its critic. PopArt keeps a critic's first values, and only zero means the same at every scale."""
         return self.settings.sparse or self.popart is not None
 
     @property
@@ -65,18 +65,18 @@ class Stream:
         """One unit of the scaled signal, in the env's units."""
         return self.scaler.divisor / (self.settings.scale or 1.0)
 
-    def observe(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+    def observe(self, shards: Sequence[Shard], rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         """Collective, once an iteration: updates the stream and gives each shard's scaled signal `[T, B]`."""
-        raw = self.raw_signals(rollouts)
-        for rollout, signal in zip(rollouts, raw, strict=True):
-            rollout.shard.tally.add(f"{self.name}/step", signal[rollout.valid])
+        raw = self.raw_signals(shards, rollouts)
+        for shard, rollout, signal in zip(shards, rollouts, raw, strict=True):
+            shard.metrics.add(f"{self.name}/step", signal[rollout.valid])
         if clip := self.settings.clip:
             raw = [signal.clip(-clip, clip) for signal in raw]
         if offset := self.settings.offset:
             raw = [signal - offset * rollout.valid for signal, rollout in zip(raw, rollouts, strict=True)]
-        return self.scaler.apply([signal * self.settings.scale for signal in raw], rollouts)
+        return self.scaler.apply([signal * self.settings.scale for signal in raw], shards, rollouts)
 
-    def raw_signals(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+    def raw_signals(self, shards: Sequence[Shard], rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         return [rollout.signals[..., self.settings.column] for rollout in rollouts]
 
     def attach(self, model: ActorCritic, interface: Interface) -> None:

@@ -20,11 +20,11 @@ from dppo.parallel.signals import StopSignals
 from dppo.runs.disk import replace_file
 from dppo.runs.folder import RunFolder
 from dppo.runs.lock import RunLock
-from dppo.runs.overview import count_statuses
-from dppo.runs.text import counted
 from dppo.sweep.schedule import Grid, Planned, Schedule
 from dppo.sweep.spec import Sweep
 from dppo.sweep.workers import Workers, say
+from dppo.text import counted
+from dppo.tracking.overview import count_statuses
 
 _BROKEN = ("failed", "dead", "unreadable")
 

@@ -17,13 +17,13 @@ from optuna.trial import FrozenTrial, TrialState
 from dppo.config.files import checked_values, to_toml
 from dppo.config.schema import OPTIONS
 from dppo.errors import InputError
-from dppo.runs.columns import read_columns, sample_names, suggest_metric
 from dppo.runs.disk import replace_file
 from dppo.runs.settings import body_prefixes, cost_limits, cost_metrics, shown
-from dppo.runs.text import aligned, brief
 from dppo.sweep.axes import Axis, Range, options_setting
 from dppo.sweep.schedule import Planned, Schedule
 from dppo.sweep.spec import Sweep
+from dppo.text import aligned, brief
+from dppo.tracking.columns import read_columns, sample_names, suggest_metric
 
 STUDY = "dppo"
 _RANDOM_TRIALS = 10

@@ -112,9 +112,8 @@ def _read_file(path: Path) -> _Source:
         raise InputError(f"can't read the config file {path}: {error.strerror}") from None
     own = {key.strip().lower(): table.pop(key) for key in list(table) if key.strip().lower() in SWEEP_KEYS}
     for name in ("grid", "search"):
-        for key in own[name] if isinstance(own.get(name), dict) else ():
-            if key in _OWN_OPTIONS:
-                raise InputError(f"{path}: {key} is a top-level key: move it above [{name}]")
+        if isinstance(own.get(name), dict) and (misplaced := own[name].keys() & _OWN_OPTIONS):
+            raise InputError(f"{path}: {min(misplaced)} is a top-level key: move it above [{name}]")
     return _source(
         checked_values(table, lambda key: f"{path}: {key}", path.parent), own, f"{path}: ", path.parent
     )

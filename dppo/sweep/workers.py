@@ -15,10 +15,10 @@ from dppo.errors import EXIT_BAD_INPUT, EXIT_RESUMABLE
 from dppo.parallel.launcher import die_with_parent, kill_below
 from dppo.parallel.signals import StopSignals
 from dppo.runs.disk import replace_file, writing
-from dppo.runs.overview import validation_scores
-from dppo.runs.text import brief, printable
 from dppo.runs.trials import Trial
 from dppo.sweep.schedule import Planned, Schedule
+from dppo.text import brief, printable
+from dppo.tracking.overview import validation_scores
 
 _POLL_SECONDS = 0.05
 _LOG_TAIL_BYTES = 1 << 16

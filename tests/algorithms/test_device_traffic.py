@@ -7,7 +7,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from dppo.algorithms.dqn import Dqn
-from dppo.algorithms.drills import drills
+from dppo.algorithms.replay_batches import drills
 from dppo.optim.learner import Learner
 from tests.support import Rig, toy
 

@@ -8,7 +8,7 @@ import torch
 import dppo
 from dppo.cli.options import parse_train_arguments
 from dppo.config.resolve import default_folder, new_config
-from dppo.job.scoring import score
+from dppo.evaluation.scoring import score
 from tests.support import Rig, cli, rows, toy, train_tiny
 
 PAIR = [toy("Levers"), toy("Levers(levers=3, reward=1000)")]

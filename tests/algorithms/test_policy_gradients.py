@@ -6,8 +6,8 @@ import torch
 
 import dppo
 from dppo.algorithms.ppo import Ppo
+from dppo.data.rollout_buffer import Batch
 from dppo.maths.episodes import standardized_by_episode
-from dppo.rollout.batch import Batch
 from dppo.streams.objective import whole_episode_terms
 from tests.support import Rig, rows, toy, train_tiny
 from tests.toys import TinyMdp
@@ -103,7 +103,7 @@ def test_options_start_afresh_in_each_episode_and_their_use_and_duration_are_log
     (rollout,) = rig.iterate(3)
     _, previous, chose = rig.model.distribution.choices(rollout.actions)
     assert (chose.numpy() == rollout.starts[:-1]).all() and (chose == (previous < 0)).all()
-    logged = rig.shards[0].tally.entries
+    logged = rig.shards[0].metrics.entries
     assert logged["option/duration"][1:] == (3, 0, 3, 3)
     assert sum(logged[f"option/use_{index}"][1] for index in range(3)) == pytest.approx(1)
 
@@ -141,7 +141,7 @@ def test_reinforce_sees_each_episode_whole_and_once_however_rollouts_cut_it(roll
         (targets,) = rig.estimator.estimate([Batch(rollout, rig.model)], terms, first=True)
         seen += targets.advantages[rollout.valid.ravel(), 0].tolist()
     assert seen == [1.9375, 1.875, 1.75, 1.5, 1] * 2
-    assert rig.shards[0].tally.entries["episode/discounted_return"][1:3] == (1.9375, 0)
+    assert rig.shards[0].metrics.entries["episode/discounted_return"][1:3] == (1.9375, 0)
 
 
 def test_a_recurrent_baseline_doesnt_depend_on_where_rollouts_end():
@@ -163,7 +163,7 @@ def test_a_recurrent_baseline_doesnt_depend_on_where_rollouts_end():
             **options,
         )
         rig.iterate(10 // steps)
-        losses.append(rig.shards[0].tally.entries["reward/value_loss"][1])
+        losses.append(rig.shards[0].metrics.entries["reward/value_loss"][1])
     assert losses[1] == pytest.approx(losses[0], rel=1e-5)
 
 

@@ -4,8 +4,8 @@ import torch
 
 import dppo
 from dppo.algorithms.schedule import LearningRate
+from dppo.data.rollout_buffer import Batch
 from dppo.optim.optimizers import Adam, RmsProp
-from dppo.rollout.batch import Batch
 from dppo.streams.objective import objective_terms
 from tests.support import Rig, rows, toy, train_tiny
 
@@ -164,7 +164,7 @@ def test_the_numpy_path_acts_learns_and_logs_as_the_torch_path(action, options):
     torch.testing.assert_close(
         fast.algorithm.learner.weights, plain.algorithm.learner.weights, atol=1e-4, rtol=0
     )
-    logged, expected = fast.shards[0].tally.entries, plain.shards[0].tally.entries
+    logged, expected = fast.shards[0].metrics.entries, plain.shards[0].metrics.entries
     assert {name: row[1] for name, row in logged.items()} == pytest.approx(
         {k: v[1] for k, v in expected.items()}, abs=1e-3
     )
@@ -192,7 +192,7 @@ def test_held_steps_keep_the_log_probabilities_of_the_sigma_that_acted():
     # Of the episode's twelve steps, the last four were taken by the policy as it is now.
     expected = (log_ratio.expm1() - log_ratio).sum().item() / 12
     assert expected > 0.05
-    assert rig.shards[0].tally.entries["policy/kl"][1] == pytest.approx(expected, rel=1e-4)
+    assert rig.shards[0].metrics.entries["policy/kl"][1] == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_adaptive_rate_sees_the_effect_of_an_iterations_only_step():

@@ -6,7 +6,7 @@ import torch
 from scipy.special import softmax
 
 import dppo
-from dppo.algorithms.drills import drills
+from dppo.algorithms.replay_batches import drills
 from tests.support import Rig, rows, toy, train_tiny
 from tests.toys import Ring
 
@@ -117,8 +117,8 @@ def test_the_numpy_path_follows_autograd(algo, q_loss):
         fast.algorithm.learner.weights, slow.algorithm.learner.weights, atol=1e-4, rtol=0
     )
     for name in ("reward/value_loss", "cost/value_loss", "reward/q"):
-        assert fast.shards[0].tally.entries[name] == pytest.approx(
-            slow.shards[0].tally.entries[name], abs=1e-3
+        assert fast.shards[0].metrics.entries[name] == pytest.approx(
+            slow.shards[0].metrics.entries[name], abs=1e-3
         )
 
 

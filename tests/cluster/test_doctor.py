@@ -6,14 +6,14 @@ import pytest
 
 from dppo.cluster import findings
 from dppo.cluster.findings import RankFacts
-from dppo.parallel.placement import Seat
+from dppo.parallel.placement import RankPlacement
 from tests.cluster.jobs import DPPO
 
 DOCTOR = [*DPPO, "doctor"]
 
 
 def rank(host="a", cores=(0,), gpus=(), visible=None, platform="x86_64 AVX2"):
-    return RankFacts(Seat(host, frozenset(cores), visible), len(cores), gpus, bool(gpus), platform)
+    return RankFacts(RankPlacement(host, frozenset(cores), visible), len(cores), gpus, bool(gpus), platform)
 
 
 def test_overlapping_masks_are_fine_while_each_rank_gets_a_core():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dppo
-from dppo.runs.policy import action_generator
+from dppo.policy.policy import action_generator
 from tests.policies import answer, lively_state, refusal, replay, save
 from tests.policy_toys import Everything, named
 from tests.support import cli, toy, train_tiny

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
+from dppo.data.rollout_buffer import Batch
 from dppo.maths.moments import Moments
 from dppo.nets.actor_critic import Sequences
 from dppo.nets.memory import Memory
 from dppo.nets.normalizers import FeatureNorm, Normalizer
-from dppo.rollout.batch import Batch
 from tests.support import Rig, toy
 
 

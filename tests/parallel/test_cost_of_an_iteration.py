@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks.scaling.tap import Tap
-from dppo.job import assembly, membership, start
+from dppo.job import assembly
+from dppo.launch import membership, start
 from dppo.parallel.connect import mpi_library
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import World

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dppo.maths import fixed_point
 from dppo.maths.moments import Moments
 from dppo.parallel.reductions import Reducer
-from dppo.parallel.statistics import Summarizer, Tally
+from dppo.parallel.statistics import MetricAccumulator, Summarizer
 from dppo.parallel.world import World
 
 
@@ -58,7 +58,7 @@ def test_blending_gives_the_mixtures_moments():
 
 
 def test_summaries_span_shards_that_know_different_names():
-    first, second, summarize = Tally(), Tally(), Summarizer(Reducer(World(), 2))
+    first, second, summarize = MetricAccumulator(), MetricAccumulator(), Summarizer(Reducer(World(), 2))
     first.add("x", [1, 2])
     first.add("x", [3])
     second.add("x", [10])

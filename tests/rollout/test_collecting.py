@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from dppo.data.rollout_buffer import Batch
 from dppo.nets.actor_critic import Sequences
-from dppo.rollout.batch import Batch
 from dppo.rollout.shard import share
 from tests.support import Rig, rows, toy, train_tiny
 

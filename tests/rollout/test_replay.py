@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from dppo.rollout import replay as replay_module
-from dppo.rollout.replay import Replay
+from dppo.data import replay as replay_module
+from dppo.data.replay import Replay
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
 from tests.support import Rig, python, toy, train_tiny

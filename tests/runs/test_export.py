@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import dppo
+from dppo.policy.files import EXPORT_FORMAT
 from dppo.runs import treefile
-from dppo.runs.policy_files import EXPORT_FORMAT
 from tests import toys
 from tests.policies import answer, lively_state, refusal, replay, save
 from tests.policy_toys import Everything, named

@@ -6,8 +6,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dppo
+from dppo.policy.table import policy_table
 from dppo.runs import treefile
-from dppo.runs.table import policy_table
 from tests.support import rows, toy, train_tiny
 
 

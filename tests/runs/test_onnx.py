@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import dppo
-from dppo.runs.export import ports
+from dppo.policy.export import ports
 from tests.policies import answer, lively_state, refusal, save
 from tests.policy_toys import Everything, named
 from tests.support import ROOT, toy
@@ -116,10 +116,10 @@ def test_a_graph_that_cant_be_traced_or_acts_otherwise_is_not_written(tmp_path, 
 
 
 def test_without_the_extra_the_error_says_what_to_install(tmp_path, capsys, monkeypatch):
-    import dppo.runs.export
+    import dppo.policy.export
 
-    monkeypatch.delitem(sys.modules, "dppo.runs.export.onnx_file", raising=False)
-    monkeypatch.delattr(dppo.runs.export, "onnx_file", raising=False)
+    monkeypatch.delitem(sys.modules, "dppo.policy.export.onnx_file", raising=False)
+    monkeypatch.delattr(dppo.policy.export, "onnx_file", raising=False)
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "the extra `onnx`" in refusal(
         capsys, "export", save(lively_state("CartPole-v1"), tmp_path / "a"), "--onnx"

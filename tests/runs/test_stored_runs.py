@@ -12,12 +12,12 @@ import safetensors.numpy
 
 import dppo
 from dppo.cli import main
-from dppo.job.scoring import score
+from dppo.evaluation.scoring import score
+from dppo.policy.files import EXPORT_FORMAT
 from dppo.report import processes
 from dppo.report.figures import Drawing
 from dppo.runs import treefile
 from dppo.runs.folder import FORMAT, RunFolder
-from dppo.runs.policy_files import EXPORT_FORMAT
 from tests.policies import answer, refusal, save
 from tests.support import ROOT, rows, train_tiny
 from tests.written_runs import edit_config

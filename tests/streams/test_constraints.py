@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import dppo
-from dppo.job.scoring import score
+from dppo.evaluation.scoring import score
 from dppo.parallel.reductions import Reducer
-from dppo.parallel.statistics import Tally
+from dppo.parallel.statistics import MetricAccumulator
 from dppo.parallel.world import World
 from dppo.streams.constraint import Constraint
 from dppo.streams.objective import objective_terms
@@ -37,7 +37,7 @@ def test_the_multiplier_doesnt_depend_on_the_costs_units(target):
 
 def rollout_with(costs):
     episodes = np.array([[1, 0, cost] for cost in costs]).reshape(-1, 3)
-    shard = SimpleNamespace(tally=Tally())
+    shard = SimpleNamespace(tally=MetricAccumulator())
     return SimpleNamespace(
         shard=shard, episodes=episodes, signals=np.zeros((1, 1, 2)), valid=np.ones((1, 1), bool)
     )

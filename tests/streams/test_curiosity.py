@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import dppo
-from dppo.rollout.batch import Batch
+from dppo.data.rollout_buffer import Batch
 from dppo.streams.curiosity.experience import Cache, experience_of
 from dppo.streams.objective import objective_terms
 from tests.support import Rig, rows, toy, train_tiny

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import dppo
+from dppo.data.rollout_buffer import Batch
 from dppo.maths.moments import Moments
-from dppo.rollout.batch import Batch
 from dppo.streams.scalers import PopArt
 from tests.support import QUIET, Rig, toy
 

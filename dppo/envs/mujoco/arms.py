@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dppo.envs.mujoco.task import Outcome, Task, norm, sum_of_squares
+from dppo.envs.mujoco.task import RewardStep, StockTask, norm, sum_of_squares
 
 
-class Reacher(Task):
+class Reacher(StockTask):
     def prepare(self) -> None:
         self.fingertip, self.target = self.body_positions("fingertip"), self.body_positions("target")
 
@@ -21,7 +21,7 @@ class Reacher(Task):
         parts = (np.cos(angles), np.sin(angles), self.qpos[:, 2:], self.qvel[:, :2], offset)
         return np.concatenate(parts, axis=1)
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         info = {
             "reward_dist": -self.env._reward_dist_weight * norm(self.fingertip - self.target),
             "reward_ctrl": -self.env._reward_control_weight * sum_of_squares(actions),
@@ -29,7 +29,7 @@ class Reacher(Task):
         return info["reward_dist"] + info["reward_ctrl"], self.never(), info
 
 
-class Pusher(Task):
+class Pusher(StockTask):
     def prepare(self) -> None:
         self.hand, self.cylinder, self.goal = map(self.body_positions, ("tips_arm", "object", "goal"))
 
@@ -44,7 +44,7 @@ class Pusher(Task):
         parts = (self.qpos[:, :7], self.qvel[:, :7], self.hand, self.cylinder, self.goal)
         return np.concatenate(parts, axis=1)
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         info = {
             "reward_dist": -self.env._reward_dist_weight * norm(self.cylinder - self.goal),
             "reward_ctrl": -self.env._reward_control_weight * sum_of_squares(actions),

@@ -3,14 +3,14 @@
 import numpy as np
 
 from dppo.envs.batched import BatchedEnv, Info, Step
-from dppo.envs.mujoco.task import Task
+from dppo.envs.mujoco.task import StockTask
 from dppo.envs.mujoco.velocity import VelocityCost
 
 
 class BatchedMujoco(BatchedEnv):
     """Matches Gymnasium step for step, except that an episode ends when its physics diverges."""
 
-    def __init__(self, task: Task, max_episode_steps: int | None, cost: VelocityCost | None) -> None:
+    def __init__(self, task: StockTask, max_episode_steps: int | None, cost: VelocityCost | None) -> None:
         self.task = task
         self.physics = task.physics
         self.cost = cost
@@ -30,7 +30,7 @@ class BatchedMujoco(BatchedEnv):
         self.physics.start(ids, starts)
         self.steps[ids] = 0
         self.position[ids] = task.position()[ids]
-        return task.observe(), task.whereabouts()
+        return task.observe(), task.info()
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
         task = self.task
@@ -40,7 +40,7 @@ class BatchedMujoco(BatchedEnv):
         before, self.position = self.position, task.position()
         if active is not None:
             self.position[~active] = before[~active]
-        reward, terminated, info = task.judge(actions, (self.position - before) / task.dt)
+        reward, terminated, info = task.reward(actions, (self.position - before) / task.dt)
         if self.cost:
             info["cost"] = self.cost.exceeded(info).astype(np.float64)
         if np.count_nonzero(diverged):

@@ -4,10 +4,10 @@ import numpy as np
 
 from dppo.envs.batched import Info
 from dppo.envs.mujoco.locomotion import Runner
-from dppo.envs.mujoco.task import Outcome, Task, clip, flat, sum_of_squares
+from dppo.envs.mujoco.task import RewardStep, StockTask, clip, flat, sum_of_squares
 
 
-class HumanoidBody(Task):
+class HumanoidBody(StockTask):
     """The observation and the impact cost, which both tasks share."""
 
     contact_forces = True
@@ -44,7 +44,7 @@ class Humanoid(HumanoidBody, Runner):
     def position(self) -> np.ndarray:
         return np.einsum("b,nbj->nj", self.masses, self.body_centres)[:, :2] / self.total_mass
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         env = self.env
         info = self.running_terms(self.physics.ctrl, velocity)  # the actions, in double precision
         info["reward_contact"] = -self.impact_cost(env._contact_cost_weight, env._contact_cost_range)
@@ -54,15 +54,15 @@ class Humanoid(HumanoidBody, Runner):
 
 
 class HumanoidStandup(HumanoidBody):
-    def whereabouts(self) -> Info:
+    def info(self) -> Info:
         return {
             "x_position": self.qpos[:, 0].copy(),
             "y_position": self.qpos[:, 1].copy(),
             "z_distance_from_origin": self.qpos[:, 2] - self.env.init_qpos[2],
         }
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
-        env, info = self.env, self.whereabouts()
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
+        env, info = self.env, self.info()
         # Gymnasium accepts `uph_cost_weight` but does not apply it.
         info["reward_linup"] = self.qpos[:, 2] / self.physics.model.opt.timestep
         info["reward_quadctrl"] = -env._ctrl_cost_weight * sum_of_squares(self.physics.ctrl)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from dppo.envs.batched import Info
-from dppo.envs.mujoco.task import Outcome, Task, clip, flat, norm, sum_of_squares
+from dppo.envs.mujoco.task import RewardStep, StockTask, clip, flat, norm, sum_of_squares
 
 
-class Runner(Task):
+class Runner(StockTask):
     """Paid for velocity along x and charged for its actions."""
 
     axes = 1
@@ -15,7 +15,7 @@ class Runner(Task):
     def position(self) -> np.ndarray:
         return self.qpos[:, : self.axes].copy()
 
-    def whereabouts(self) -> Info:
+    def info(self) -> Info:
         info = {"x_position": self.qpos[:, 0].copy()}
         if self.axes == 2:
             info["y_position"] = self.qpos[:, 1].copy()
@@ -31,7 +31,7 @@ class Runner(Task):
         return np.concatenate((self.observed_qpos(), self.qvel), axis=1)
 
     def running_terms(self, actions: np.ndarray, velocity: np.ndarray) -> Info:
-        info = self.whereabouts()
+        info = self.info()
         info["x_velocity"] = velocity[:, 0]
         if self.axes == 2:
             info["y_velocity"] = velocity[:, 1]
@@ -39,11 +39,11 @@ class Runner(Task):
         info["reward_ctrl"] = -self.env._ctrl_cost_weight * sum_of_squares(actions)
         return info
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         info = self.running_terms(actions, velocity)
         return info["reward_forward"] + info["reward_ctrl"], self.never(), info
 
-    def judge_with_health(self, info: Info, healthy: np.ndarray, penalty: np.ndarray) -> Outcome:
+    def judge_with_health(self, info: Info, healthy: np.ndarray, penalty: np.ndarray) -> RewardStep:
         """For the bodies that can fall."""
         info["reward_survive"] = healthy * float(self.env._healthy_reward)
         reward = info["reward_forward"] + info["reward_survive"] + penalty
@@ -67,7 +67,7 @@ class Walker2d(Runner):
         """Open intervals for the entries of the state, from the height on."""
         return np.array([self.env._healthy_z_range, self.env._healthy_angle_range], float)
 
-    def whereabouts(self) -> Info:
+    def info(self) -> Info:
         return {
             "x_position": self.qpos[:, 0].copy(),
             "z_distance_from_origin": self.qpos[:, 1] - self.env.init_qpos[1],
@@ -76,7 +76,7 @@ class Walker2d(Runner):
     def observe(self) -> np.ndarray:
         return np.concatenate((self.observed_qpos(), clip(self.qvel, -10.0, 10.0)), axis=1)
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         info = self.running_terms(actions, velocity)
         healthy = ((self.low < self.watched) & (self.watched < self.high)).all(axis=1)
         return self.judge_with_health(info, healthy, info["reward_ctrl"])
@@ -110,7 +110,7 @@ class Ant(Runner):
             parts.append(flat(self.clipped_forces()[:, 1:]))
         return np.concatenate(parts, axis=1)
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         info = self.running_terms(actions, velocity)
         info["reward_contact"] = -self.env._contact_cost_weight * sum_of_squares(flat(self.clipped_forces()))
         low, high = self.env._healthy_z_range

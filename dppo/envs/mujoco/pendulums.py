@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from dppo.envs.mujoco.task import Outcome, Task, clip
+from dppo.envs.mujoco.task import RewardStep, StockTask, clip
 
 
-class InvertedPendulum(Task):
+class InvertedPendulum(StockTask):
     def observe(self) -> np.ndarray:
         return self.physics.qpos_qvel.copy()
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         fallen = np.abs(self.qpos[:, 1]) > 0.2
         reward = 1.0 - fallen
         return reward, fallen, {"reward_survive": reward.copy()}
 
 
-class InvertedDoublePendulum(Task):
+class InvertedDoublePendulum(StockTask):
     normal_velocity_noise = True
 
     def prepare(self) -> None:
@@ -27,7 +27,7 @@ class InvertedDoublePendulum(Task):
         speeds, force = clip(self.qvel, -10.0, 10.0), clip(self.force_on_cart, -10.0, 10.0)
         return np.concatenate((cart, np.sin(angles), np.cos(angles), speeds, force), axis=1)
 
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         x, height = self.tip[:, 0], self.tip[:, 2]
         fallen = height <= 1
         survival = ~fallen * float(self.env._healthy_reward)

@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from dppo.envs.mujoco import arms, humanoids, locomotion, pendulums
-from dppo.envs.mujoco.task import Task
+from dppo.envs.mujoco.task import StockTask
 
-_TASKS: dict[str, type[Task]] = {
+_TASKS: dict[str, type[StockTask]] = {
     "ant_v5.AntEnv": locomotion.Ant,
     "half_cheetah_v5.HalfCheetahEnv": locomotion.HalfCheetah,
     "hopper_v5.HopperEnv": locomotion.Hopper,
@@ -30,7 +30,7 @@ _BY_CLASS_PATH = {f"gymnasium.envs.mujoco.{name}": task for name, task in _TASKS
 _DEFAULT_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
 
 
-def task_of(env: gymnasium.Env[Any, Any]) -> type[Task] | None:
+def task_of(env: gymnasium.Env[Any, Any]) -> type[StockTask] | None:
     cls = type(env.unwrapped)
     return _BY_CLASS_PATH.get(f"{cls.__module__}.{cls.__name__}")
 

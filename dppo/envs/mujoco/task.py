@@ -11,11 +11,11 @@ from dppo.envs.batched import Info
 from dppo.envs.mujoco.lean import lean_model
 from dppo.envs.mujoco.physics import Physics
 
-Outcome = tuple[np.ndarray, np.ndarray, Info]
+RewardStep = tuple[np.ndarray, np.ndarray, Info]
 """Rewards, terminations and info."""
 
 
-class Task(ABC):
+class StockTask(ABC):
     """The rules of one Gymnasium task, over a batch. Every array that a method returns is a new one.
 
     Settings are read from `env`, an unwrapped instance of the task. The arithmetic keeps Gymnasium's
@@ -49,7 +49,7 @@ class Task(ABC):
         """`[B, axes]`: the point whose velocity is rewarded, with no axes if there is none."""
         return np.empty((self.physics.size, 0))
 
-    def whereabouts(self) -> Info:
+    def info(self) -> Info:
         """The part of the info that a reset gives too."""
         return {}
 
@@ -57,7 +57,7 @@ class Task(ABC):
     def observe(self) -> np.ndarray: ...
 
     @abstractmethod
-    def judge(self, actions: np.ndarray, velocity: np.ndarray) -> Outcome:
+    def reward(self, actions: np.ndarray, velocity: np.ndarray) -> RewardStep:
         """Scores the step just taken, over which `position` changed at `velocity`."""
 
     def never(self) -> np.ndarray:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
-from dppo.nets.distributions import Distribution
-from dppo.rollout.collector import Rollout
+from dppo.data.rollout import Rollout
+from dppo.nets.actor_critic import ActorCritic
 from dppo.spaces.actions import ActionLayout
 
 Experience = dict[str, np.ndarray]
@@ -14,15 +15,17 @@ OBS, NEXT = "obs/", "next/"
 
 
 def experience_of(
-    rollout: Rollout, fields: Sequence[str], layout: ActionLayout, policy: Distribution
+    rollout: Rollout, fields: Sequence[str], layout: ActionLayout, model: ActorCritic
 ) -> Experience:
     """Everything but `previous_actions` and `state`, which reach back into the rollout before."""
     experience = {"starts": rollout.starts[:-1], "valid": rollout.valid}
     for name in fields:
-        following = rollout.obs[name][1:].copy()
-        following[rollout.ended] = rollout.final_obs[name]
-        experience |= {OBS + name: rollout.obs[name][:-1], NEXT + name: following}
-    rows = policy.to_unit_range(rollout.actions.flatten(0, 1)).cpu().numpy()
+        experience |= {OBS + name: rollout.obs[name][:-1], NEXT + name: rollout.next_obs(name)}
+    rows = (
+        model.distribution.to_unit_range(torch.from_numpy(rollout.actions).flatten(0, 1).to(model.device))
+        .cpu()
+        .numpy()
+    )
     choices = zip(rows[:, layout.continuous :].T, layout.categories, strict=True)
     parts = [
         rows[:, : layout.continuous].clip(-1, 1),

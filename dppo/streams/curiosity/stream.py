@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from dppo import plugins
 from dppo.config import Config
+from dppo.data.rollout import Rollout
 from dppo.errors import InputError, NonFiniteError, suggest
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.layers import seeded
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import Rollout
 from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface
 from dppo.streams.curiosity import experience as raw
@@ -24,7 +24,7 @@ from dppo.streams.curiosity.module import CuriosityModule, Setup
 from dppo.streams.curiosity.ndigo import Ndigo
 from dppo.streams.curiosity.preparation import Preparation
 from dppo.streams.curiosity.rnd import Rnd
-from dppo.streams.curiosity.training import NAME, Training, draw_chance
+from dppo.streams.curiosity.training import NAME, Training, draw_noise
 from dppo.streams.settings import StreamSettings
 from dppo.streams.stream import Stream
 
@@ -45,18 +45,18 @@ class Curiosity(Stream):
             self.module, self.preparation = _make_module(self.setup), Preparation(self.setup)
         self.networks = nn.ModuleList([self.module, self.preparation]).eval().to(model.device)
         self.training = Training(self.module, self.preparation, config, self.reducer)
-        self.learner, self.trains_the_policy = self.training.learner, bool(self.training.shapers)
+        self.learner, self.trains_the_policy = self.training.learner, bool(self.training.shared_features)
 
     @property
     def weight(self) -> float:
         first, final = self.config.curiosity_weight, self.config.curiosity_final_weight
         return first if final is None else first + (final - first) * self.progress
 
-    def raw_signals(self, rollouts: Sequence[Rollout]) -> list[np.ndarray]:
+    def raw_signals(self, shards: Sequence[Shard], rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         fields, layout = list(self.preparation.fields), self.setup.interface.actions
-        by_shard = [raw.experience_of(r, fields, layout, self.setup.policy.distribution) for r in rollouts]
+        by_shard = [raw.experience_of(r, fields, layout, self.setup.policy) for r in rollouts]
         self.preparation.absorb(by_shard, self.reducer)
-        signals = [self._reward(rollout.shard, own) for rollout, own in zip(rollouts, by_shard, strict=True)]
+        signals = list(map(self._reward, shards, by_shard))
         rows = [
             [np.abs(own).sum(), np.abs(r.signals[..., 0]).sum()]
             for own, r in zip(signals, rollouts, strict=True)
@@ -88,19 +88,19 @@ class Curiosity(Stream):
 
     @torch.no_grad()
     def _reward(self, shard: Shard, new: raw.Experience) -> np.ndarray:
-        """The steps that ended the last rollout go in front, so that nothing is lost at the seam."""
+        """Puts the previous rollout's last steps in front, for modules that look back or have a state."""
         (steps, width), module = new["valid"].shape, self.module
         new["state"] = np.zeros((steps, width, module.state_size), np.float32)
         new["previous_actions"] = np.roll(new["actions"], 1, 0)
         blank = {name: np.zeros((max(module.history, 1), *v.shape[1:]), v.dtype) for name, v in new.items()}
-        past = shard.carry.get(f"{NAME}/past", blank)
+        past = shard.episodes.curiosity_history or blank
         new["previous_actions"][0] = past["actions"][-1]
         new["previous_actions"][new["starts"]] = 0
         whole = raw.join(past, new, 0)
-        reward, states = module.reward(self.preparation(whole, draw_chance(module, whole, shard)))
+        reward, states = module.reward(self.preparation(whole, draw_noise(module, whole, shard)))
         if states is not None:
             whole["state"][1:] = states[:-1].cpu().numpy()
-        shard.carry[f"{NAME}/past"] = {name: values[steps:].copy() for name, values in whole.items()}
+        shard.episodes.curiosity_history = {name: values[steps:].copy() for name, values in whole.items()}
         self.training.receive(shard, {name: v[-steps - module.history :] for name, v in whole.items()})
         return np.where(new["valid"], reward[-steps:].double().cpu().numpy(), 0.0)
 

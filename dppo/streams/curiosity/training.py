@@ -7,7 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from dppo.config import Config
-from dppo.optim.learner import Learner, Loss, Report, tally_reports
+from dppo.optim.learner import Learner
+from dppo.optim.losses import Loss, LossSummary, log_losses
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.shard import Shard, share
 from dppo.streams.curiosity import experience as raw
@@ -18,7 +19,7 @@ from dppo.streams.curiosity.preparation import Preparation
 NAME = "curiosity"
 
 
-def draw_chance(module: CuriosityModule, experience: raw.Experience, shard: Shard) -> np.ndarray:
+def draw_noise(module: CuriosityModule, experience: raw.Experience, shard: Shard) -> np.ndarray:
     return shard.rng(NAME).random((*experience["valid"].shape, module.draws), np.float32)
 
 
@@ -35,7 +36,7 @@ class Training:
         self.learner = Learner(module.parameters(), own, reducer)
         is_sequential = module.state_size or module.history
         self.length = max(config.chunk_steps, 2 * module.history + 2) if is_sequential else 1
-        self.shapers = [
+        self.shared_features = [
             part for part in module.modules() if isinstance(part, Features) and part.trains_the_policy
         ]
         self.fresh: dict[int, raw.Experience] = {}
@@ -49,54 +50,59 @@ class Training:
         fresh = self.fresh[shard.index]
         chosen = shard.rng(NAME).integers(raw.count(fresh), size=-(-samples // self.length))
 
-        def shaping(data: Transitions) -> Losses:
+        def feature_losses(data: Transitions) -> Losses:
             return {
                 f"shared_{k}": v
-                for part in self.shapers
+                for part in self.shared_features
                 for k, v in part.losses(data, *part.of(data)).items()
             }
 
-        return self._deferred_loss(shaping, raw.take(fresh, chosen), shard)().terms
+        return self._deferred_loss(feature_losses, raw.take(fresh, chosen), shard)().terms
 
     def learn(self, shards: Sequence[Shard]) -> None:
         """Collective."""
-        config, turns = self.config, self.config.minibatches
+        config, minibatches = self.config, self.config.minibatches
         cache_mode = config.curiosity_cache_mode if config.curiosity_cache else None
-        history: list[list[Report]] = [[] for _ in shards]
+        history: list[list[LossSummary]] = [[] for _ in shards]
 
         def step(batches: Sequence[raw.Experience]) -> None:
             losses = [
                 self._deferred_loss(self.module.losses, *pair) for pair in zip(batches, shards, strict=True)
             ]
-            for past, report in zip(history, self.learner.step(losses, config.curiosity_lr)[0], strict=True):
-                past.append(report)
+            for past, summary in zip(
+                history, self.learner.step(losses, config.curiosity_lr).by_shard, strict=True
+            ):
+                past.append(summary)
 
         for _ in range(config.curiosity_epochs):
             orders = [shard.rng(NAME).permutation(raw.count(self.fresh[shard.index])) for shard in shards]
-            for turn in range(turns):
+            for minibatch in range(minibatches):
                 batches = [
-                    raw.take(self.fresh[shard.index], order[turn::turns])
+                    raw.take(self.fresh[shard.index], order[minibatch::minibatches])
                     for shard, order in zip(shards, orders, strict=True)
                 ]
                 if cache_mode == "mixed":
-                    batches = [raw.join(b, self._recall(s), 1) for b, s in zip(batches, shards, strict=True)]
+                    batches = [
+                        raw.join(b, self._from_cache(s), 1) for b, s in zip(batches, shards, strict=True)
+                    ]
                 step(batches)
-        for _ in range(turns if cache_mode == "pass" else 0):
-            step([self._recall(shard) for shard in shards])
+        if cache_mode == "pass":
+            for _ in range(minibatches):
+                step([self._from_cache(shard) for shard in shards])
 
         self.learner.check_weights()
         for shard, past in zip(shards, history, strict=True):
             if cache_mode:
                 wanted = self._share(config.curiosity_cache_refresh, shard)
                 self._cache(shard).refresh(self.fresh[shard.index], wanted, shard.rng(NAME))
-            tally_reports(shard.tally, past)
+            log_losses(shard.metrics, past)
         self.fresh.clear()
 
     def _deferred_loss(
         self, compute: Callable[[Transitions], Losses], experience: raw.Experience, shard: Shard
     ) -> Callable[[], Loss]:
-        """Its chance is drawn now, so that the shard's generator doesn't depend on how often it is called."""
-        return partial(self._loss, compute, experience, draw_chance(self.module, experience, shard))
+        """Draws the module's random numbers here, so that computing the loss twice doesn't advance the generator."""
+        return partial(self._loss, compute, experience, draw_noise(self.module, experience, shard))
 
     def _loss(
         self, compute: Callable[[Transitions], Losses], experience: raw.Experience, chance: np.ndarray
@@ -111,9 +117,9 @@ class Training:
         return Loss(int(experience["valid"].sum()), terms)
 
     def _cache(self, shard: Shard) -> raw.Cache:
-        return raw.Cache(shard.kept.setdefault(NAME, {}), self._share(self.config.curiosity_cache, shard))
+        return raw.Cache(shard.curiosity_cache, self._share(self.config.curiosity_cache, shard))
 
-    def _recall(self, shard: Shard) -> raw.Experience:
+    def _from_cache(self, shard: Shard) -> raw.Experience:
         wanted = self._share(self.config.curiosity_cache_batch, shard)
         return self._cache(shard).sample(wanted, shard.rng(NAME), self.fresh[shard.index])
 

@@ -1,0 +1,186 @@
+"""Advantages and value targets of every stream, from the critics as they are now."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from dppo.algorithms.base import Body
+from dppo.data.rollout import Rollout
+from dppo.data.rollout_buffer import RolloutBuffer
+from dppo.errors import NonFiniteError
+from dppo.maths import returns
+from dppo.maths.episodes import standardized_by_episode
+from dppo.maths.moments import Moments
+from dppo.parallel.reductions import Reducer
+from dppo.streams.objective import Objective
+from dppo.streams.settings import StreamSettings
+from dppo.streams.stream import Stream
+
+_ADVANTAGE, _TARGET, _VALUE, _RESIDUAL = range(4)
+_RETURN_OF_ADVANTAGE = {"gae": "lambda", "returns": "discounted", "nstep": "nstep"}
+_LEAST_STD = 1e-8
+
+
+class Estimate(NamedTuple):
+    """What one objective's advantages are made of."""
+
+    signal: np.ndarray
+    """`[T, B]`"""
+    values: np.ndarray
+    """`[T + 1, B]`"""
+    at_limits: np.ndarray
+    """`[T, B]`: where a time limit ended an episode, the value of its final observation."""
+
+
+class AdvantageEstimator:
+    """Fills a body's buffers, one for each shard. Its public methods are collective."""
+
+    def __init__(self, body: Body, reducer: Reducer) -> None:
+        self.body, self.model, self.config, self.reducer = body, body.model, body.config, reducer
+        self.explained_variance: dict[str, float] = {}
+
+    def begin_iteration(self, buffers: Sequence[RolloutBuffer], objectives: Sequence[Objective]) -> None:
+        self.objectives = objectives
+        self.estimate(buffers, first=True)
+
+    def begin_epoch(self, buffers: Sequence[RolloutBuffer], epoch: int) -> None:
+        """Call it once the buffers are shuffled."""
+        recomputes = self.config.recompute_advantages
+        if epoch and recomputes:
+            self.estimate(buffers, first=False)
+        if (
+            not epoch
+            or recomputes
+            or any(o.stream.settings.normalization == "minibatch" for o in self.objectives)
+        ):
+            self._standardize(buffers)
+
+    def estimate(self, buffers: Sequence[RolloutBuffer], first: bool) -> None:
+        """An iteration's `first` estimate is logged, and moves PopArt."""
+        tables = [self._table(buffer, shard) for shard, buffer in enumerate(buffers)]
+        valid = [table[buffer.rollout.valid.ravel()] for table, buffer in zip(tables, buffers, strict=True)]
+        moments = self.reducer.moments_of(valid)
+        self.advantage_moments = _column(moments, (slice(None), _ADVANTAGE))
+        for index, stream in enumerate(objective.stream for objective in self.objectives):
+            if not np.isfinite(moments.m2[index]).all():
+                raise NonFiniteError(f"a NaN or an infinity arose in the update, in {stream.name}/advantage")
+            if first:
+                self._update_critic(stream, _column(moments, index))
+                for shard, rows in zip(self.body.shards, valid, strict=True):
+                    shard.metrics.add(f"{stream.name}/advantage", rows[:, index, _ADVANTAGE])
+        for buffer, table in zip(buffers, tables, strict=True):
+            buffer.raw_advantages, buffer.returns = (
+                table[..., _ADVANTAGE],
+                self._for_critics(table[..., _TARGET]),
+            )
+            if first:
+                buffer.old_values = self._for_critics(table[..., _VALUE])
+
+    def values(self, buffer: RolloutBuffer, shard: int) -> list[Estimate]:
+        critics, zeros = buffer.values(), np.zeros((buffer.steps + 1, buffer.width))
+        return [
+            Estimate(o.signals[shard], *critics.get(o.stream.name, (zeros, zeros[1:])))
+            for o in self.objectives
+        ]
+
+    def _table(self, buffer: RolloutBuffer, shard: int) -> np.ndarray:
+        """`[T * B, objectives, 4]`: advantage, target, value and the target less the value."""
+        config, rollout = self.config, buffer.rollout
+        table = np.empty((*rollout.valid.shape, len(self.objectives), 4))
+        for index, estimate in enumerate(self.values(buffer, shard)):
+            settings = self.objectives[index].stream.settings
+            steps, lam = _steps(rollout, settings, *estimate), np.where(rollout.valid, settings.lam, 1.0)
+            basis = _RETURN_OF_ADVANTAGE[config.advantage] if settings.has_critic else "discounted"
+            found = {kind: _return(kind, steps, lam, config.n_steps) for kind in {basis, config.value_target}}
+            values, target = steps.values, found[config.value_target]
+            table[:, :, index] = np.stack([found[basis] - values, target, values, target - values], -1)
+        return table.reshape(-1, len(self.objectives), 4)
+
+    def _standardize(self, buffers: Sequence[RolloutBuffer]) -> None:
+        results = [buffer.raw_advantages.copy() for buffer in buffers]
+        for index, stream in enumerate(objective.stream for objective in self.objectives):
+            columns, mode = [result[:, index] for result in results], stream.settings.normalization
+            if mode == "minibatch":
+                for parts in zip(*(buffer.minibatch_indices for buffer in buffers), strict=True):
+                    pairs = [(column, part[part >= 0]) for column, part in zip(columns, parts, strict=True)]
+                    moments = self.reducer.moments_of([column[indices] for column, indices in pairs])
+                    for column, indices in pairs:
+                        column[indices] = standardized(column[indices], moments)
+                continue
+            for column, buffer in zip(columns, buffers, strict=True):
+                valid, ended = buffer.rollout.valid, buffer.rollout.ended
+                if mode == "global":
+                    column[:] = standardized(column, _column(self.advantage_moments, index))
+                elif mode == "shard":
+                    column[:] = standardized(column, Moments.of(column[valid.ravel()]))
+                elif mode == "episode":
+                    column[:] = standardized_by_episode(column.reshape(valid.shape), valid, ended).ravel()
+                elif stream.popart:
+                    column /= stream.popart.std
+        weights = np.array([objective.weight for objective in self.objectives])
+        for buffer, result in zip(buffers, results, strict=True):
+            buffer.advantages = self.model.upload(result * weights)
+
+    def _update_critic(self, stream: Stream, moments: Moments) -> None:
+        if (critic := self.model.critics.get(stream.name)) is None:
+            return
+        critic.unit.fill_(stream.unit)
+        total, unexplained = moments.m2[_TARGET], moments.m2[_RESIDUAL]
+        self.explained_variance[stream.name] = float(1 - unexplained / total) if total else 0.0
+        if stream.popart:
+            stream.popart.update(_column(moments, _TARGET))
+            critic.rescale(stream.popart.mean, stream.popart.std)
+
+    def _for_critics(self, scaled: np.ndarray) -> dict[str, Tensor]:
+        """`[T * B, objectives]` in scaled rewards -> each critic's column, in the units of its outputs."""
+        return {
+            name: self.model.upload((scaled[:, index] - float(critic.mean)) / float(critic.std))
+            for index, (name, critic) in enumerate(self.model.critics.items())
+        }
+
+
+class _Steps(NamedTuple):
+    """The arguments of the estimators, `[T, B]` each."""
+
+    rewards: np.ndarray
+    values: np.ndarray
+    next_values: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    gamma: np.ndarray
+
+
+def _steps(
+    rollout: Rollout, settings: StreamSettings, signal: np.ndarray, values: np.ndarray, at_limits: np.ndarray
+) -> _Steps:
+    skipped = ~rollout.valid
+    gamma = np.where(skipped, 1.0, settings.gamma)
+    if settings.episodic:
+        ended = rollout.ended | skipped
+        next_values = np.where(ended, at_limits, values[1:])
+        return _Steps(signal, values[:-1], next_values, rollout.terminated | skipped, ended, gamma)
+    values, never = values.copy(), np.zeros_like(skipped)
+    for t in np.flatnonzero(skipped.any(1))[::-1]:  # returns pass undiscounted over a step that only resets
+        values[t, skipped[t]] = values[t + 1, skipped[t]]
+    return _Steps(signal, values[:-1], values[1:], never, never, gamma)
+
+
+def _return(kind: str, steps: _Steps, lam: np.ndarray, n: int) -> np.ndarray:
+    if kind == "lambda":
+        return returns.gae(*steps, lam) + steps.values
+    if kind == "nstep":
+        return returns.n_step_returns(steps.rewards, *steps[2:], n)
+    return returns.discounted_returns(steps.rewards, *steps[2:])
+
+
+def _column(moments: Moments, index: object) -> Moments:
+    return Moments(moments.count[index], moments.mean[index], moments.m2[index])
+
+
+def standardized(advantages: np.ndarray, moments: Moments) -> np.ndarray:
+    """A lone sample is left as it is: centring would erase it."""
+    if moments.count < 2:
+        return advantages
+    return (advantages - moments.mean) / max(moments.std, _LEAST_STD)

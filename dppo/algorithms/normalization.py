@@ -1,0 +1,41 @@
+"""Moves a model's normalizers, between iterations, by the moments of all shards."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dppo.algorithms.base import Body
+from dppo.data.rollout import Rollout
+from dppo.data.rollout_buffer import RolloutBuffer
+from dppo.maths.moments import Moments
+from dppo.nets.normalizers import FeatureNorm, Normalizer
+from dppo.parallel.reductions import Reducer
+
+
+def update_normalizers(body: Body, rollouts: Sequence[Rollout], reducer: Reducer) -> None:
+    """Collective."""
+    if body.config.feature_norm:
+        layers = [module for module in body.model.modules() if isinstance(module, FeatureNorm)]
+        by_shard = [_feature_moments(layers, buffer) for buffer in body.rollout_buffers(rollouts)]
+        for layer, parts in zip(layers, zip(*by_shard, strict=True), strict=True):
+            layer.absorb(reducer.moments(parts))
+    for name, normalizer in body.model.normalizers.items():
+        assert isinstance(normalizer, Normalizer)
+        newest_frames = [rollout.obs[name][:-1, :, -1][rollout.valid] for rollout in rollouts]
+        normalizer.absorb(reducer.moments_of(newest_frames))
+
+
+@torch.no_grad()
+def _feature_moments(layers: Sequence[FeatureNorm], buffer: RolloutBuffer) -> list[Moments]:
+    seen: dict[nn.Module, list[Tensor]] = {layer: [] for layer in layers}
+    hooks = [
+        layer.register_forward_pre_hook(lambda module, args: seen[module].append(args[0])) for layer in layers
+    ]
+    for name in buffer.model.towers:
+        buffer.run_tower(name)
+    for hook in hooks:
+        hook.remove()
+    valid = np.flatnonzero(buffer.rollout.valid)
+    return [Moments.of(torch.cat(seen[layer]).cpu().numpy()[valid]) for layer in layers]

@@ -1,0 +1,33 @@
+"""The iteration of an off-policy method: rollouts go into each shard's buffer, and updates draw from there."""
+
+from abc import abstractmethod
+
+from dppo.algorithms.base import Algorithm, Body, Rollouts
+from dppo.algorithms.normalization import update_normalizers
+from dppo.config.algorithms import Traits
+from dppo.data.buffer import Buffer
+from dppo.rollout.shard import Shard
+from dppo.streams.objective import observe_raw
+
+
+class OffPolicy(Algorithm):
+    traits = Traits(off_policy=True, reward_only=True)
+
+    @abstractmethod
+    def make_buffer(self, body: Body, shard: Shard) -> Buffer: ...
+
+    @abstractmethod
+    def update(self) -> None:
+        """Makes an iteration's gradient steps, each with `gradient_step`."""
+
+    def learn(self, rollouts: Rollouts, progress: float) -> None:
+        for body, own in zip(self.bodies, rollouts, strict=True):
+            signals = observe_raw(body.streams, body.shards, own, progress)
+            for shard, rollout, own_signals in zip(body.shards, own, signals, strict=True):
+                assert shard.buffer is not None
+                shard.buffer.add(rollout, own_signals)
+            update_normalizers(body, own, self.reducer)
+        self.update()
+        for body in self.bodies:
+            for stream in body.streams:
+                stream.learn(body.shards)

@@ -1,0 +1,35 @@
+"""What is known of the built-in algorithms before torch is loaded, so that bad options are refused at once."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Traits:
+    """An algorithm's class holds these. The table of refusals asks for them, and never for a name."""
+
+    presets: str | None = None
+    """The built-in algorithm whose defaults and presets it starts from."""
+    off_policy: bool = False
+    """It learns from single transitions, out of a buffer."""
+    value_based: bool = False
+    """It acts on the values of discrete actions."""
+    reward_only: bool = False
+    """It doesn't learn from costs or curiosity."""
+    needs_critic: bool = False
+    needs_target_network: bool = False
+    one_epoch: bool = False
+    """Its loss holds only for the policy that acted."""
+    has_options: bool = False
+    monte_carlo: bool = False
+
+
+BUILT_IN = {
+    "ppo": Traits("ppo"),
+    "a2c": Traits("a2c", needs_critic=True, one_epoch=True),
+    "a3c": Traits("a3c", needs_critic=True, one_epoch=True),
+    "reinforce": Traits("reinforce", one_epoch=True, monte_carlo=True),
+    "option-critic": Traits("option-critic", needs_critic=True, has_options=True),
+    "dqn": Traits("dqn", off_policy=True, value_based=True),
+    "double-dqn": Traits("dqn", off_policy=True, value_based=True, needs_target_network=True),
+    "sarsa": Traits("sarsa", off_policy=True, value_based=True),
+}

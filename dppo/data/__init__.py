@@ -1,0 +1,1 @@
+"""Experience, and the buffers that hold it for learning."""

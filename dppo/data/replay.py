@@ -1,0 +1,176 @@
+"""A shard's past transitions, in rings of rows `[rows, B, ...]`. Row numbers count from the run's start.
+
+A row holds the newest frame of what each env saw, and what followed. Windows and next observations
+are put together from neighbouring rows; only an observation at a time limit has no row of its own.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dppo.data.buffer import Buffer
+from dppo.data.rollout import Rollout
+from dppo.spaces.interface import MASK
+from dppo.spaces.observations import Obs
+
+_NO_TRANSITION, _GOES_ON, _TERMINATED, _CUT = range(4)
+_OBS = "obs/"
+_REDRAWS = 50
+PART_BYTES = 16 << 20
+
+
+@dataclass
+class NStepTransitions:
+    """N stretches of up to n steps within one episode."""
+
+    obs: Obs
+    actions: np.ndarray
+    signals: np.ndarray
+    """`[N, n, streams]`, raw; zero past a stretch's end."""
+    steps: np.ndarray
+    next_obs: Obs
+    bootstraps: np.ndarray
+    """False where the episode terminated."""
+    next_actions: np.ndarray
+    """The action taken at `next_obs`; -1 if there is none."""
+
+
+class Replay(Buffer):
+    def __init__(self, capacity: int, width: int, frames: int) -> None:
+        """`capacity` is in rows."""
+        self.capacity, self.width, self.frames = capacity, width, frames
+        self.length = capacity + frames  # with the oldest row's window, and what the next step will see
+        self.count = 0
+        self.rings: dict[str, np.ndarray] = {}
+        self.finals: dict[int, Obs] = {}
+        """Frames at time limits, by row * width + env, oldest first."""
+
+    def add(self, rollout: Rollout, signals: np.ndarray) -> None:
+        steps = len(signals)
+        if self.count:
+            self._cut_restarted(rollout.starts[0])
+        status = np.where(rollout.ended, np.where(rollout.terminated, _TERMINATED, _CUT), _GOES_ON)
+        columns = {_OBS + name: _newest(name, values, 2) for name, values in rollout.obs.items()}
+        columns["action"] = rollout.actions[..., 0].astype(np.int16)
+        columns["signals"] = signals.astype(np.float32)
+        columns["status"] = (status * rollout.valid).astype(np.int8)
+        columns["age"] = self._ages(rollout.starts)
+        for name, values in columns.items():
+            self._write(name, self.count, values)
+        self.rings["status"][(self.count + steps) % self.length] = _NO_TRANSITION
+
+        for number, index in enumerate(np.flatnonzero(rollout.ended).tolist()):
+            if not rollout.terminated.flat[index]:
+                final = {
+                    name: _newest(name, obs[number], 0).copy() for name, obs in rollout.final_obs.items()
+                }
+                self.finals[self.count * self.width + index] = final
+        self.count += steps
+        while self.finals and (oldest := next(iter(self.finals))) // self.width < self.count - self.capacity:
+            del self.finals[oldest]
+
+    def sample(self, count: int, n_steps: int, rng: np.random.Generator) -> np.ndarray:
+        """Indices, as row * width + env, drawn evenly from the transitions whose n steps have been made."""
+        low, high = max(0, self.count - self.capacity) * self.width, (self.count - n_steps + 1) * self.width
+        if high <= low:
+            return np.zeros(0, np.int64)
+        indices = rng.integers(low, high, count)
+        for _ in range(_REDRAWS):
+            if not (missed := self._at("status", indices) == _NO_TRANSITION).any():
+                return indices
+            indices[missed] = rng.integers(low, high, missed.sum())
+        return indices[self._at("status", indices) != _NO_TRANSITION]
+
+    def newly_complete(self, rows: int, n_steps: int) -> np.ndarray:
+        """The indices whose n steps and next action became known in the latest rows."""
+        first, last = (max(0, self.count - n_steps - back) * self.width for back in (rows, 0))
+        indices = np.arange(first, last)
+        return indices[self._at("status", indices) != _NO_TRANSITION]
+
+    def transitions(self, indices: np.ndarray, n_steps: int) -> NStepTransitions:
+        ahead = indices[:, None] + self.width * np.arange(n_steps)
+        status = self._at("status", ahead)
+        steps = 1 + np.logical_and.accumulate(status[:, :-1] == _GOES_ON, 1).sum(1)
+        following = indices + self.width * steps
+        ending = self._at("status", following - self.width)
+        next_obs = self.observations(following, self._at("age", following - self.width) + 1)
+        for index in np.flatnonzero(ending == _CUT).tolist():
+            for name, frame in self.finals[following[index] - self.width].items():
+                _newest(name, next_obs[name], 1)[index] = frame
+        was_taken = (ending == _GOES_ON) & (self._at("status", following) != _NO_TRANSITION)
+        return NStepTransitions(
+            obs=self.observations(indices),
+            actions=self._at("action", indices).astype(np.int64),
+            signals=self._at("signals", ahead) * (np.arange(n_steps) < steps[:, None])[..., None],
+            steps=steps,
+            next_obs=next_obs,
+            bootstraps=ending != _TERMINATED,
+            next_actions=np.where(was_taken, self._at("action", following), -1).astype(np.int64),
+        )
+
+    def observations(self, indices: np.ndarray, ages: np.ndarray | None = None) -> Obs:
+        """`[N, frames, ...]`. An episode's first frame fills what its window lacks."""
+        ages = self._at("age", indices) if ages is None else ages
+        windows = indices[:, None] - self.width * np.minimum(np.arange(self.frames)[::-1], ages[:, None])
+        return {
+            name.removeprefix(_OBS): self._at(name, indices if name == _OBS + MASK else windows)
+            for name in self.rings
+            if name.startswith(_OBS)
+        }
+
+    def parts(self) -> Iterator[dict[str, Any]]:
+        """Its state in pieces of bounded size, so that saving it takes no second copy."""
+        row_bytes = sum(ring[0].nbytes for ring in self.rings.values())
+        stride = math.ceil(PART_BYTES / max(row_bytes, 1))
+        cut = np.array(list(self.finals), np.int64)
+        for first in range(max(0, self.count + 1 - self.length), self.count + bool(self.rings), stride):
+            rows = np.arange(first, min(first + stride, self.count + 1))
+            indices = cut[(cut // self.width >= first) & (cut // self.width <= rows[-1])].tolist()
+            names = self.finals[indices[0]] if indices else ()
+            yield {
+                "count": self.count,
+                "first": first,
+                "rings": {name: ring[rows % self.length] for name, ring in self.rings.items()},
+                "cut": np.array(indices, np.int64),
+                "finals": {name: np.stack([self.finals[index][name] for index in indices]) for name in names},
+            }
+
+    def load_part(self, part: dict[str, Any]) -> None:
+        self.count = part["count"]
+        for name, values in part["rings"].items():
+            self._write(name, part["first"], values)
+        for number, index in enumerate(part["cut"].tolist()):
+            self.finals[index] = {name: frames[number] for name, frames in part["finals"].items()}
+
+    def _at(self, name: str, indices: np.ndarray) -> np.ndarray:
+        ring = self.rings[name]
+        return ring.reshape(-1, *ring.shape[2:]).take(indices % (self.length * self.width), 0)
+
+    def _write(self, name: str, first: int, values: np.ndarray) -> None:
+        if name not in self.rings:
+            self.rings[name] = np.zeros((self.length, *values.shape[1:]), values.dtype)
+        self.rings[name][np.arange(first, first + len(values)) % self.length] = values
+
+    def _ages(self, starts: np.ndarray) -> np.ndarray:
+        """`[T + 1, B]`: how many earlier frames of its episode each window reaches."""
+        times = np.arange(len(starts))[:, None]
+        first = self.rings["age"][self.count % self.length] if self.count else 0
+        began = np.maximum.accumulate(np.where(starts, times, -np.asarray(first, np.int64)))
+        return np.minimum(times - began, self.frames - 1).astype(np.int16)
+
+    def _cut_restarted(self, starts: np.ndarray) -> None:
+        """An episode that a resume could not restore ends as if at a time limit."""
+        status = self.rings["status"][(self.count - 1) % self.length]
+        for env in np.flatnonzero(starts & (status == _GOES_ON)).tolist():
+            status[env] = _CUT
+            last_seen = self.observations(np.array([self.count * self.width + env]))
+            final = {name: _newest(name, values[0], 0) for name, values in last_seen.items()}
+            self.finals[(self.count - 1) * self.width + env] = final
+
+
+def _newest(name: str, values: np.ndarray, axis: int) -> np.ndarray:
+    """A view of the last frame along a window's axis. Masks have no window."""
+    return values if name == MASK else values[(slice(None),) * axis + (-1,)]

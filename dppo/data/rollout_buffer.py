@@ -1,0 +1,121 @@
+"""One shard's rollout on the device, with the advantages and targets that an on-policy method learns from."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dppo.data.rollout import Rollout
+from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
+from dppo.parallel.watchdog import beat
+
+_SAMPLES_IN_ONE_PASS = 4096
+
+
+class RolloutBuffer:
+    """Tensors are flat over `[T * B]`, time first. The advantage estimator fills in the fields below."""
+
+    raw_advantages: np.ndarray
+    """`[T * B, objectives]`"""
+    advantages: Tensor
+    """The same, standardized and times their weights."""
+    returns: dict[str, Tensor]
+    """Each critic's targets, in the units of its outputs."""
+    old_values: dict[str, Tensor]
+    extras: dict[str, Tensor]
+    """Whatever else an algorithm's estimator computes for each sample."""
+
+    def __init__(
+        self, rollout: Rollout, model: ActorCritic, states: Mapping[str, Tensor], rng: np.random.Generator
+    ) -> None:
+        """`states` holds each recurrent critic's state before the first step."""
+        self.rollout, self.model, self.rng = rollout, model, rng
+        self.steps, self.width = rollout.valid.shape
+        self.inputs = model.prepare({name: _flat(values) for name, values in rollout.obs.items()})
+        self.starts, self.actions = model.upload(rollout.starts), model.upload(_flat(rollout.actions))
+        if rollout.log_probs is not None:
+            self.old_log_probs = model.upload(rollout.log_probs.ravel())
+        self.first_states = dict(states)
+        self.states: dict[str, Tensor] = {}
+        """Each recurrent tower's state before each step."""
+        if rollout.actor_states is not None:
+            self.states[ACTOR] = model.upload(_flat(rollout.actor_states))
+            self.first_states[ACTOR] = self.states[ACTOR][: self.width]
+        self.minibatch_indices: list[np.ndarray] = []
+
+    @torch.no_grad()
+    def values(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Each critic's values in scaled units: of `obs` `[T + 1, B]`, and at time limits `[T, B]`."""
+        truncated, result = self.rollout.truncated, {}
+        features = self.features([critic.tower_name for critic in self.model.critics.values()])
+        for name, critic in self.model.critics.items():
+            values, finals = (
+                critic.in_scaled_units(critic(own)).cpu().numpy() for own in features[critic.tower_name]
+            )
+            at_limits = np.zeros(truncated.shape)
+            at_limits[truncated] = finals
+            result[name] = values.reshape(self.steps + 1, self.width), at_limits
+        return result
+
+    def features(self, towers: Iterable[str]) -> dict[str, list[Tensor]]:
+        """Each tower's features of `obs` `[(T + 1) * B, size]`, and of the final observations at time limits.
+
+        A recurrent tower sees a final observation with its state from before the reset.
+        """
+        rollout, model, truncated, result = self.rollout, self.model, self.rollout.truncated, {}
+        for name in dict.fromkeys(towers):
+            features, after = self.run_tower(name)
+            result[name] = [features, features[:0]]
+            if truncated.any():
+                finals = {key: obs[truncated[rollout.ended]] for key, obs in rollout.final_obs.items()}
+                states = {} if after is None else {name: after[:-1][model.upload(truncated)]}
+                result[name][1] = model.towers[name](Sequences(model.prepare(finals), states))[0]
+            if after is not None and name != ACTOR:
+                self.states[name] = torch.cat([self.first_states[name][None], after[:-1]]).flatten(0, 1)
+        return result
+
+    def run_tower(self, name: str) -> tuple[Tensor, Tensor | None]:
+        """Features `[(T + 1) * B, size]` and states `[T + 1, B, state_size]`, in passes of bounded size."""
+        tower, states = self.model.towers[name], dict(self.first_states)
+        stride = max(1, _SAMPLES_IN_ONE_PASS // self.width)
+        features, history = [], []
+        for t in range(0, self.steps + 1, stride):
+            inputs = {
+                key: values[t * self.width : (t + stride) * self.width] for key, values in self.inputs.items()
+            }
+            part, after = tower(Sequences(inputs, states, self.starts[t : t + stride]))
+            features.append(part)
+            if after is not None:
+                history.append(after)
+                states[name] = after[-1]
+            beat()
+        return torch.cat(features), torch.cat(history) if history else None
+
+    def critic_states(self, t: int) -> dict[str, Tensor]:
+        """Each recurrent critic's state before step t, which may be T."""
+        rows = slice(t * self.width, (t + 1) * self.width)
+        return {name: self.states[name][rows].clone() for name in self.model.critic_memories}
+
+    def shuffle(self, minibatches: int, chunk_steps: int, shard_index: int) -> None:
+        """Puts each valid sample in one of `minibatch_indices`: `[n]`, or with memory n chunks `[L, n]`.
+
+        An index that pads a chunk, or whose step is not valid, is stored as ~index.
+        """
+        valid = self.rollout.valid.ravel()
+        if self.states:
+            length = min(chunk_steps, self.steps)
+            times = np.arange(0, self.steps, length) + np.arange(length)[:, None]
+            indices = np.minimum(times, self.steps - 1)[..., None] * self.width + np.arange(self.width)
+            usable = valid[indices] & (times < self.steps)[..., None]
+            units = np.where(usable, indices, ~indices).reshape(length, -1)[:, usable.any(0).ravel()]
+        else:
+            units = np.flatnonzero(valid)
+        parts = np.array_split(units[..., self.rng.permutation(units.shape[-1])], minibatches, axis=-1)
+        # The first parts are the larger ones. Each shard rotates them differently, so that minibatches come out even.
+        split = minibatches - shard_index * (units.shape[-1] % minibatches) % minibatches
+        self.minibatch_indices = parts[split:] + parts[:split]
+
+
+def _flat(values: np.ndarray) -> np.ndarray:
+    return values.reshape(-1, *values.shape[2:])

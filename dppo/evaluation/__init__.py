@@ -1,0 +1,1 @@
+"""Plays policies: validation during training, scoring afterwards, video and the live window."""

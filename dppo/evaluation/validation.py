@@ -1,0 +1,247 @@
+"""Rank 0's periodic look at each body's policy: fixed seeds, the best policy so far, and video."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dppo.algorithms.base import Body
+from dppo.envs.copies import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
+from dppo.envs.factory import EnvFactory
+from dppo.envs.normalizing import Statistics, statistics_of
+from dppo.envs.rendering import RenderingError
+from dppo.errors import InputError, TrainingError
+from dppo.evaluation.attempts import Attempts
+from dppo.evaluation.episode_info import info_row
+from dppo.evaluation.episodes import evaluate, film, limited_costs, meets_limits, play_at_random
+from dppo.evaluation.scores import label, metric_name, missing_metric, score_names, standing
+from dppo.maths.seeds import draw_seeds, generator
+from dppo.parallel.statistics import Row
+from dppo.plugins import explain
+from dppo.policy.policy import Policy, policy_state
+from dppo.runs import treefile
+from dppo.runs.bodies import merged_policies, merged_row
+from dppo.runs.disk import replace_file
+from dppo.runs.folder import RunFolder
+from dppo.text import brief
+
+_SHARE_OF_TIME = 0.08
+_STEPS_TO_FIND_A_METRIC = 1000
+_FIRST_GUESS_AT_VIDEO_SECONDS = 3.0
+log = logging.getLogger(__name__)
+
+
+class BodyValidator:
+    """Validates and films one body."""
+
+    def __init__(self, body: Body, factory: EnvFactory, import_folder: str) -> None:
+        self.body, self.factory, self.import_folder = body, factory, import_folder
+        self.latest: Row | None = None
+        self.best: Row | None = None
+        self.best_policy: dict[str, Any] | None = None
+        self.can_film = body.config.video and factory.can_render
+        self.awaits_the_end = False
+        """Whether its env can't be open beside the training envs, and so plays only once they are closed."""
+        self.ignores_seed: bool | None = None
+        """None until the first validation has tried it."""
+
+    def policy_state(self, steps: int) -> dict[str, Any]:
+        body = self.body
+        statistics = self._wrapper_statistics()
+        return policy_state(body.config, body.interface, body.model, steps, self.import_folder, statistics)
+
+    def try_copies(self, is_validated: bool) -> bool:
+        """Returns whether the trial's copies may have harmed the training envs."""
+        config, has_many = self.body.config, sum(shard.num_envs for shard in self.body.shards) > 1
+        coupling = find_coupling(self.factory, self.body.interface) if has_many or is_validated else None
+        if coupling == "unrepeatable" and self.body.shards[0].env.journal is None:
+            coupling = None  # an env with a state_dict may well change between episodes
+        self.awaits_the_end = coupling in ("shared", "exclusive")
+        if coupling == "shared" and has_many:
+            log.warning(
+                "%s %s. Its training numbers are wrong: set --num-envs to the number of ranks.",
+                *(config.env, COUPLINGS[coupling]),
+            )
+        if coupling and self.awaits_the_end and is_validated:
+            log.warning(
+                "%s %s, so validation and video wait until training has ended. Until then, `dppo eval` can score "
+                "the run from another process.",
+                *(config.env, COUPLINGS[coupling]),
+            )
+        elif coupling and not (self.awaits_the_end or self.factory.warnings):
+            log.warning("%s %s.", config.env, COUPLINGS[coupling])
+        return coupling == "shared"
+
+    def try_envs(self) -> str | None:
+        """Returns what is wrong with --best-metric. That may come only at an episode's end, so it takes whole ones."""
+        config, name = self.body.config, metric_name(self.body.config.best_metric)
+        steps = _STEPS_TO_FIND_A_METRIC if "info/" in name else 1
+        played = play_at_random(self.body.interface, self.factory, config.validation_episodes, steps)
+        if "info/" not in name or name in (row := info_row(played.infos)):
+            return None
+        problem = missing_metric(config.best_metric, row)
+        is_certain = "info/" not in config.best_metric and not played.cut.all()
+        if is_certain and not self.body.name:  # other bodies may have it
+            return f"{problem} If it comes only at times, write {name.removesuffix('_mean')}."
+        log.warning("%s That was under random actions; it may come later.", problem)
+        return None
+
+    def play(self, on_step: Callable[[], None]) -> Row:
+        body, config = self.body, self.body.config
+        rng, episodes = generator(config.seed, "validation"), config.validation_episodes
+        self._wrapper_statistics()
+        if self.awaits_the_end:
+            for shard in body.shards:
+                shard.close()
+        if self.ignores_seed is None:
+            self.ignores_seed = ignores_seed(self.factory, body.interface, on_step)
+            if self.ignores_seed:
+                log.warning("%s %s. Validation plays in turn on one copy.", config.env, IGNORES_SEED)
+        in_turn = self.awaits_the_end or self.ignores_seed
+        return evaluate(
+            body.model, body.interface, self.factory, episodes, rng, config.acts_greedily, on_step, in_turn
+        )
+
+    def note(self, row: Row, steps: int) -> Row:
+        body, config = self.body, self.body.config
+        self.latest = row | {"steps": steps}
+        allowed = meets_limits(row, config)
+        metric = config.best_metric
+        if metric_name(metric) not in row:
+            log.warning("%s Until it has, the return picks the best.", missing_metric(metric, row))
+        if is_best := allowed and (self.best is None or standing(row, metric) >= standing(self.best, metric)):
+            self.best = self.latest
+            self.best_policy = treefile.copied(self.policy_state(steps))
+        shown = {label(name): row[name] for name in score_names(row, metric)} | limited_costs(row, config)
+        others = "".join(f", {name} {brief(value)}" for name, value in shown.items())
+        note = " (best)" if is_best else "" if allowed else " (over the limit)"
+        log.info(
+            "validation%s at %s steps: return %s +- %s%s%s",
+            body.name and f" of {body.name}",
+            *(f"{steps:,}", brief(row["return_mean"]), brief(row["return_std"]), others, note),
+        )
+        return {f"validation/{name}": value for name, value in row.items()}
+
+    def film(self, steps: int, folder: RunFolder, on_step: Callable[[], None]) -> None:
+        name, config = self.body.name, self.body.config
+        path = folder.videos / f"step-{steps:012d}{name and '-'}{name}.mp4"
+        seed = int(draw_seeds(generator(config.seed, "validation"), 1)[0])
+        try:
+            path.parent.mkdir(exist_ok=True)
+            policy = Policy(self.policy_state(steps))
+            film(policy, self.factory, path, seed, config.video_seconds, config.acts_greedily, on_step)
+            log.info("video: %s", path)
+        except (Exception, SystemExit) as error:  # a run is worth more than its video
+            self.can_film = False
+            cause = error if isinstance(error, RenderingError) else explain(error)
+            log.warning("no video: %s. Training goes on; --no-video silences this.", str(cause).rstrip("."))
+
+    def _wrapper_statistics(self) -> Statistics:
+        """Those of the first training env, which evaluation's copies then get. Until it runs, the saved ones."""
+        env = self.body.shards[0].env
+        if env.obs and hasattr(env.simulator, "first_env"):
+            self.factory.wrapper_statistics = statistics_of(env.simulator.first_env)
+        return self.factory.wrapper_statistics
+
+
+class Validator:
+    def __init__(self, folder: RunFolder, by_body: Sequence[BodyValidator]) -> None:
+        self.folder, self.by_body = folder, {own.body.name: own for own in by_body}
+        self.began, self.seconds = time.monotonic(), 0.0
+        self.video_seconds = _FIRST_GUESS_AT_VIDEO_SECONDS
+
+    @property
+    def latest(self) -> Row | None:
+        return self._merged({name: own.latest for name, own in self.by_body.items()})
+
+    @property
+    def best(self) -> Row | None:
+        """Each body has its own best, since its policy plays without the others."""
+        return self._merged({name: own.best for name, own in self.by_body.items()})
+
+    def policy_state(self, steps: int) -> dict[str, Any]:
+        return merged_policies({name: own.policy_state(steps) for name, own in self.by_body.items()})
+
+    def try_copies(self, launch: int, is_validated: bool) -> list[Body]:
+        """Comes first in a launch. Returns the bodies whose training envs must be made anew."""
+        self.validations = Attempts(self.folder, "validation", launch)
+        self.videos = Attempts(self.folder, "video", launch)
+        harmed = []
+        if not self.validations.is_given_up:
+            # Training meets any fault of the env itself, and reports it.
+            with suppress(Exception, SystemExit), self.validations.recorded(is_whole=False):
+                harmed = [own.body for own in self.by_body.values() if own.try_copies(is_validated)]
+        return harmed
+
+    def open(self, tries_envs: bool) -> None:
+        """Puts the best policy's file back as it was, since a killed launch may have moved it on."""
+        self._write_best()
+        if tries_envs and not (self.validations.is_given_up or self._awaits_the_end):
+            problems = []
+            with _surviving("validation is going to fail"), self.validations.recorded(is_whole=False):
+                problems = [problem for own in self.by_body.values() if (problem := own.try_envs())]
+            if problems:
+                raise InputError(problems[0])
+
+    def validate(self, steps: int, is_last: bool, on_step: Callable[[], None]) -> Row:
+        """Empty if it failed, or has to wait."""
+        began, played = time.monotonic(), {}
+        if not self.validations.is_given_up and (is_last or not self._awaits_the_end):
+            with _surviving(f"no validation at {steps:,} steps"), self.validations.recorded():
+                played = {name: own.play(on_step) for name, own in self.by_body.items()}
+        rows = {name: self.by_body[name].note(row, steps) for name, row in played.items()}
+        if rows and any(own.best is own.latest for own in self.by_body.values()):
+            self._write_best()
+        self.seconds += time.monotonic() - began
+        return merged_row(rows, "validation/return_mean") if rows else {}
+
+    def film(self, steps: int, is_last: bool, on_step: Callable[[], None]) -> None:
+        """Videos are in no metric, so the clock may decide on them. Room is kept for the last one."""
+        began = time.monotonic()
+        has_time = self.seconds + 2 * self.video_seconds < _SHARE_OF_TIME * (began - self.began)
+        filming = [own for own in self.by_body.values() if own.can_film]
+        if (
+            filming
+            and (is_last or (has_time and not self._awaits_the_end))
+            and not (self.videos.is_given_up or self.validations.is_given_up)
+        ):
+            with self.videos.recorded():
+                for own in filming:
+                    own.film(steps, self.folder, on_step)
+            self.video_seconds = time.monotonic() - began
+            self.seconds += self.video_seconds
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: (own.latest, own.best, own.best_policy) for name, own in self.by_body.items()}
+
+    def wrapper_statistics(self) -> dict[str, Statistics]:
+        return {name: own.factory.wrapper_statistics for name, own in self.by_body.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, own in self.by_body.items():
+            own.latest, own.best, own.best_policy = state[name]
+
+    @property
+    def _awaits_the_end(self) -> bool:
+        return any(own.awaits_the_end for own in self.by_body.values())
+
+    def _write_best(self) -> None:
+        if policies := {name: own.best_policy for name, own in self.by_body.items() if own.best_policy}:
+            replace_file(self.folder.best_policy, treefile.encode(merged_policies(policies)))
+
+    def _merged(self, rows: dict[str, Row | None]) -> Row | None:
+        merged = merged_row({name: row or {} for name, row in rows.items()}, "return_mean")
+        return merged | {"steps": max(row["steps"] for row in rows.values() if row)} if merged else None
+
+
+@contextmanager
+def _surviving(consequence: str) -> Iterator[None]:
+    """A run is worth more than its validation."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        cause = str(error) if isinstance(error, InputError | TrainingError) else explain(error)
+        log.warning(
+            "%s: %s. Training goes on; --validate-every 0 silences this.", consequence, cause.rstrip(".")
+        )

@@ -1,0 +1,1 @@
+"""A command's processes: starts the ranks, joins them into a job, and ends them."""

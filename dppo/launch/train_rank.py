@@ -1,0 +1,110 @@
+"""One rank of `dppo train`: agree on the plan, then work or idle."""
+
+import contextlib
+import logging
+import os
+import shlex
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from dppo import plugins
+from dppo.errors import NonFiniteError
+from dppo.job.plan import Plan, make_plan
+from dppo.launch.membership import joining, read_on_root, wrong_rank_count
+from dppo.parallel.placement import RankPlacement
+from dppo.parallel.signals import StopSignals
+from dppo.parallel.watchdog import Watchdog
+from dppo.parallel.world import AgreedInputError, World
+from dppo.runs.folder import RunFolder
+from dppo.tracking.display import printing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LaunchResult:
+    plan: Plan
+    stopped_by: str | None
+
+
+def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool = False) -> LaunchResult:
+    """Bad input raises on every rank. Any other failure raises in a lone process, and aborts a job of several.
+
+    The time limit counts from the start of the process if the job is the `whole_process`.
+    """
+    began = time.monotonic() - (time.time() - psutil.Process().create_time() if whole_process else 0.0)
+    with (
+        contextlib.chdir(
+            "."
+        ),  # an env may change the folder, and the caller's paths must stay what they were
+        StopSignals() as signals,
+        joining(whole_process, signals) as member,
+    ):
+        world, watchdog = member.world, member.watchdog
+        plan = read_on_root(world, lambda: _plan_for(world, read_options()))
+        for folder in plan.import_folders:
+            plugins.add_import_folder(folder)
+        watchdog.set_timeout(plan.config.hang_timeout, starting=True)
+        try:
+            with printing(plan.config.log_level if world.is_root else "error"):
+                stopped_by = _work_or_idle(plan, world, member.placements, watchdog, signals, began)
+        except NonFiniteError as error:
+            _offer_replay(error, plan.folder)
+            raise
+    return LaunchResult(plan, stopped_by)
+
+
+def _plan_for(world: World, given: Mapping[str, Any]) -> Plan:
+    if given.get("ranks") and given["ranks"] != world.size:
+        raise wrong_rank_count(given["ranks"], world)
+    return make_plan(given, world.size)
+
+
+def _work_or_idle(
+    plan: Plan,
+    everyone: World,
+    placements: list[RankPlacement],
+    watchdog: Watchdog,
+    signals: StopSignals,
+    began: float,
+) -> str | None:
+    world = everyone.first(plan.shards)
+    if everyone.size > plan.shards:
+        log.warning(
+            "this run has %d shards, so %d of the %d ranks idle. A new run with a larger --shards can use them.",
+            *(plan.shards, everyone.size - plan.shards, everyone.size),
+        )
+    result: AgreedInputError | str | None = None
+    if world:
+        from dppo.job import assembly  # loads torch, which bad flags and idle ranks don't wait for
+
+        try:
+            result = assembly.train(
+                plan, assembly.JobContext(world, everyone, placements[: world.size], watchdog, signals, began)
+            )
+        except AgreedInputError as error:
+            result = error
+    if world is not everyone:
+        asked = False
+
+        def pass_on_signal() -> None:
+            nonlocal asked
+            if signals.received and not asked and not world:
+                everyone.ask_root_to_stop()
+                asked = True
+
+        result = everyone.broadcast(result, on_poll=pass_on_signal)
+    if isinstance(result, AgreedInputError):
+        raise result
+    return result
+
+
+def _offer_replay(error: NonFiniteError, folder: RunFolder) -> None:
+    if os.path.exists(folder.config_file):
+        config, out = (shlex.quote(str(path.absolute())) for path in (folder.config_file, folder.path))
+        replay = f"dppo train --config {config} --out {out} --ranks 1"
+        error.args = (f"{error}\nTo replay this in one process:\n  {replay}",)

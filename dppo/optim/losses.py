@@ -1,0 +1,78 @@
+"""A shard's loss, and what is logged of a gradient step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, SupportsFloat
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dppo.errors import InputError
+from dppo.parallel.statistics import MetricAccumulator
+
+Terms = dict[str, tuple[float, Tensor]]
+"""By the name under which it is logged, each term's weight and value. The loss is their weighted sum."""
+
+
+@dataclass
+class LossSummary:
+    """A loss's terms and diagnostics, without the graph."""
+
+    samples: int
+    sums: Mapping[str, SupportsFloat]
+
+
+@dataclass
+class Loss:
+    """Of one shard's part of a minibatch. All tensors are sums over its samples."""
+
+    samples: int
+    terms: Terms = field(default_factory=dict)
+    diagnostics: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, terms: Terms, samples: int | None = None) -> "Loss":
+        """From terms that have a value for each sample, `[N]` each. No terms stand for no samples."""
+        if not isinstance(terms, Mapping):
+            raise InputError(
+                f"a loss must be a dict of (weight, tensor) by name, and is a {type(terms).__name__}"
+            )
+        for name, term in terms.items():
+            if not (isinstance(term, tuple) and len(term) == 2 and isinstance(term[1], Tensor)):
+                raise InputError(f"the loss term {name!r} must be a pair: its weight, and a tensor")
+            shape = tuple(term[1].shape)
+            samples = shape[0] if samples is None and shape else samples
+            if shape != (samples,):
+                raise InputError(
+                    f"the loss term {name!r} has the shape {list(shape)}, and must have one value for each sample, "
+                    f"[{samples or 'N'}]. dppo takes the mean over the samples of all ranks itself."
+                )
+        return cls(samples or 0, {name: (weight, values.sum()) for name, (weight, values) in terms.items()})
+
+    def summary(self) -> LossSummary:
+        sums = {name: value.detach() for name, (_, value) in self.terms.items()}
+        return LossSummary(self.samples, sums | self.diagnostics)
+
+
+class Update(NamedTuple):
+    """One gradient step."""
+
+    by_shard: list[LossSummary]
+    grad_norm: float | None
+    """None if no shard of any rank had a sample, so that the weights stayed as they were."""
+
+
+def log_losses(metrics: MetricAccumulator, summaries: Sequence[LossSummary]) -> None:
+    """Adds each minibatch's means."""
+    for name in dict.fromkeys(name for summary in summaries for name in summary.sums):
+        having = [summary for summary in summaries if summary.samples and name in summary.sums]
+        metrics.add(name, sums_of(having, name) / [summary.samples for summary in having])
+
+
+def sums_of(summaries: Sequence[LossSummary], name: str) -> np.ndarray:
+    """`[summaries]`. Tensors leave their device together, not one at a time."""
+    sums: list[Any] = [summary.sums[name] for summary in summaries]
+    if sums and all(isinstance(value, Tensor) for value in sums):
+        return torch.stack(sums).cpu().numpy().astype(np.float64)
+    return np.array([float(value) for value in sums])

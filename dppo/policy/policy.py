@@ -1,0 +1,232 @@
+"""A trained policy on its own: raw observations in, the env's own actions out. It starts no MPI."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from dppo import plugins
+from dppo.algorithms import ALGORITHMS, MODELS, PPO
+from dppo.config import Config
+from dppo.config.schema import stored_config
+from dppo.envs.normalizing import Statistics
+from dppo.errors import InputError
+from dppo.kernels.acting import outputs_by_row
+from dppo.kernels.choice import why_not_dense
+from dppo.maths.seeds import generator
+from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
+from dppo.nets.options import OPTION
+from dppo.policy.files import malformed_as_damaged, read_policy_state
+from dppo.spaces import tree
+from dppo.spaces.interface import MASK, Interface
+from dppo.spaces.observations import CRITIC, Obs
+
+__all__ = ["Policy", "action_generator", "load_policy", "policy_state", "read_policy_state"]
+
+
+def policy_state(
+    config: Config, interface: Interface, model: ActorCritic, steps: int, folder: str, statistics: Statistics
+) -> dict[str, Any]:
+    """The content of a policy file. `folder` is where the run's own modules were imported from."""
+    return {
+        "kind": "policy",
+        "config": config.saved_values(),
+        "import_folder": folder,
+        "interface": interface.describe(),
+        "model_class": type(model).__name__,
+        "critics": list(model.critics),
+        "model": dict(model.state_dict()),
+        "steps": steps,
+    } | ({"wrapper_statistics": statistics} if statistics else {})
+
+
+class Policy:
+    """Plays one episode at a time: call `reset` at its start and `act` once for each step.
+
+    `value` and `probabilities` look at the observation that `act` is about to get, and change nothing.
+    """
+
+    def __init__(self, state: dict[str, Any], encoder: str | type | None = None) -> None:
+        """`encoder` is the caller's own copy of the custom encoder that the state names."""
+        self.source: str = state.get("source", "the policy")
+        self.body: str | None = state.get("body")
+        self.trusted: bool = state.get("trusted", True)
+        """Whether the code that it names may be imported."""
+        with malformed_as_damaged(self.source):
+            self._build(state, encoder)
+        self._rng = np.random.default_rng()
+        self.reset()
+
+    def _build(self, state: dict[str, Any], encoder: str | type | None) -> None:
+        self.config = stored_config(state["config"])
+        self.steps = int(state["steps"])
+        self.import_folder: str = state["import_folder"]
+        self.wrapper_statistics: Statistics = state.get("wrapper_statistics", [])
+        """The mean and var with which the env's own wrappers normalized the observations that it learned from."""
+        self.interface = Interface.from_description(state["interface"], self.config)
+        self.observation_space, self.action_space = (
+            self.interface.observations.space,
+            self.interface.actions.space,
+        )
+        if encoder:
+            self.config = self.config.replace(encoder=_in_place_of(self.config.encoder, encoder))
+        elif self.config.encoder and not self.trusted:
+            raise InputError(
+                f"{self.source} needs the custom encoder {self.config.encoder!r}, and dppo imports no code for a "
+                "file on its own. Name your copy with --encoder (encoder= in Python), or pass --trust-code "
+                "(trust_code=True) if you trust the file."
+            )
+        if self.config.encoder:
+            plugins.add_import_folder(Path.cwd())
+            if self.trusted:
+                plugins.add_import_folder(self.import_folder)
+        implied = ALGORITHMS.get(self.config.algo, PPO).model_class  # dppo 0.1.0 didn't store it
+        model_class = MODELS[state.get("model_class", implied.__name__)]
+        with torch.random.fork_rng(devices=[]):
+            self.model = model_class(self.interface, self.config, dict.fromkeys(state["critics"], False))
+        self.model.load_state_dict(state["model"])
+        may_be_dense = self.config.numpy_path and model_class is ActorCritic
+        self.takes_batches = may_be_dense and not why_not_dense(self.model, self.interface, self.config)
+        """Whether `outputs_by_row` runs it, which gives many envs the actions that each would get alone."""
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the last episode. `seed` fixes the sampling of actions from here on."""
+        self._window: Obs = {}
+        self._states = self.model.blank_states(1)
+        if seed is not None:
+            self._rng = action_generator(seed)
+
+    @torch.no_grad()
+    def act(self, obs: Any, info: dict[str, Any] | None = None, *, greedy: bool | None = None) -> Any:
+        """An action in the env's space. `info` is the env's latest, and is needed only for action masks.
+
+        `greedy` defaults to the run's `evaluation` option. Parts of `obs` that only critics see may be missing.
+        """
+        distribution = self.model.distribution
+        greedy = self.config.acts_greedily if greedy is None else greedy
+        noise = None if greedy else torch.from_numpy(distribution.draw_noise(self._rng, (1,)))
+        self._window = self._with_mask(self._next_window(obs), obs, info)
+        if self._is_complete(self._window):
+            batch = Sequences(self.model.prepare(self._window), self._states)
+            for name in self.model.critic_memories:
+                self._states[name] = self.model.towers[name](batch)[1][0]
+        if self.takes_batches:
+            actions = distribution.sample(outputs_by_row(self.model, self._window["vector"]), noise)
+        else:
+            actions, _ = self.model.act(self._window, self._states, noise)
+        batched = self.interface.actions.decode(distribution.to_unit_range(actions).numpy())
+        return tree.unstack(self.action_space, batched, 1)[0]
+
+    @torch.no_grad()
+    def value(self, obs: Any, stream: str = "reward") -> float:
+        """The expected discounted sum of the reward, or of another stream, in the env's units."""
+        if stream not in self.model.critics:
+            raise InputError(
+                f"no critic of {stream!r} was trained; there are: {', '.join(self.model.critics) or 'none'}"
+            )
+        window, critic = self._next_window(obs), self.model.critics[stream]
+        if not self._is_complete(window):
+            keys = (*self.config.critic_keys, *self.interface.env_critic_keys)
+            raise InputError(f"a value needs the critic's parts of each observation: {keys}")
+        batch = Sequences(self.model.prepare(window), self._states)
+        values = critic.in_scaled_units(critic(self.model.towers[critic.tower_name](batch)[0]))
+        return float((self._branches(batch)[0] * values).sum() * critic.unit)
+
+    @torch.no_grad()
+    def probabilities(self, obs: Any, info: dict[str, Any] | None = None) -> Any:
+        """Of each action of a Discrete space; for several choices, a list with an array for each."""
+        if not (counts := self.interface.actions.categories):
+            raise InputError(f"only discrete actions have probabilities, and these are {self.action_space}")
+        inputs = self.model.prepare(self._with_mask(self._next_window(obs), obs, info))
+        probs, outputs = self._branches(Sequences(inputs, self._states))
+        choices = [
+            (probs @ logits.softmax(-1)).numpy() for logits in outputs[:, -sum(counts) :].split(counts, -1)
+        ]
+        return choices[0] if isinstance(self.action_space, spaces.Discrete) else choices
+
+    @property
+    def robot(self) -> dict[str, Any] | None:
+        """For a MujocoTask: the joint order, default pose, gains, control period and observation layout."""
+        return self.interface.robot
+
+    @property
+    def option(self) -> int | None:
+        """Option-critic's current option; None before an episode's first action, and for other algorithms."""
+        current = int(self._states[OPTION][0, 0]) if OPTION in self._states else 0
+        return current - 1 if current else None
+
+    def _branches(self, batch: Sequences) -> tuple[torch.Tensor, torch.Tensor]:
+        outputs = self.model.policy_outputs(self.model.towers[ACTOR](batch)[0], batch.inputs)
+        probs, by_branch = self.model.branches(outputs, self._states)
+        return probs[0], by_branch[0]
+
+    def _next_window(self, obs: Any) -> Obs:
+        layout = self.interface.observations
+        try:
+            frame = layout.encode_each(
+                [obs], critic_fields=not self._window or self._is_complete(self._window)
+            )
+        except InputError:
+            frame = layout.encode_each([obs], critic_fields=False)
+        if fault := layout.find_fault(frame):
+            raise InputError(fault[1])
+        return (
+            self.interface.next_window(self._window, frame)
+            if self._window
+            else self.interface.first_window(frame)
+        )
+
+    def _is_complete(self, window: Obs) -> bool:
+        return all(name in window for name in self.interface.observations.fields if name.startswith(CRITIC))
+
+    def _with_mask(self, window: Obs, obs: Any, info: dict[str, Any] | None) -> Obs:
+        key, source = self.interface.mask_key, self.interface.mask_source
+        if not key:
+            return window
+        for holder in (info or {}, obs if source == "observation" else {}):
+            if key in holder:
+                return window | {MASK: self.interface.actions.flat_mask(holder[key])[None]}
+        if info is None or source != "info":
+            advice = {
+                "info": f"in info[{key!r}]: pass info too",
+                "method": f"of action_masks(): pass info={{{key!r}: env.action_masks()}}",
+                "observation": f"in observation[{key!r}], which is missing",
+            }
+            warnings.warn(f"this policy was trained with the masks {advice[source]}", stacklevel=4)
+        return window
+
+
+def load_policy(
+    run: str | Path,
+    checkpoint: str | int = "latest",
+    body: str | None = None,
+    *,
+    encoder: str | type | None = None,
+    trust_code: bool = False,
+) -> Policy:
+    """The policy of a run folder, a checkpoint folder, a policy file or an export.
+
+    For a run folder, `checkpoint` is "latest", "best" or a kept checkpoint's step count. `body` picks one
+    of a multi-task run's policies. A custom encoder is imported only for a run folder and its checkpoints;
+    for other files, pass your own copy as `encoder` (a class or an import path), or `trust_code=True`.
+    """
+    return Policy(read_policy_state(run, checkpoint, body, trust_code=trust_code), encoder)
+
+
+def action_generator(seed: int) -> np.random.Generator:
+    """Unrelated to the generator of an env that was reset with the same seed."""
+    return generator(seed, "policy")
+
+
+def _in_place_of(saved: str | None, encoder: str | type) -> str:
+    """The caller's encoder, with the saved one's arguments unless it has its own."""
+    if not saved:
+        raise InputError("this policy uses dppo's own encoder, so no other can take its place")
+    text = encoder if isinstance(encoder, str) else f"{encoder.__module__}:{encoder.__qualname__}"
+    if "(" in text:
+        return text
+    arguments = ", ".join(f"{key}={value!r}" for key, value in plugins.Reference.parse(saved).kwargs.items())
+    return f"{text}({arguments})" if arguments else text

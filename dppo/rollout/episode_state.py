@@ -1,0 +1,44 @@
+"""What belongs to a shard's running episodes. It is dropped if a resume has to start them again."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dppo.data.episode_buffer import EpisodeBuffer
+from dppo.nets.actor_critic import ActorCritic
+
+
+@dataclass
+class EpisodeState:
+    starts: np.ndarray
+    """`[B]`: whether each env's next step is the first of an episode."""
+    totals: np.ndarray
+    """`[B, 3 + costs]`: length, return, costs and discounted return so far."""
+    recurrent: dict[str, Tensor]
+    """The model's recurrent states, `[B, state_size]` each."""
+    discounted_sums: dict[str, np.ndarray] = field(default_factory=dict)
+    """`[B]` for each stream that is scaled by its returns."""
+    option_ages: np.ndarray | None = None
+    """`[B]`: the steps for which each env's option has acted."""
+    curiosity_history: dict[str, np.ndarray] | None = None
+    """The last steps of the previous rollout, on which curiosity looks back."""
+    buffer: EpisodeBuffer = field(default_factory=EpisodeBuffer)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Under the keys of checkpoint format 1."""
+        own = {"option/age": self.option_ages, "curiosity/past": self.curiosity_history}
+        carry = {**self.discounted_sums, **own, "backlog": self.buffer.held}
+        return {"starts": self.starts, "episode": self.totals, "states": self.recurrent, "carry": carry}
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any], model: ActorCritic) -> "EpisodeState":
+        carry = dict(state["carry"])
+        ages, history = carry.pop("option/age", None), carry.pop("curiosity/past", None)
+        held = {k: v.numpy() if torch.is_tensor(v) else v for k, v in carry.pop("backlog", {}).items()}
+        if held and "log_probs" not in held:  # dppo 0.1.0 left them out
+            held["log_probs"] = model.log_probs(held["outputs"], held["actions"])
+        recurrent = {name: own.to(model.device) for name, own in state["states"].items()}
+        return cls(state["starts"], state["episode"], recurrent, carry, ages, history, EpisodeBuffer(held))

@@ -1,0 +1,195 @@
+"""Turns iterations into metric rows. Every rank contributes; rank 0 validates, writes and shows."""
+
+import logging
+import time
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from dppo.evaluation.validation import Validator
+from dppo.parallel.reductions import Reducer
+from dppo.parallel.statistics import MetricAccumulator, Row, Summarizer
+from dppo.runs.bodies import merged_row
+from dppo.runs.stopping import Interrupted, Stopping, is_lack_of_time
+from dppo.team import Team
+from dppo.tracking.display import Progress
+from dppo.tracking.metrics import MetricsLog
+from dppo.tracking.wandb_sink import WandbSink
+
+_RETURN = "episode/return_mean"
+_COUNTS = {"episode/count": "episode/return"}
+_ROWS = 500
+_VALIDATIONS = 10
+_LEAST_STEPS_BETWEEN_VALIDATIONS = 50_000
+log = logging.getLogger(__name__)
+
+
+class Reporter:
+    def __init__(self, team: Team, validator: Validator) -> None:
+        self.team, self.validator, self.world = team, validator, team.reducer.world
+        self.config = config = team.config
+        self.over_shards = {body.name: Summarizer(team.reducer, _COUNTS) for body in team.bodies}
+        self.over_ranks = Summarizer(Reducer(self.world, self.world.size))
+        self.log_every = config.log_every or max(1, config.steps // _ROWS)
+        default = max(config.steps // _VALIDATIONS, _LEAST_STEPS_BETWEEN_VALIDATIONS)
+        self.validate_every = default if config.validate_every is None else config.validate_every
+        self.seconds: dict[str, float] = {"train": 0.0, "validation": 0.0, "checkpoint": 0.0}
+        self.returns: dict[str, float] = {}
+        """Each body's latest mean return."""
+        self.phases: dict[str, float] = defaultdict(float)
+        """This rank's seconds in each phase since the last row."""
+        self.pending: dict[str, Any] | None = None
+        """A row that is gathered but not yet written. A checkpoint can hold it."""
+        self.may_film = self.has_diverged = False
+        self.saved_lengths: dict[str, int] | None = None
+        self.metrics: MetricsLog | None = None
+        self.progress: Progress | None = None
+        self.wandb = WandbSink(config, validator.folder)
+
+    @property
+    def awaits_validation(self) -> bool:
+        return bool(self.pending and self.pending["validate"] and self.validate_every)
+
+    def open(self, steps: int) -> None:
+        self.last_row = (steps, self.seconds["train"])
+        if self.world.is_root:
+            self.validator.open(tries_envs=bool(self.validate_every) and not self.awaits_validation)
+            self.metrics = MetricsLog(self.validator.folder, self.config.tensorboard, self.saved_lengths)
+            self.wandb.open()
+            self.progress = Progress(self.config, steps)
+
+    def gather(self, before: int, steps: int, iteration: int) -> None:
+        """Collective, after each iteration. Leaves a row `pending` if one is due, which depends on the steps alone."""
+        is_last = steps >= self.config.steps
+        validate = bool(self.validate_every) and (is_last or _crossed(before, steps, self.validate_every))
+        if not (is_last or validate or _crossed(before, steps, self.log_every)):
+            return
+        began, gauges = time.perf_counter(), self.team.metrics()
+        rows = {
+            body.name: self.over_shards[body.name]([shard.metrics for shard in body.shards])
+            | gauges[body.name]
+            for body in self.team.bodies
+        }
+        row: Row = {"steps": steps, "iteration": iteration, **merged_row(rows, _RETURN), **self._times(steps)}
+        ended = {name: own[_RETURN] for name, own in rows.items() if _RETURN in own}
+        self.returns |= ended
+        if ended and (mean := self._mean_return()) is not None:
+            row[_RETURN] = mean
+        if self.progress:
+            self._warn_of_divergence(rows, steps)
+            self.progress.update(row)
+        self.pending = {"row": row, "validate": validate, "ran_out_of_time": False}
+        self.seconds["train"] += time.perf_counter() - began
+
+    def publish(self, stopping: Stopping) -> Row | None:
+        """Collective. Validates, and writes and returns the pending row. A stop may leave it for the next launch."""
+        if not self.pending:
+            return None
+        row: Row = self.pending["row"]
+        if self.awaits_validation:
+            began = time.perf_counter()
+            scores = self._validate(self.pending, stopping) if self.world.is_root else None
+            scores = self.world.broadcast(scores, on_poll=stopping.pass_on_signal)
+            self.seconds["validation"] += time.perf_counter() - began
+            if scores is None:
+                return None
+            row, self.may_film = row | scores, True
+        began, self.pending = time.perf_counter(), None
+        if self.metrics:
+            self.metrics.write(row)
+            self.wandb.write(row)
+        self.seconds["train"] += time.perf_counter() - began
+        return row
+
+    def film(self, steps: int, stopping: Stopping) -> None:
+        """Collective, once a validation is safe in a checkpoint."""
+        if not self.may_film:
+            return
+        began, self.may_film = time.perf_counter(), False
+        if self.world.is_root:
+            try:
+                self.validator.film(steps, steps >= self.config.steps, stopping.watching("video"))
+            except Interrupted as stop:
+                log.info("The video was cut short by %s. `dppo eval --video` makes one.", stop)
+        self.world.broadcast(None, on_poll=stopping.pass_on_signal)
+        self.seconds["validation"] += time.perf_counter() - began
+
+    def summary(self) -> dict[str, Any]:
+        validator = self.validator
+        return {
+            "seconds": self.seconds,
+            "return_mean": self._mean_return(),
+            "validation": validator.latest,
+            "best": validator.best,
+            "awaits_row": bool(self.pending),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """On rank 0."""
+        assert self.metrics
+        own: dict[str, Any] = {"seconds": self.seconds, "returns": self.returns, "pending": self.pending}
+        own |= {"wrapper_statistics": self.validator.wrapper_statistics()}
+        return own | {"metrics": self.metrics.state_dict(), "validator": self.validator.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seconds, self.returns, self.pending = state["seconds"], state["returns"], state.get("pending")
+        self.saved_lengths = state["metrics"]
+        self.validator.load_state_dict(state["validator"])
+        for name, statistics in state.get("wrapper_statistics", {}).items():
+            self.validator.by_body[name].factory.wrapper_statistics = statistics
+
+    def close(self) -> None:
+        if self.metrics and self.progress:
+            self.progress.close()
+            self.metrics.close()
+            self.wandb.close()
+
+    def _validate(self, pending: dict[str, Any], stopping: Stopping) -> Row | None:
+        """None if it is put off."""
+        try:
+            steps = pending["row"]["steps"]
+            return self.validator.validate(steps, steps >= self.config.steps, stopping.watching("validation"))
+        except Interrupted as stop:
+            if not is_lack_of_time(str(stop)):
+                return None
+            if not pending["ran_out_of_time"]:
+                pending["ran_out_of_time"] = True
+                return None
+        log.warning(
+            "this validation is left out, since two launches ran out of time in it. Allow more time, or lower "
+            "--validation-episodes or --evaluation-step-limit."
+        )
+        return {}
+
+    def _warn_of_divergence(self, rows: dict[str, Row], steps: int) -> None:
+        if not self.has_diverged and any(row.get("info/diverged_max") for row in rows.values()):
+            self.has_diverged = True
+            log.warning(
+                "the physics diverged before step %s. Such an episode ends with no reward for its last step, and "
+                "info/diverged counts it. A smaller timestep or smaller gains may help.",
+                f"{steps:,}",
+            )
+
+    def _mean_return(self) -> float | None:
+        if len(self.returns) < len(self.team.bodies):
+            return None
+        return sum(self.returns[body.name] for body in self.team.bodies) / len(self.returns)
+
+    def _times(self, steps: int) -> Row:
+        times = MetricAccumulator()
+        for phase, seconds in self.phases.items():
+            times.add(f"time/{phase}", seconds)
+        # The rank that waited least is the one that the others waited for.
+        key = self.world.rank - self.world.size * round(self.phases["wait"] * 1e6)
+        slowest = int(self.world.allreduce(np.array([key], np.int64), "max")[0]) % self.world.size
+        self.phases.clear()
+        (earlier_steps, earlier_seconds), total = self.last_row, self.seconds["train"]
+        self.last_row = (steps, total)
+        speed = (steps - earlier_steps) / (total - earlier_seconds)
+        own = {"time/slowest_rank": slowest, "time/train_seconds": total, "time/steps_per_second": speed}
+        return self.over_ranks([times]) | own
+
+
+def _crossed(before: int, after: int, interval: int) -> bool:
+    return after // interval > before // interval
