@@ -103,6 +103,10 @@ class Algorithm(ABC):
     def sizes(cls, config: Config) -> Sizes:
         return Sizes(config.batch_size // config.minibatches)
 
+    def networks(self) -> list[nn.Module]:
+        """All that it runs, trained or not."""
+        return [net for body in self.bodies for net in (body.model, *(s.networks for s in body.streams))]
+
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for body in self.bodies for parameter in body.model.parameters()]
 

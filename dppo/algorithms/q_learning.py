@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from dppo.algorithms.base import Body, BodySpec, Rollouts, Sizes
@@ -49,6 +49,9 @@ class QLearning(OffPolicy):
 
     def make_buffer(self, body: Body, shard: Shard) -> Replay:
         return Replay(self.sizes(body.config).replay_rows, shard.num_envs, body.config.frames)
+
+    def networks(self) -> list[nn.Module]:
+        return [*super().networks(), *self.target.models]
 
     def collect(self) -> Rollouts:
         if not self.online.concat:

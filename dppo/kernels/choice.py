@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 
 from dppo.algorithms import PPO, A2c, DoubleDqn, Dqn, Sarsa
 from dppo.algorithms.base import Algorithm
@@ -49,16 +50,13 @@ def accelerate(algorithm: Algorithm) -> str:
     """Installs the kernels that fit, and returns a line that says how gradients are computed."""
     if not algorithm.config.numpy_path or algorithm.bodies[0].model.device.type != "cpu":
         return "Gradients come from autograd."
+    for memory in nn.ModuleList(algorithm.networks()).modules():
+        if isinstance(memory, Memory):
+            memory.kernel = recur if checks.recurrence_agrees(memory) else None
+            if not memory.kernel:
+                log.warning("the recurrent memory %s. It runs in torch, which is slower.", _EDITED)
     reasons = []
     for body in algorithm.bodies:
-        networks = body.model, *(stream.networks for stream in body.streams)
-        for memory in {
-            part for network in networks for part in network.modules() if isinstance(part, Memory)
-        }:
-            if checks.recurrence_agrees(memory):
-                memory.kernel = recur
-            else:
-                log.warning("the recurrent memory %s. It runs in torch, which is slower.", _EDITED)
         reasons.append(why_not_dense(body.model, body.interface, body.config))
         body.fast_actor = None if reasons[-1] else numpy_actor
     reason = next(filter(None, reasons), None) or _install_gradient(algorithm)
