@@ -1,14 +1,14 @@
 """Writes the tables of options, combinations and terms from the code: python docs/generate.py"""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
 from string import Formatter
 
 from dppo.config.features import AXES, Feature
 from dppo.config.options import flag
-from dppo.config.refusals import REFUSALS, Refusal, Uses, refusal_of
+from dppo.config.refusals import REFUSALS, Refusal, refusal_of
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
 from dppo.robots.library import commands, curricula, events, observations, rewards, terminations
@@ -43,12 +43,9 @@ def combinations_page() -> str:
         for feature in axis
         if _label(feature)
     ]
-    refusals = [
-        [str(number), _those([refusal.feature]), _those(refusal.rivals), f"`{_message(refusal)}`"]
-        for number, refusal in enumerate(REFUSALS, 1)
-    ]
+    refusals = [[str(number), f"`{_message(refusal)}`"] for number, refusal in enumerate(REFUSALS, 1)]
     lines = ["", "## Support", "", *_table(["", *(algorithm.name for algorithm in algorithms)], support)]
-    lines += ["", "## Refusals", "", *_table(["", "Any of", "With any of", "Message"], refusals)]
+    lines += ["", "## Refusals", "", *_table(["", "Message"], refusals)]
     return _below_the_mark(COMBINATIONS, lines)
 
 
@@ -82,11 +79,6 @@ def _label(feature: Feature) -> str:
         for name, value in feature.options.items()
     ]
     return feature.label or " ".join(f"`{text}`" for text in flags)
-
-
-def _those(conditions: Iterable[Uses]) -> str:
-    features = [feature for axis in AXES.values() for feature in axis]
-    return ", ".join(_label(f) for condition in conditions for f in features if condition.holds(f.facts))
 
 
 def _message(refusal: Refusal) -> str:

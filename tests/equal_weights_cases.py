@@ -146,6 +146,7 @@ CASES = {
     ),
     "curriculum": (toy("Levels"), {"callbacks": [toy("Promotion")]}),
     "users-algorithm": ("CartPole-v1", {"algo": f"{ROOT}/examples/awr.py:Awr(temperature=2)"}),
+    "users-buffer": (ANYTHING, {"algo": f"{ROOT}/examples/replay_awr.py:ReplayAwr(capacity_per_env=20)"}),
     **{
         f"curiosity-{name}": (ANYTHING, {"curiosity": name, "curiosity_hidden": [8]} | CACHE | options)
         for name, options in {

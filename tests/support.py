@@ -15,6 +15,7 @@ from dppo.kernels.choice import accelerate
 from dppo.parallel.launcher import find_mpiexec
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
+from dppo.streams.objective import observe
 
 ROOT = Path(__file__).parent.parent
 QUIET = {"video": False, "validate_every": 0, "tensorboard": False, "log_level": "warning", "sim_threads": 1}
@@ -83,6 +84,15 @@ class Rig:
 
     def collect(self):
         return self.algorithm.collect()[0]
+
+    def buffers(self, rollouts):
+        return self.bodies[0].rollout_buffers(rollouts)
+
+    def advantages(self, rollouts):
+        return self.algorithm.compute_advantages(self.bodies[0], rollouts, 0.0)
+
+    def objectives(self, progress=0.0):
+        return observe(self.streams, self.shards, self.collect(), progress)
 
     def iterate(self, times=1):
         for _ in range(times):

@@ -19,7 +19,7 @@ import dppo
 from dppo.algorithms import ALGORITHMS
 from dppo.config.features import AXES
 from dppo.config.files import to_toml
-from dppo.config.refusals import REFUSALS, refusal_of
+from dppo.config.refusals import refusal_of
 from dppo.config.schema import OPTIONS
 from dppo.policy.export import ports
 from dppo.policy.export.graph import GreedyStep
@@ -110,7 +110,7 @@ def test_every_pair_is_in_a_cell_that_trains_or_in_one_that_is_refused():
     trained, refused = (set().union(*(pairs_of(c.features) for c in cells)) for cells in (TRAINED, REFUSED))
     listed = {pair for pair in pairs if refusal_of(facts_of(pair))}
     assert trained <= pairs - listed and pairs <= trained | refused
-    assert {refusal_of(cell.facts) for cell in REFUSED} == set(REFUSALS)
+    assert {refusal_of(cell.facts) for cell in REFUSED} == {refusal_of(facts_of(pair)) for pair in listed}
 
     def clashes(cell):
         return pairs_of(cell.features) & listed

@@ -38,21 +38,21 @@ class Parser(argparse.ArgumentParser):
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args]
         # argparse would take -1e-3 for a flag. Values are stripped when they are read.
         words = [f" {word}" if re.match(r"-\.?\d", word) else word for word in words]
-        return super().parse_known_args(words, namespace)
+        parsed, rest = super().parse_known_args(words, namespace)
+        return parsed, [re.sub(r"^ (?=-\.?\d)", "", word) for word in rest]
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         parsed, rest = self.parse_known_args(args, namespace)
-        if isinstance(getattr(parsed, "env", None), list) and not any(word.startswith("-") for word in rest):
+        unknown = [word.partition("=")[0] for word in rest if re.match(r"-(?!\.?\d)", word)]
+        if unknown:
+            hint = suggest(unknown[0], self.flags) or f" See `{self.prog} --help`."
+            raise InputError(f"unknown flag {unknown[0]}.{hint}")
+        if isinstance(getattr(parsed, "env", None), list):
             # argparse fills a list of positionals only once, and flags may come before or between them.
             parsed.env = [*parsed.env, *(word for word in rest if _ENV_NAME.search(word) or not parsed.env)]
             rest = [word for word in rest if word not in parsed.env]
-        for word in rest:
-            if word.startswith("-"):
-                name = word.partition("=")[0]
-                hint = suggest(name, self.flags) or f" See `{self.prog} --help`."
-                raise InputError(f"unknown flag {name}.{hint}")
         if rest:
-            self.error(f"unexpected argument {rest[0].strip()!r}")
+            self.error(f"unexpected argument {rest[0]!r}")
         return parsed
 
 

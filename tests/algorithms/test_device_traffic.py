@@ -6,8 +6,6 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from dppo.algorithms.dqn import Dqn
-from dppo.algorithms.replay_batches import drills
 from dppo.optim.learner import Learner
 from tests.support import Rig, toy
 
@@ -72,29 +70,10 @@ def test_a_gradient_step_reads_the_device_only_for_the_reduction(case, monkeypat
 
         with monkeypatch.context() as patch, reads:
             patch.setattr(Learner, "step", counted)
-            rig.algorithm.learn(rollouts, 0.0)
+            rig.algorithm.iterate(rollouts, 0.0)
         return reads.seen
 
     few, many = traffic(1), traffic(3)
     more = many["steps"] - few["steps"]
     assert more > 0
     assert many - few == {"steps": more, "cpu": more}
-
-
-@pytest.mark.parametrize("algo", ["dqn", "double-dqn", "sarsa"])
-def test_targets_on_the_device_are_those_of_the_host(algo):
-    rig = Rig("Taxi-v4", algo=algo, warmup_steps=0, epochs=1, popart=True, max_episode_steps=3, lr=0.05)
-    rig.iterate(3)
-    agent, shard = rig.algorithm, rig.shards[0]
-    for drill in drills(rig.bodies, 0, 0, agent.batches(shard, shard.replay), False):
-        expected = agent._output_targets(0, drill)
-        assert agent._targets_on_device(0, drill).numpy() == pytest.approx(expected, rel=1e-5, abs=1e-5)
-
-
-def test_a_subclass_with_targets_of_its_own_loses_its_parents_shortcut():
-    class Pessimist(Dqn):
-        def next_values(self, body, drill):
-            return super().next_values(body, drill) - 1
-
-    assert Pessimist.bootstrap is None
-    assert Dqn.bootstrap is not None

@@ -5,10 +5,7 @@ import pytest
 import torch
 
 import dppo
-from dppo.algorithms.ppo import Ppo
-from dppo.data.rollout_buffer import Batch
 from dppo.maths.episodes import standardized_by_episode
-from dppo.streams.objective import whole_episode_terms
 from tests.support import Rig, rows, toy, train_tiny
 from tests.toys import TinyMdp
 
@@ -101,7 +98,7 @@ def test_options_start_afresh_in_each_episode_and_their_use_and_duration_are_log
     rig = Rig(toy("Counter"), algo="option-critic", options=3, lr=0)
     rig.model.policy_head.bias.data[-3:] = -50  # no option ever ends
     (rollout,) = rig.iterate(3)
-    _, previous, chose = rig.model.distribution.choices(rollout.actions)
+    _, previous, chose = rig.model.distribution.choices(torch.from_numpy(rollout.actions))
     assert (chose.numpy() == rollout.starts[:-1]).all() and (chose == (previous < 0)).all()
     logged = rig.shards[0].metrics.entries
     assert logged["option/duration"][1:] == (3, 0, 3, 3)
@@ -137,9 +134,8 @@ def test_reinforce_sees_each_episode_whole_and_once_however_rollouts_cut_it(roll
     }
     rig, seen = Rig(toy("Counter"), algo="reinforce", epochs=1, rollout_steps=rollout_steps, **options), []
     for _ in range(14 // rollout_steps):
-        (rollout,), terms = whole_episode_terms(rig.streams, rig.collect(), 0.0)
-        (targets,) = rig.estimator.estimate([Batch(rollout, rig.model)], terms, first=True)
-        seen += targets.advantages[rollout.valid.ravel(), 0].tolist()
+        (buffer,) = rig.advantages(rig.collect())
+        seen += buffer.raw_advantages[buffer.rollout.valid.ravel(), 0].tolist()
     assert seen == [1.9375, 1.875, 1.75, 1.5, 1] * 2
     assert rig.shards[0].metrics.entries["episode/discounted_return"][1:3] == (1.9375, 0)
 
@@ -182,14 +178,6 @@ def test_critics_with_their_own_optimizer_take_their_own_steps():
     actor, critic = rig.algorithm.learner, rig.algorithm.critic_learner
     assert (actor.optimizer.steps, critic.optimizer.steps) == (2, 6)
     assert set(actor.parameters) == set(rig.model.parameters()) - set(critic.parameters)
-
-
-def test_a_subclass_that_changes_the_loss_doesnt_inherit_its_parents_gradient():
-    class Changed(Ppo):
-        def policy_loss(self, log_probs, log_ratio, advantages):
-            return log_probs
-
-    assert Changed.policy_slope is None and Ppo.policy_slope
 
 
 def test_algorithms_bring_their_defaults_even_without_presets():

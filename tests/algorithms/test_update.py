@@ -4,9 +4,9 @@ import torch
 
 import dppo
 from dppo.algorithms.schedule import LearningRate
-from dppo.data.rollout_buffer import Batch
+from dppo.data.minibatch import Minibatch
 from dppo.optim.optimizers import Adam, RmsProp
-from dppo.streams.objective import objective_terms
+from dppo.rollout.episode_state import EpisodeState
 from tests.support import Rig, rows, toy, train_tiny
 
 
@@ -30,16 +30,17 @@ def test_rate_schedules():
     for rate in rates.values():
         for kl in (0.05, 0.01, 0.05, 0.001):
             rate.begin_iteration(0.75)
-            rate.end_iteration(kl)
+            if rate.config.lr_schedule == "adaptive":
+                rate.adapt(kl)
     assert [rate.value for rate in rates.values()] == pytest.approx([3e-3, 7.5e-4, 2e-3])
 
 
 def estimate(rig):
-    rollouts = rig.collect()
-    batches, terms = [Batch(r, rig.model) for r in rollouts], objective_terms(rig.streams, rollouts)
-    targets = rig.estimator.estimate(batches, terms, first=True)
-    deals = [batch.deal(2, 1) for batch in batches]
-    return targets, rig.estimator.weighted_advantages(batches, targets, terms, deals), deals
+    buffers = rig.advantages(rig.collect())
+    for shard, buffer in zip(rig.shards, buffers, strict=True):
+        buffer.shuffle(2, 1, shard.index)
+    rig.estimator.begin_epoch(buffers, 0)
+    return buffers
 
 
 @pytest.mark.parametrize(
@@ -58,26 +59,27 @@ def test_targets_of_a_three_step_episode(ending, options, advantages, targets):
     for critic in rig.model.critics.values():
         critic.head.weight.data.zero_()
         critic.head.bias.data.fill_(10)
-    (own,), _, _ = estimate(rig)
-    assert own.advantages[:, 0].tolist() == advantages * 2
-    assert [values.tolist() for values in own.returns] == ([targets * 2] if targets else [])
+    (own,) = estimate(rig)
+    assert own.raw_advantages[:, 0].tolist() == advantages * 2
+    assert [values.tolist() for values in own.returns.values()] == ([targets * 2] if targets else [])
 
 
 @pytest.mark.parametrize("mode", ["global", "shard", "minibatch", "none"])
 def test_advantages_are_standardized_over_the_chosen_samples(mode):
-    targets, advantages, deals = estimate(Rig(toy("Anything"), shards=2, normalize_advantages=mode))
+    buffers = estimate(Rig(toy("Anything"), shards=2, normalize_advantages=mode))
+    advantages = [buffer.advantages for buffer in buffers]
     groups = {
         "global": [torch.cat(advantages)],
         "shard": advantages,
         "minibatch": [
-            torch.cat([own[deal[m]] for own, deal in zip(advantages, deals, strict=True)]) for m in (0, 1)
+            torch.cat([own.advantages[own.minibatch_indices[m]] for own in buffers]) for m in (0, 1)
         ],
         "none": [],
     }
     for name, parts in groups.items():
         standard = [abs(part.mean()) < 1e-6 and abs(part.std(False) - 1) < 1e-6 for part in parts]
         assert all(standard) if name == mode else name == "global" or not any(standard)
-    assert np.allclose(advantages[0], targets[0].advantages) == (mode == "none")
+    assert np.allclose(advantages[0], buffers[0].raw_advantages) == (mode == "none")
 
 
 def test_the_gradient_is_the_mean_over_all_shards_samples():
@@ -86,16 +88,12 @@ def test_the_gradient_is_the_mean_over_all_shards_samples():
         Rig(toy("Anything"), shards=2, entropy_coef=0.3, value_coef=0.7, **options) for _ in range(2)
     )
     rig.iterate()
-    rollouts = twin.collect()
-    batches, algorithm = [Batch(r, twin.model) for r in rollouts], twin.algorithm
-    targets = twin.estimator.estimate(batches, objective_terms(twin.streams, rollouts), first=True)
-    outputs, values = zip(
-        *(twin.model(b.minibatch(np.arange(len(b.actions))).sequences) for b in batches), strict=True
-    )
-    policy = torch.distributions.Categorical(logits=torch.cat(outputs))
-    advantages = torch.tensor(np.concatenate([own.advantages[:, 0] for own in targets])).float()
+    buffers, algorithm = twin.advantages(twin.collect()), twin.algorithm
+    batches = [Minibatch(buffer, np.arange(len(buffer.actions))) for buffer in buffers]
+    policy = torch.distributions.Categorical(logits=torch.cat([batch.outputs for batch in batches]))
+    advantages = torch.tensor(np.concatenate([own.raw_advantages[:, 0] for own in buffers])).float()
     advantages = (advantages - advantages.mean()) / advantages.std(False)
-    error = torch.cat([value for (value,) in values]) - torch.cat([own.returns[0] for own in targets])
+    error = torch.cat([batch.values["reward"] - batch.returns["reward"] for batch in batches])
     log_probs = policy.log_prob(torch.cat([batch.actions[:, 0] for batch in batches]))
     loss = (-log_probs * advantages - 0.3 * policy.entropy() + 0.7 * 0.5 * error**2).mean()
     gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, algorithm.learner.parameters)])
@@ -159,7 +157,7 @@ def test_the_numpy_path_acts_learns_and_logs_as_the_torch_path(action, options):
         Rig(toy("Anything"), env_kwargs={"action": action}, numpy_path=use, **settings)
         for use in (True, False)
     )
-    assert fast.model.is_plain and not plain.model.is_plain
+    assert fast.algorithm.fast_gradient and not plain.algorithm.fast_gradient
     torch.testing.assert_close(fast.iterate(2)[0].actions, plain.iterate(2)[0].actions, atol=1e-4, rtol=0)
     torch.testing.assert_close(
         fast.algorithm.learner.weights, plain.algorithm.learner.weights, atol=1e-4, rtol=0
@@ -193,6 +191,18 @@ def test_held_steps_keep_the_log_probabilities_of_the_sigma_that_acted():
     expected = (log_ratio.expm1() - log_ratio).sum().item() / 12
     assert expected > 0.05
     assert rig.shards[0].metrics.entries["policy/kl"][1] == pytest.approx(expected, rel=1e-4)
+
+
+def test_steps_that_the_released_version_held_get_their_log_probabilities():
+    rig = Rig("Pendulum-v1", whole_episodes=True, max_episode_steps=12)
+    (rollout,) = rig.iterate()
+    state = rig.shards[0].episodes.state_dict()
+    held = state["carry"]["backlog"]
+    del held["log_probs"]
+    held |= {name: torch.from_numpy(held[name]) for name in ("actions", "outputs")}
+    restored = EpisodeState.from_state_dict(state, rig.model).buffer.held
+    assert restored["log_probs"] == pytest.approx(rollout.log_probs)
+    assert isinstance(restored["actions"], np.ndarray)
 
 
 def test_the_adaptive_rate_sees_the_effect_of_an_iterations_only_step():

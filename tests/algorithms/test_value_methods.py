@@ -6,7 +6,7 @@ import torch
 from scipy.special import softmax
 
 import dppo
-from dppo.algorithms.replay_batches import drills
+from dppo.algorithms.replay_batches import replay_batches
 from tests.support import Rig, rows, toy, train_tiny
 from tests.toys import Ring
 
@@ -97,8 +97,10 @@ def test_double_dqn_lets_the_online_network_choose(algo, expected):
         head.weight.data.zero_()
         head.bias.data.copy_(torch.tensor(values))
     first_step, last_step = 0, 2 * rig.config.num_envs
-    (drill,) = drills(rig.bodies, 0, 0, [np.array([first_step, last_step])], concat=False)
-    assert rig.algorithm.targets(0, drill).tolist() == [[expected, 1.0]]
+    (batch,) = replay_batches(
+        rig.bodies, rig.bodies[0], rig.shards[0], [np.array([first_step, last_step])], concat=False
+    )
+    assert rig.algorithm.targets(batch).tolist() == [[expected, 1.0]]
 
 
 @pytest.mark.parametrize("q_loss", ["huber", "squared"])
@@ -111,7 +113,7 @@ def test_the_numpy_path_follows_autograd(algo, q_loss):
     before = fast.algorithm.learner.weights.clone()
     for rig in (fast, slow):
         rig.iterate(2)
-    assert fast.algorithm.online.is_plain and not slow.algorithm.online.is_plain
+    assert fast.algorithm.fast_gradient and not slow.algorithm.fast_gradient
     assert (fast.algorithm.learner.weights - before).abs().max() > 1e-3
     torch.testing.assert_close(
         fast.algorithm.learner.weights, slow.algorithm.learner.weights, atol=1e-4, rtol=0
@@ -142,7 +144,7 @@ def test_warm_up_and_rounds_follow_the_global_steps(tmp_path):
 def test_a_batch_is_shared_out_by_the_shards_envs():
     rig = Rig("CartPole-v1", **DQN | {"replay_batch": 3, "minibatches": 5, "shards": 3})
     rig.iterate()
-    sizes = np.array([[len(batch) for batch in rig.algorithm.batches(s, s.replay)] for s in rig.shards])
+    sizes = np.array([[len(batch) for batch in rig.algorithm.sample(s, s.buffer)] for s in rig.shards])
     assert sizes.sum(0).tolist() == [3] * 5 and sizes.sum(1).tolist() == [6, 6, 3]
 
 
@@ -175,7 +177,7 @@ def test_actions_are_drawn_with_the_stated_chances(epsilon, temperature):
     exact = [0.1, 0, 0.8, 0.1] if epsilon else softmax([0.5, -np.inf, 1.5, 1])
     noise = torch.from_numpy(policy.draw_noise(np.random.default_rng(0), (20_000,)))
     drawn = policy.sample(values.expand(len(noise), -1), noise)[:, 0].long()
-    np.testing.assert_allclose(policy.chances(values)[0], exact, atol=1e-6)
+    np.testing.assert_allclose(policy.probs(values)[0], exact, atol=1e-6)
     np.testing.assert_allclose(np.bincount(drawn, minlength=4) / len(noise), exact, atol=0.01)
 
 

@@ -164,7 +164,7 @@ def test_training_and_eval_film_mujoco_without_a_display(tmp_path):
         (
             [toy("Unseeded"), "--env-kwargs", "length=99"],
             1,
-            {"seeding": "problem", "resume": "problem", "values": "warning"},
+            {"seeding": "problem", "copies": "problem", "resume": "problem", "values": "warning"},
         ),
         ([toy("Counter"), "--cost-keys", "heat"], 1, {"costs": "problem"}),
     ],

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from dppo.data.rollout_buffer import Batch
+from dppo.kernels.recurrence import recur
 from dppo.maths.moments import Moments
-from dppo.nets.actor_critic import Sequences
 from dppo.nets.memory import Memory
 from dppo.nets.normalizers import FeatureNorm, Normalizer
 from tests.support import Rig, toy
@@ -36,7 +35,7 @@ def test_the_numpy_recurrence_matches_autograd_through_resets(kind, steps, width
     torch.manual_seed(0)
     memory, x = Memory(kind, 3, 4), torch.randn(steps, width, 3, requires_grad=True)
     memory.from_state.bias.data.normal_()
-    memory.in_numpy = True
+    memory.kernel = recur
     first, starts = torch.randn(width, memory.state_size), torch.rand(steps, width) < 0.3
     gates = torch.nn.functional.linear(x, memory.from_input.weight, memory.from_input.bias)
     fast, plain = memory(x, first, starts), memory.unrolled(gates, first, (~starts).float())
@@ -55,9 +54,7 @@ def test_the_normalizer_standardizes_by_all_that_it_has_seen():
 
 def test_feature_norm_standardizes_the_last_rollouts_features():
     rig = Rig("CartPole-v1", feature_norm=True, lr=0, normalize_obs=False, shards=2)
-    inputs = [
-        Batch(rollout, rig.model).inputs["vector"][: rollout.valid.size, 0] for rollout in rig.iterate()
-    ]
+    inputs = [buffer.inputs["vector"][: len(buffer.actions), 0] for buffer in rig.buffers(rig.iterate())]
     linear, norm = rig.model.towers["actor"].mlp.layers[:2]
     features = linear(torch.cat(inputs))
     assert isinstance(norm, FeatureNorm)
@@ -69,9 +66,10 @@ def test_feature_norm_standardizes_the_last_rollouts_features():
 def test_only_critics_see_the_critics_keys():
     rig = Rig(toy("Anything"), env_kwargs={"obs": "robot"}, critic_keys=["secret"], cnn_features=4)
     inputs = rig.model.prepare(rig.shards[0].env.obs)
-    outputs, values = rig.model(Sequences(inputs))
-    changed, other_values = rig.model(Sequences(inputs | {"critic_vector": inputs["critic_vector"] + 1}))
-    assert torch.equal(outputs, changed) and not torch.equal(values[0], other_values[0])
+    policy, values = rig.model(inputs)
+    changed, other_values = rig.model(inputs | {"critic_vector": inputs["critic_vector"] + 1})
+    assert torch.equal(policy.outputs, changed.outputs)
+    assert not torch.equal(values["reward"], other_values["reward"])
 
 
 @pytest.mark.parametrize("numpy_path", [True, False])
@@ -84,3 +82,9 @@ def test_no_numpy_path_leaves_only_torchs_own_operations(numpy_path):
     for memory in memories:
         states = memory(torch.ones(2, 1, memory.from_input.in_features), torch.zeros(1, memory.state_size))
         assert ("Recurrence" in type(states.grad_fn).__name__) == numpy_path
+
+
+def test_a_target_networks_memory_runs_on_the_kernel_too():
+    rig = Rig("CartPole-v1", algo="dqn", warmup_steps=0, frames=2, frame_encoder="gru")
+    (memory,) = (part for part in rig.algorithm.target.models[0].modules() if isinstance(part, Memory))
+    assert memory.kernel is recur

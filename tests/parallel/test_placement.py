@@ -20,10 +20,7 @@ def test_more_ranks_than_gpus_take_them_in_turn():
 
 
 def test_gpus_follow_the_rank_within_its_host():
-    assert (
-        devices([placed("a"), placed("b"), placed("a"), placed("b")], 2)
-        == ["cuda:0"] * 2 + ["cuda:1"] * 2
-    )
+    assert devices([placed("a"), placed("b"), placed("a"), placed("b")], 2) == ["cuda:0"] * 2 + ["cuda:1"] * 2
 
 
 def test_one_visible_gpu_for_each_task_is_device_zero():

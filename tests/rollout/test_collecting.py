@@ -2,10 +2,16 @@ import numpy as np
 import pytest
 import torch
 
-from dppo.data.rollout_buffer import Batch
+from dppo.data.minibatch import Minibatch
 from dppo.nets.actor_critic import Sequences
 from dppo.rollout.shard import share
 from tests.support import Rig, rows, toy, train_tiny
+
+
+def test_a_rollout_is_plain_data():
+    (rollout,) = Rig(toy("Anything(obs='robot')"), memory="gru", cnn_features=4).collect()
+    fields = [own.values() if isinstance(own, dict) else [own] for own in vars(rollout).values()]
+    assert {type(value) for own in fields for value in own} == {np.ndarray, float}
 
 
 def test_shares_cover_everything_and_differ_by_at_most_one():
@@ -49,14 +55,15 @@ def test_minibatches_hold_each_sample_once_and_reproduce_the_rollout(options):
     rig = Rig(toy("Anything"), lr=0.05, **options)
     rig.iterate(2)
     (rollout,) = rig.collect()
-    batch, seen = Batch(rollout, rig.model), []
-    values = torch.tensor(batch.values()["reward"][0]).flatten().float()
-    for part in batch.deal(3, rig.config.chunk_steps):
-        minibatch = batch.minibatch(part)
-        outputs, (value,) = rig.model(minibatch.sequences)
-        torch.testing.assert_close(minibatch.kept(outputs), minibatch.of(rollout.outputs.flatten(0, 1)))
-        torch.testing.assert_close(minibatch.kept(value), minibatch.of(values))
-        seen += minibatch.samples.tolist()
+    (buffer,), seen = rig.buffers([rollout]), []
+    values = torch.tensor(buffer.values()["reward"][0]).flatten().float()
+    buffer.shuffle(3, rig.config.chunk_steps, 0)
+    for indices in buffer.minibatch_indices:
+        batch = Minibatch(buffer, indices)
+        torch.testing.assert_close(batch.outputs, batch.of(torch.from_numpy(rollout.outputs).flatten(0, 1)))
+        torch.testing.assert_close(batch.values["reward"], batch.of(values))
+        assert batch.log_ratio.abs().max() < 1e-5
+        seen += batch.indices.tolist()
     assert sorted(seen) == np.flatnonzero(rollout.valid).tolist()
 
 
@@ -64,9 +71,9 @@ def test_a_time_limit_is_valued_with_the_memory_from_before_the_reset():
     options = {"num_envs": 1, "rollout_steps": 2, "memory": "gru", "normalize_obs": False, "lr": 0}
     rig = Rig(toy("Counter"), env_kwargs={"ending": "truncated"}, **options)
     rig.iterate()  # the episode spans two rollouts
-    values, at_limits = Batch(rig.collect()[0], rig.model).values()["reward"]
+    values, at_limits = rig.buffers(rig.collect())[0].values()["reward"]
     episode = Sequences({"vector": torch.arange(4.0).view(4, 1, 1)}, rig.model.blank_states(1))
-    expected = rig.model(episode)[1][0].tolist()
+    expected = rig.model.critic_outputs(episode)["reward"].tolist()
     assert [values[0, 0], at_limits[0, 0], values[1, 0]] == pytest.approx(
         [expected[2], expected[3], expected[0]]
     )

@@ -25,7 +25,7 @@ def played(env, frames, rollouts=7, **options):
                 (rollout.final_obs, next(finals)) if rollout.ended[t, b] else (rollout.obs, (t + 1, b))
             )
             step = {name: getattr(rollout, name)[t, b] for name in ("valid", "ended", "terminated")}
-            step |= {"action": int(rollout.actions[t, b]), "reward": rollout.signals[t, b, 0]}
+            step |= {"action": int(rollout.actions[t, b, 0]), "reward": rollout.signals[t, b, 0]}
             step["obs"] = {name: values[t, b] for name, values in rollout.obs.items()}
             steps[b].append(step | {"next": {name: values[at] for name, values in source.items()}})
     return replay, steps
@@ -52,7 +52,7 @@ def test_transitions_are_those_that_happened(monkeypatch, env, options, frames, 
     monkeypatch.setattr(replay_module, "PART_BYTES", 400)
     replay, steps = played(env, frames, **options)
     replay = reloaded(replay)
-    places = np.unique(replay.draw(2000, n_steps, np.random.default_rng(0)))
+    places = np.unique(replay.sample(2000, n_steps, np.random.default_rng(0)))
     kept = itertools.product(range(35 - 12, 35 - n_steps + 1), range(3))
     assert places.tolist() == [3 * t + b for t, b in kept if steps[b][t]["valid"]]
 
@@ -85,9 +85,9 @@ def test_an_episode_that_a_resume_restarts_is_not_joined_to_the_next():
     (shard,) = rig.shards
     rig.iterate()
     shard.start()
-    shard.starts[:] = True
+    shard.episodes.starts[:] = True
     rig.iterate()
-    found = shard.replay.transitions(np.array([0, 1]), 3)
+    found = shard.buffer.transitions(np.array([0, 1]), 3)
     assert (found.steps.tolist(), found.bootstraps.tolist()) == ([2, 1], [True, True])
     assert found.next_obs["vector"].ravel().tolist() == [2, 2]
 

@@ -30,10 +30,11 @@ def assert_columns_equal(table, rows, names):
 
 
 @given(st.lists(st.dictionaries(st.sampled_from(NAMES), NUMBERS), min_size=1, max_size=8))
-def test_the_scan_finds_exactly_what_a_json_parser_does(rows):
+def test_columns_hold_exactly_the_numbers_of_the_rows(rows):
     rows = [{"steps": index} | row for index, row in enumerate(rows)]
-    lines = [json.dumps(row).encode() + b"\n" for row in rows]
-    assert_columns_equal(columns._scan(lines, ["steps", *NAMES]), rows, ["steps", *NAMES])
+    Path("rows").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    read = read_columns(Path("rows"), NAMES).values
+    assert_columns_equal([read[name] for name in ("steps", *NAMES)], rows, ["steps", *NAMES])
 
 
 def test_a_real_runs_rows_are_read_whole_across_blocks(monkeypatch):

@@ -73,13 +73,13 @@ def test_a_misspelt_metric_is_refused_before_training(tmp_path, capsys):
 
 def test_a_clipped_reward_is_learned_from_and_the_whole_one_is_logged():
     rig = Rig(env("Game"), reward_clip=2, reward_scaler="none")
-    (signal,) = rig.streams[0].observe(rollouts := rig.collect())
+    (signal,) = rig.streams[0].observe(rig.shards, rollouts := rig.collect())
     assert set(signal.ravel()) == {2} and set(rollouts[0].episodes[:, 1]) == {80}
 
 
 def test_a_limit_on_a_step_is_held_against_the_mean_step():
     rig = Rig(env("Treadmill"), cost_limit=0.25, cost_per="step", cost_scaler="none")
-    (signal,) = (constraint := rig.streams[1]).observe(rollouts := rig.collect())
+    (signal,) = (constraint := rig.streams[1]).observe(rig.shards, rollouts := rig.collect())
     costs = rollouts[0].signals[..., 1]
     assert constraint.average == pytest.approx(costs.mean()) and np.array_equal(signal, costs - 0.25)
 

@@ -9,7 +9,6 @@ from dppo.parallel.reductions import Reducer
 from dppo.parallel.statistics import MetricAccumulator
 from dppo.parallel.world import World
 from dppo.streams.constraint import Constraint
-from dppo.streams.objective import objective_terms
 from dppo.streams.pid import Gains, Pid
 from tests.support import QUIET, Rig, rows, toy, train_tiny
 
@@ -37,18 +36,16 @@ def test_the_multiplier_doesnt_depend_on_the_costs_units(target):
 
 def rollout_with(costs):
     episodes = np.array([[1, 0, cost] for cost in costs]).reshape(-1, 3)
-    shard = SimpleNamespace(tally=MetricAccumulator())
-    return SimpleNamespace(
-        shard=shard, episodes=episodes, signals=np.zeros((1, 1, 2)), valid=np.ones((1, 1), bool)
-    )
+    return SimpleNamespace(episodes=episodes, signals=np.zeros((1, 1, 2)), valid=np.ones((1, 1), bool))
 
 
 @pytest.mark.parametrize(("kind", "multiplier"), [("lagrangian", 0.1 + 0.1 + 0.6), ("fixed", 1)])
 def test_the_average_weighs_episodes_not_shards_and_holds_when_none_end(kind, multiplier):
     config = dppo.Config(env="a", cost_limit=2, cost_scaler="none", cost_ema=0.5, multiplier=kind, pid_ki=0.1)
     stream, averages = Constraint(config, 0, Reducer(World(), 2)), []
+    shards = [SimpleNamespace(metrics=MetricAccumulator()) for _ in range(2)]
     for first, second in (([], []), ([1, 1, 1], [13]), ([], []), ([], [24])):
-        stream.observe([rollout_with(first), rollout_with(second)])
+        stream.observe(shards, [rollout_with(first), rollout_with(second)])
         averages.append(stream.average)
     assert averages == [None, 4, 4, 14]
     assert stream.weight == pytest.approx(-multiplier)
@@ -63,10 +60,10 @@ def test_the_objective_is_reward_less_multiplier_times_cost_over_one_plus_multip
         "cost_scaler": "none",
     }
     rig = Rig(toy("Counter"), **options, reward_scale=10, cost_scale=0.5)
-    terms = objective_terms(rig.streams, rig.collect())
+    terms = rig.objectives()
     assert [(term.weight, term.signals[0][0, 0]) for term in terms] == [(0.25, 10), (-0.75, 1)]
     rig = Rig(toy("Counter"), **options, cost_critic=False)
-    (term,) = objective_terms(rig.streams, rig.collect())
+    (term,) = rig.objectives()
     assert (term.weight, term.signals[0][0, 0], list(rig.model.critics)) == (1, (1 - 3 * 2) / 4, ["reward"])
 
 

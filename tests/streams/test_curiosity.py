@@ -3,9 +3,7 @@ import pytest
 import torch
 
 import dppo
-from dppo.data.rollout_buffer import Batch
 from dppo.streams.curiosity.experience import Cache, experience_of
-from dppo.streams.objective import objective_terms
 from tests.support import Rig, rows, toy, train_tiny
 
 MODULES = ["icm", "micm", "disagreement", "rnd", "ndigo"]
@@ -32,7 +30,7 @@ def trained(module, iterations, noise=0.0, **options):
     )
     stream, rewards = rig.streams[-1], []
     for _ in range(iterations):
-        rewards.append(stream.raw_signals(rig.collect())[0].mean())
+        rewards.append(stream.raw_signals(rig.shards, rig.collect())[0].mean())
         stream.learn(rig.shards)
     return np.array(rewards), rig
 
@@ -44,8 +42,8 @@ def test_unseen_transitions_earn_more_than_well_trained_ones(module):
     env = rig.shards[0].env.simulator
     env.centre, env.stride = 2.0, 0.7
     rig.shards[0].start()
-    rig.shards[0].starts[:] = True
-    unseen = rig.streams[-1].raw_signals(rig.collect())[0].mean()
+    rig.shards[0].episodes.starts[:] = True
+    unseen = rig.streams[-1].raw_signals(rig.shards, rig.collect())[0].mean()
     assert unseen > 3 * abs(rewards[-10:].mean())
 
 
@@ -72,9 +70,9 @@ def test_ndigo_is_the_loss_from_the_earlier_belief_less_that_from_the_later():
     options = {"curiosity": "ndigo", "num_envs": 1, "env_kwargs": {"length": 6}, "curiosity_encoder": "own"}
     rig = Rig(toy("Counter"), **options)
     stream, (rollout,) = rig.streams[-1], rig.collect()
-    (reward,), module = stream.raw_signals([rollout]), stream.module
+    (reward,), module = stream.raw_signals(rig.shards, [rollout]), stream.module
     standard = stream.preparation.normalizers[0](torch.arange(7.0).view(7, 1))
-    actions = torch.eye(2)[rollout.actions[:6, 0, 0].long()]
+    actions = torch.eye(2)[rollout.actions[:6, 0, 0].astype(int)]
     seen = torch.cat([standard[:6], torch.cat([torch.zeros(1, 2), actions[:5]])], 1)
     beliefs = module.belief(seen[:, None], torch.zeros(1, module.state_size))[:, 0]
 
@@ -97,7 +95,9 @@ def test_rewards_dont_depend_on_where_rollouts_end(options):
         rig = Rig(toy("Counter"), env_kwargs={"length": 7}, rollout_steps=steps, **options)
         stream = rig.streams[-1]
         stream.preparation.absorb = lambda *_: None
-        rewards.append(np.concatenate([stream.raw_signals(rig.collect())[0] for _ in range(12 // steps)]))
+        rewards.append(
+            np.concatenate([stream.raw_signals(rig.shards, rig.collect())[0] for _ in range(12 // steps)])
+        )
     np.testing.assert_allclose(rewards[1:], [rewards[0]] * 2, atol=1e-5)
 
 
@@ -130,17 +130,15 @@ def test_intrinsic_returns_run_along_time_and_through_endings_unless_episodic(
     options = {"curiosity_gamma": 0.5, "gae_lambda": 1, "curiosity_scaler": "none", "rollout_steps": 5}
     rig = Rig(toy(env), env_kwargs=kwargs, curiosity=toy("Stillness"), curiosity_episodic=episodic, **options)
     rig.model.critics["curiosity"].head.weight.data.zero_()
-    (rollout,) = rig.collect()
-    terms = objective_terms(rig.streams, [rollout])
-    (targets,) = rig.estimator.estimate([Batch(rollout, rig.model)], terms, first=True)
-    assert targets.returns[1].view(5, 5)[rollout.valid[:, 0]].T.tolist() == [expected] * 5
+    (buffer,) = rig.advantages(rig.collect())
+    assert buffer.returns["curiosity"].view(5, 5)[buffer.rollout.valid[:, 0]].T.tolist() == [expected] * 5
 
 
 def test_added_to_the_task_reward_it_follows_its_schedule_and_both_are_logged(tmp_path):
     options = {"curiosity": toy("Stillness(factor=3)"), "curiosity_critic": False, "reward_scaler": "none"}
     options |= {"curiosity_scaler": "none", "curiosity_weight": 2, "curiosity_final_weight": 0}
     rig = Rig(toy("Counter"), **options)
-    (term,) = objective_terms(rig.streams, rig.collect(), progress=0.5)
+    (term,) = rig.objectives(progress=0.5)
     assert term.signals[0][0, 0] == (1 + 1 * 3) / 2
     train_tiny(toy("Counter"), tmp_path, **options)
     logged = [
@@ -205,7 +203,7 @@ def test_the_cache_guards_against_forgetting(mode):
         stream, env = rig.streams[-1], rig.shards[0].env.simulator
         stream.preparation.absorb = lambda *_: None
         for env.centre in [2.5] * 40 + [0.0]:
-            (reward,) = stream.raw_signals(rig.collect())
+            (reward,) = stream.raw_signals(rig.shards, rig.collect())
             stream.learn(rig.shards)
         errors.append(reward.mean())
     assert errors[1] < errors[0] / 3

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import dppo
-from dppo.data.rollout_buffer import Batch
 from dppo.maths.moments import Moments
 from dppo.streams.scalers import PopArt
 from tests.support import QUIET, Rig, toy
@@ -36,7 +35,7 @@ def test_popart_weighs_its_first_batches_equally_and_then_forgets():
 def test_popart_updates_leave_the_values_where_they_were():
     rig = Rig("CartPole-v1", popart=True, lr=0.05)
     rig.iterate(3)
-    batch, critic = Batch(rig.collect()[0], rig.model), rig.model.critics["reward"]
+    batch, critic = rig.buffers(rig.collect())[0], rig.model.critics["reward"]
     before, weights = batch.values()["reward"][0], critic.head.weight.clone()
     critic.rescale(-40.0, 17.0)
     np.testing.assert_allclose(batch.values()["reward"][0], before, atol=1e-4)
