@@ -1,4 +1,4 @@
-"""Writes the tables of options, combinations and terms from the code: python docs/generate.py"""
+"""Writes the tables of options, combinations and terms from the code: python -m docs.generate"""
 
 import inspect
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from itertools import groupby
 from pathlib import Path
 from string import Formatter
 
-from dppo.config.features import AXES, Feature
 from dppo.config.options import flag
 from dppo.config.refusals import REFUSALS, Refusal, refusal_of
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
 from dppo.robots.library import commands, curricula, events, observations, rewards, terminations
+from tests.features import AXES, Feature
 
 PAGE = Path(__file__).with_name("configuration.md")
 COMBINATIONS = Path(__file__).with_name("combinations.md")

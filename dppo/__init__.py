@@ -43,26 +43,7 @@ _HOMES = {
     "train": "dppo.api",
 }
 
-__all__ = [
-    "PPO",
-    "BatchedEnv",
-    "Buffer",
-    "Callback",
-    "Config",
-    "CuriosityModule",
-    "InputError",
-    "Minibatch",
-    "MujocoTask",
-    "OffPolicy",
-    "Policy",
-    "PolicyGradient",
-    "RunInfo",
-    "Step",
-    "TrainingError",
-    "__version__",
-    "load_policy",
-    "train",
-]
+__all__ = [*_HOMES, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

@@ -86,11 +86,8 @@ def _named(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _callback_path(callback: Any) -> str:
     is_importable = inspect.isclass(callback) or inspect.isfunction(callback)
-    if not (
-        is_importable
-        and "<" not in callback.__qualname__
-        and hasattr(inspect.getmodule(callback), "__file__")
-    ):
+    is_importable = is_importable and hasattr(inspect.getmodule(callback), "__file__")
+    if not is_importable or "<" in callback.__qualname__:
         raise InputError(
             f"the ranks are other processes, which can't reach the callback {callback!r}. Pass a class or function "
             "from the top level of a file, or train on one rank, or start the script with mpiexec."

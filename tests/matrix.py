@@ -5,9 +5,9 @@ import os
 import random
 from dataclasses import dataclass
 
-from dppo.config.features import AXES
 from dppo.config.refusals import CONTINUOUS, refusal_of
 from tests import pairwise
+from tests.features import AXES
 from tests.support import QUIET, toy
 
 SEED = int(os.environ.get("DPPO_MATRIX_SEED", 0))

@@ -5,6 +5,8 @@ import json
 import torch
 
 from dppo.cli import main
+from dppo.evaluation.scoring import env_for, score_together
+from dppo.parallel.world import World
 from dppo.policy.policy import policy_state
 from dppo.runs import treefile
 from tests.support import Rig
@@ -54,3 +56,7 @@ def replay(policy, env, seed, greedy):
         obs, reward, terminated, truncated, info = env.step(policy.act(obs, info, greedy=greedy))
         total, over = total + reward, terminated or truncated
     return total
+
+
+def score(policy, episodes):
+    return score_together(World(), policy, env_for(policy, {}), episodes, 0, None, None, False)

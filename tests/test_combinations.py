@@ -17,7 +17,6 @@ from gymnasium.wrappers import TimeLimit
 
 import dppo
 from dppo.algorithms import ALGORITHMS
-from dppo.config.features import AXES
 from dppo.config.files import to_toml
 from dppo.config.refusals import refusal_of
 from dppo.config.schema import OPTIONS
@@ -26,6 +25,7 @@ from dppo.policy.export.graph import GreedyStep
 from dppo.runs.folder import RunFolder
 from dppo.streams.curiosity.stream import MODULES
 from tests.commands import run_all
+from tests.features import AXES
 from tests.matrix import EPISODE, ITERATIONS, REFUSED, SEED, TRAINED, facts_of, is_idle
 from tests.pairwise import all_pairs, pairs_of
 from tests.support import rows

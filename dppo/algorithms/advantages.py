@@ -50,11 +50,8 @@ class AdvantageEstimator:
         recomputes = self.config.recompute_advantages
         if epoch and recomputes:
             self.estimate(buffers, first=False)
-        if (
-            not epoch
-            or recomputes
-            or any(o.stream.settings.normalization == "minibatch" for o in self.objectives)
-        ):
+        by_minibatch = any(own.stream.settings.normalization == "minibatch" for own in self.objectives)
+        if not epoch or recomputes or by_minibatch:
             self._standardize(buffers)
 
     def estimate(self, buffers: Sequence[RolloutBuffer], first: bool) -> None:
@@ -71,10 +68,8 @@ class AdvantageEstimator:
                 for shard, rows in zip(self.body.shards, valid, strict=True):
                     shard.metrics.add(f"{stream.name}/advantage", rows[:, index, _ADVANTAGE])
         for buffer, table in zip(buffers, tables, strict=True):
-            buffer.raw_advantages, buffer.returns = (
-                table[..., _ADVANTAGE],
-                self._for_critics(table[..., _TARGET]),
-            )
+            buffer.raw_advantages = table[..., _ADVANTAGE]
+            buffer.returns = self._for_critics(table[..., _TARGET])
             if first:
                 buffer.old_values = self._for_critics(table[..., _VALUE])
 

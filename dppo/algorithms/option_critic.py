@@ -76,11 +76,8 @@ class OptionEstimator(AdvantageEstimator):
         estimates, gaps, steps = [], [], len(option)
         for objective in self.objectives:
             critic = model.critics[objective.stream.name]
-            eta = (
-                self.config.deliberation_cost / objective.stream.unit
-                if objective.stream.name == TASK
-                else 0.0
-            )
+            cost = self.config.deliberation_cost if objective.stream.name == TASK else 0.0
+            eta = cost / objective.stream.unit
             q = critic.in_scaled_units(critic(torch.cat(features[critic.tower_name])))
             v, kept, taken = (mu * q).sum(-1), _pick(q, arriving), _pick(q[:steps], option)
             on_arrival = (kept + beta * (v - eta - kept))[steps:]

@@ -69,12 +69,10 @@ class QLearning(OffPolicy):
         self._weigh_streams()
         if self.exploration.is_warming_up:
             return
-        sources = {
-            shard: replay_batches(
-                self.bodies, body, shard, self.sample(shard, replay_of(shard)), self.online.concat
-            )
-            for body, shard in self.shards
-        }
+        sources = {}
+        for body, shard in self.shards:
+            indices = self.sample(shard, replay_of(shard))
+            sources[shard] = replay_batches(self.bodies, body, shard, indices, self.online.concat)
         for minibatch in range(self.config.minibatches):
             batches = {shard: next(source) for shard, source in sources.items()}
             if minibatch == 0:
@@ -166,10 +164,8 @@ class QLearning(OffPolicy):
         self.output_scales: list[np.ndarray] = []
         """For each body `[2, critics, 1]`: the mean and std that turn its critics' outputs into scaled rewards."""
         for body, model in zip(self.bodies, self.models, strict=True):
-            scales = np.array([[[c.mean.item()], [c.std.item()]] for c in model.critics.values()]).swapaxes(
-                0, 1
-            )
-            self.output_scales.append(scales)
+            by_critic = [[[critic.mean.item()], [critic.std.item()]] for critic in model.critics.values()]
+            self.output_scales.append(scales := np.array(by_critic).swapaxes(0, 1))
             for stream in body.streams:
                 if stream.name in model.critics:
                     model.critics[stream.name].unit.fill_(stream.unit)

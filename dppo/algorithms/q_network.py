@@ -1,7 +1,7 @@
 """An agent's action values for one of its bodies."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -19,7 +19,7 @@ class QInputs:
     """What the network gets for N samples of one body."""
 
     inputs: Inputs
-    others: Mapping[int, Inputs] = field(default_factory=dict)
+    others: dict[int, Inputs] = field(default_factory=dict)
     """For a concatenated net, the other bodies' inputs by their numbers."""
     others_shown: Tensor | None = None
     """`[N, 1]`"""

@@ -73,13 +73,10 @@ def _gather(
         shown = shard.rng("company").random((len(indices), 1)) < 0.5
         for inputs, at in ((obs, indices), (next_obs, indices + replay.width * found.steps)):
             inputs.others_shown = body.model.upload(shown).float()
-            inputs.others = {
-                number: other.model.prepare(
-                    replay_of(other.shards[body.shards.index(shard)]).observations(at)
-                )
-                for number, other in enumerate(bodies)
-                if other is not body
-            }
+            for number, other in enumerate(bodies):
+                if other is not body:
+                    seen = replay_of(other.shards[body.shards.index(shard)]).observations(at)
+                    inputs.others[number] = other.model.prepare(seen)
     returns = [
         (own.signals[0] * g ** np.arange(n_steps)).sum(1) for own, g in zip(objectives, gammas, strict=True)
     ]

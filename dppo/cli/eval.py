@@ -40,34 +40,18 @@ def main(argv: list[str]) -> int:
 def _parser() -> Parser:
     parser = Parser(prog="dppo eval", description="Play whole episodes with a saved policy.")
     add_policy_arguments(parser)
-    parser.add_argument(
-        "--episodes",
-        type=number("--episodes", least=1, most=10_000_000),
-        default=10,
-        metavar="N",
-        help="(default: 10)",
-    )
-    parser.add_argument(
-        "--seed",
-        dest="episode_seed",
-        type=number("--seed", least=0),
-        default=0,
-        metavar="N",
-        help="The episodes' seeds are drawn from it. (default: 0)",
-    )
-    add_manner = partial(parser.add_argument, group=parser.add_mutually_exclusive_group())
+    add = parser.add_argument
+    add_manner = partial(add, group=parser.add_mutually_exclusive_group())
+    episodes, seed = number("--episodes", least=1, most=10_000_000), number("--seed", least=0)
+    add("--episodes", type=episodes, default=10, metavar="N", help="(default: 10)")
+    seed_help = "The episodes' seeds are drawn from it. (default: 0)"
+    add("--seed", dest="episode_seed", type=seed, default=0, metavar="N", help=seed_help)
     add_manner("--greedy", action="store_true", default=None, help="Take the likeliest action.")
     add_manner("--sampled", dest="greedy", action="store_false", help="Sample actions, as in training.")
-    parser.add_argument(
-        "--video", dest="film", type=Path, metavar="FILE", help="Film the first episode, as .mp4 or .gif."
-    )
-    parser.add_argument("--window", dest="live", action="store_true", help="Show the episodes in a window.")
-    parser.add_argument(
-        "--table", action="store_true", help="Print the policy of each Discrete observation instead."
-    )
-    parser.add_argument(
-        "--json", action="store_true", help="Print one JSON object, with each episode's seed and return."
-    )
+    add("--video", dest="film", type=Path, metavar="FILE", help="Film the first episode, as .mp4 or .gif.")
+    add("--window", dest="live", action="store_true", help="Show the episodes in a window.")
+    add("--table", action="store_true", help="Print the policy of each Discrete observation instead.")
+    add("--json", action="store_true", help="Print one JSON object, with each episode's seed and return.")
     add_config_flags(parser, _OVERRIDES, default="the run's")
     add_config_flags(parser, ["ranks"])
     return parser
@@ -101,12 +85,9 @@ def _print_results(results: Results, as_json: bool) -> None:
             print()
         summary = {name: value for name, value in result.items() if not isinstance(value, list | dict)}
         summary |= {f"info/{key}": mean for key, mean in result["info"].items()}
-        summary |= {
-            f"final_info/{key}": mean
-            for key, mean in result["final_info"].items()
-            if "/" not in key
-            or score_names([f"final_info/{key}_mean"])  # a task's terms would fill the screen
-        }
+        for key, mean in result["final_info"].items():
+            if "/" not in key or score_names([f"final_info/{key}_mean"]):  # terms would fill the screen
+                summary[f"final_info/{key}"] = mean
         print_fields({"body": body} | summary)
 
 

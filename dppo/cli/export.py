@@ -19,13 +19,10 @@ def main(argv: list[str]) -> int:
         prog="dppo export", description="Write a policy as one file that dppo.load_policy opens, or as ONNX."
     )
     add_policy_arguments(parser)
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="(default: the run's name with .safetensors or .onnx, here)"
-    )
-    parser.add_argument(
-        "--onnx", action="store_true", help="Write ONNX, as an --out that ends in .onnx does."
-    )
-    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    add = parser.add_argument
+    add("--out", type=Path, metavar="FILE", help="(default: the run's name with .safetensors or .onnx, here)")
+    add("--onnx", action="store_true", help="Write ONNX, as an --out that ends in .onnx does.")
+    add("--json", action="store_true", help="Print one JSON object.")
     arguments = parser.parse_args(argv)
     is_onnx = arguments.out.suffix.lower() == ".onnx" if arguments.out else arguments.onnx
     if arguments.onnx and not is_onnx:
@@ -37,13 +34,8 @@ def main(argv: list[str]) -> int:
     from dppo.tracking.display import printing
 
     with contextlib.redirect_stdout(sys.stderr), printing("warning"):  # an encoder may print
-        policy = load_policy(
-            arguments.run,
-            arguments.checkpoint,
-            arguments.body,
-            encoder=arguments.encoder,
-            trust_code=arguments.trust_code,
-        )
+        chosen = arguments.run, arguments.checkpoint, arguments.body
+        policy = load_policy(*chosen, encoder=arguments.encoder, trust_code=arguments.trust_code)
         name = Path(arguments.run).expanduser().resolve().name.removesuffix(".safetensors")
         default = name_for_body(Path(name + (".onnx" if is_onnx else ".safetensors")), arguments.body)
         result = (write_onnx if is_onnx else write_native)(policy, (arguments.out or default).expanduser())

@@ -4,14 +4,9 @@ from dppo.cli.options import Parser
 
 
 def add_policy_arguments(parser: Parser) -> None:
-    parser.add_argument("run", metavar="RUN", help="A run folder, a checkpoint, a policy file or an export.")
-    parser.add_argument(
-        "--checkpoint", default="latest", help="latest, best or a step count. (default: latest)"
-    )
-    parser.add_argument("--body", metavar="NAME", help="One body of a multi-task run.")
-    parser.add_argument(
-        "--encoder", metavar="PATH", help="Your copy of the policy's custom encoder, by import path."
-    )
-    parser.add_argument(
-        "--trust-code", action="store_true", help="Import the code that a file outside a run folder names."
-    )
+    add = parser.add_argument
+    add("run", metavar="RUN", help="A run folder, a checkpoint, a policy file or an export.")
+    add("--checkpoint", default="latest", help="latest, best or a step count. (default: latest)")
+    add("--body", metavar="NAME", help="One body of a multi-task run.")
+    add("--encoder", metavar="PATH", help="Your copy of the policy's custom encoder, by import path.")
+    add("--trust-code", action="store_true", help="Import the code that a file outside a run folder names.")

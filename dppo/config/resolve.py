@@ -48,9 +48,8 @@ def default_folder(given: Mapping[str, Any]) -> Path:
     named = [*envs[:_MOST_NAMED], given.get("algo", "ppo"), given.get("memory"), given.get("curiosity")]
     parts = [Reference.parse(text).name for text in named if text]
     parts[1:1] = task_variant(envs[0], given.get("env_kwargs", {})) if len(envs) == 1 else []
-    parts += [f"of{len(envs)}"] * (len(envs) > _MOST_NAMED) + ["concat"] * (
-        given.get("multi_task") == "concat"
-    )
+    parts += [f"of{len(envs)}"] * (len(envs) > _MOST_NAMED)
+    parts += ["concat"] * (given.get("multi_task") == "concat")
     parts += [f"limit{limit:g}" for limit in given.get("cost_limit", ())]
     parts += ["per-step"] * ("step" in given.get("cost_per", ()))
     return Path("runs") / plain_name("-".join([*parts, f"seed{given.get('seed', 0)}"]))

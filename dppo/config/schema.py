@@ -6,26 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from dppo.config import groups
 from dppo.config.algorithms import BUILT_IN, Traits
 from dppo.config.bodies import body_names
 from dppo.config.defaults import algorithm_defaults
-from dppo.config.groups import (
-    ConstraintOptions,
-    CuriosityOptions,
-    EnvOptions,
-    ExplorationOptions,
-    LaunchOptions,
-    MultiTaskOptions,
-    NetworkOptions,
-    OptionCriticOptions,
-    ReportOptions,
-    RunOptions,
-    TargetOptions,
-    UpdateOptions,
-    ValueOptions,
-)
-from dppo.config.groups import Normalization as Normalization
-from dppo.config.groups import Scaler as Scaler
 from dppo.config.options import UNSET, Option, options_of
 from dppo.config.refusals import check_options
 from dppo.config.values import convert
@@ -33,19 +17,19 @@ from dppo.config.values import convert
 
 @dataclass(frozen=True, kw_only=True)
 class Config(
-    RunOptions,
-    EnvOptions,
-    NetworkOptions,
-    UpdateOptions,
-    TargetOptions,
-    OptionCriticOptions,
-    ValueOptions,
-    ExplorationOptions,
-    MultiTaskOptions,
-    ConstraintOptions,
-    CuriosityOptions,
-    ReportOptions,
-    LaunchOptions,
+    groups.RunOptions,
+    groups.EnvOptions,
+    groups.NetworkOptions,
+    groups.UpdateOptions,
+    groups.TargetOptions,
+    groups.OptionCriticOptions,
+    groups.ValueOptions,
+    groups.ExplorationOptions,
+    groups.MultiTaskOptions,
+    groups.ConstraintOptions,
+    groups.CuriosityOptions,
+    groups.ReportOptions,
+    groups.LaunchOptions,
 ):
     """A complete, checked set of options. Values may be given as people type them: `steps="1M"`."""
 
@@ -54,9 +38,8 @@ class Config(
             "ppo" if self.algo is UNSET else convert(OPTIONS["algo"], self.algo, "algo")
         )
         for name, declared in OPTIONS.items():
-            value = (
-                defaults.get(name, declared.default) if getattr(self, name) is UNSET else getattr(self, name)
-            )
+            given = getattr(self, name)
+            value = defaults.get(name, declared.default) if given is UNSET else given
             object.__setattr__(self, name, convert(declared, value, name))
         check_options(self)
 

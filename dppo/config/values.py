@@ -179,11 +179,8 @@ def _typed_number(typed: str, whole: bool) -> Decimal:
 def _duration(value: Any) -> float:
     text = str(value).strip().lower()
     if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
-        return float(
-            sum(
-                int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
-            )
-        )
+        parts = zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
+        return float(sum(int(part or 0) * unit for part, unit in parts))
     if re.fullmatch(r"\d+:\d\d", text):
         raise InputError(f"{value!r} could be hours or minutes. Write H:MM:SS, 90m or 2h.")
     part = r"(\d+\.?\d*) ?(sec|min|[smhd]) ?"
@@ -223,11 +220,9 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: _plain(item) for key, item in value.items()}
-    if value is None or value == "None":  # TOML has no null
+    if value is None or value == "None":  # TOML has no null, and no tuples
         return None
-    if (
-        isinstance(value, str) and value.startswith("(") and isinstance(literal(value), tuple)
-    ):  # and no tuples
+    if isinstance(value, str) and value.startswith("(") and isinstance(literal(value), tuple):
         value = literal(value)
     if isinstance(value, list | tuple):
         return (tuple if isinstance(value, tuple) else list)(map(_plain, value))

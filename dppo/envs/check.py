@@ -33,11 +33,8 @@ class EnvCheck:
     def __init__(self, factory: EnvFactory, steps: int, copy_state: Callable[[Any], Any]) -> None:
         """`copy_state` takes a state through a checkpoint's format and back."""
         self.factory, self.config, self.steps, self.copy_state = factory, factory.config, steps, copy_state
-        without_costs = EnvFactory(
-            self.config.replace(
-                cost_limit=(), cost_keys=("cost",), cost_per=("episode",), velocity_limit=None
-            )
-        )
+        no_costs: dict[str, Any] = {"cost_limit": (), "cost_keys": ("cost",), "cost_per": ("episode",)}
+        without_costs = EnvFactory(self.config.replace(**no_costs, velocity_limit=None))
         self.interface, self.warnings = probe(without_costs), without_costs.warnings
 
     def findings(self) -> Iterator[Finding]:
@@ -179,11 +176,8 @@ class EnvCheck:
         for step, (a, b) in enumerate(
             zip(self._walk(one, self.steps), self._walk(other, self.steps), strict=False), 1
         ):
-            pairs = [
-                (a.signals, b.signals),
-                (a.ended, b.ended),
-                *((one.obs[k], other.obs[k]) for k in one.obs),
-            ]
+            pairs = [(a.signals, b.signals), (a.ended, b.ended)]
+            pairs += [(one.obs[name], other.obs[name]) for name in one.obs]
             if not all(np.array_equal(left, right) for left, right in pairs):
                 return step
         return None

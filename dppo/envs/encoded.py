@@ -56,10 +56,8 @@ class EncodedEnv:
             valid = stepped & step.valid
             if (began := stepped & ~valid).any():
                 self._update(self.interface.first_window(frame), step.obs, step.info, began)
-        terminated, ended = (
-            np.logical_and(step.terminated, valid),
-            np.logical_or(step.terminated, step.truncated),
-        )
+        terminated = np.logical_and(step.terminated, valid)
+        ended = np.logical_or(step.terminated, step.truncated)
         if valid is not self.everyone:
             ended &= valid
         return EncodedStep(self._signals(step.reward, step.info, valid), terminated, ended, valid, step.info)

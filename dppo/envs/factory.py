@@ -47,9 +47,8 @@ class EnvFactory:
         reference = plugins.Reference.parse(config.env)
         self.kwargs = with_paths_from(self.first_folder, reference.kwargs | config.env_kwargs)
         self.source = lookup.find(reference, threads)
-        self.definition: EnvDefinition | None = (
-            self._explained(self._define) if lookup.is_definition(self.source) else None
-        )
+        is_definition = lookup.is_definition(self.source)
+        self.definition: EnvDefinition | None = self._explained(self._define) if is_definition else None
         self.model_record = self.definition.model_record if self.definition else None
         """For an env with a model file of the user's, once an env has been made."""
         self.warnings: list[str] = []

@@ -73,11 +73,8 @@ class Journal:
             (int(kind), mask, next(values[kind])) for kind, mask in zip(kinds, masks, strict=True)
         )
         self.options = deque(state["options"])
-        self.steps, self.dropped, self.needed_from = (
-            len(state["actions"]),
-            state["dropped"],
-            state["needed_from"],
-        )
+        self.steps = len(state["actions"])
+        self.dropped, self.needed_from = state["dropped"], state["needed_from"]
 
     def _drop_oldest(self) -> None:
         if self.events.popleft()[0] == _STEP:

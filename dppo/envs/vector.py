@@ -135,8 +135,6 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 def _row(values: Any, index: int) -> Any:
-    return (
-        {key: _row(part, index) for key, part in values.items()}
-        if isinstance(values, dict)
-        else values[index]
-    )
+    if isinstance(values, dict):
+        return {key: _row(part, index) for key, part in values.items()}
+    return values[index]

@@ -237,11 +237,8 @@ def _play(
 
 def _play_once(env: EncodedEnv, act: Act, seeds: np.ndarray, most_steps: int) -> Episodes:
     count = len(seeds)
-    totals, playing, infos = (
-        np.zeros((count, 2 + len(env.cost_keys))),
-        np.ones(count, bool),
-        EpisodeInfos(count),
-    )
+    totals = np.zeros((count, 2 + len(env.cost_keys)))
+    playing, infos = np.ones(count, bool), EpisodeInfos(count)
     env.reset(env.everyone, seeds)
     for _ in range(most_steps):
         step = env.step(act(env.obs, playing), None if playing.all() else playing)

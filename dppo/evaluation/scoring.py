@@ -2,14 +2,11 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
 from dppo import plugins
 from dppo.config import Config
@@ -25,6 +22,7 @@ from dppo.evaluation import episodes as evaluation
 from dppo.evaluation.episode_info import info_means
 from dppo.evaluation.video import check_destination
 from dppo.maths.seeds import draw_seeds, generator
+from dppo.nets.threads import fixed_threads
 from dppo.parallel.world import World
 from dppo.policy.policy import Policy
 from dppo.policy.trust import refuse_foreign_env
@@ -32,18 +30,6 @@ from dppo.policy.trust import refuse_foreign_env
 _BATCHED_GROUP = 8
 _MOST_ON_BATCHED_PHYSICS = 256
 log = logging.getLogger(__name__)
-
-
-def score(
-    policy: Policy,
-    overrides: Mapping[str, Any],
-    episodes: int,
-    seed: int,
-    greedy: bool | None,
-    video: Path | None,
-) -> dict[str, Any]:
-    """In this process alone."""
-    return score_together(World(), policy, env_for(policy, overrides), episodes, seed, greedy, video, False)
 
 
 def score_together(
@@ -59,7 +45,7 @@ def score_together(
     """Collective. The episodes' seeds differ from validation's, by which the best checkpoint was chosen."""
     seeds = draw_seeds(generator(seed, "evaluation"), episodes)
     greedy = policy.config.acts_greedily if greedy is None else greedy
-    with _threads(policy.config.torch_threads):
+    with fixed_threads(policy.config.torch_threads):
         with world.agreeing_on_input():
             if video and world.is_root:
                 check_destination(video)
@@ -117,11 +103,8 @@ def _play_in_shares(
     with world.agreeing_on_input():
         size = _group_size(policy, factory, len(seeds), world.size) if world.is_root else None
     if (size := world.broadcast(size)) is None:
-        return world.broadcast(
-            evaluation.play_replayably(policy, factory, seeds, greedy, in_turn=True)
-            if world.is_root
-            else None
-        )
+        alone = evaluation.play_replayably(policy, factory, seeds, greedy, True) if world.is_root else None
+        return world.broadcast(alone)
     groups = evaluation.in_groups(seeds, size)
     own = [
         evaluation.play_replayably(policy, factory, group, greedy)
@@ -178,15 +161,3 @@ def _film(policy: Policy, factory: EnvFactory, video: Path, seed: int, greedy: b
         log.warning("no video: %s", error)
         return False
     return True
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    """Rounding depends on the number of threads, which must not follow a rank's share of the cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)

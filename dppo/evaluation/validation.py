@@ -201,11 +201,8 @@ class Validator:
         began = time.monotonic()
         has_time = self.seconds + 2 * self.video_seconds < _SHARE_OF_TIME * (began - self.began)
         filming = [own for own in self.by_body.values() if own.can_film]
-        if (
-            filming
-            and (is_last or (has_time and not self._awaits_the_end))
-            and not (self.videos.is_given_up or self.validations.is_given_up)
-        ):
+        is_due = is_last or (has_time and not self._awaits_the_end)
+        if filming and is_due and not (self.videos.is_given_up or self.validations.is_given_up):
             with self.videos.recorded():
                 for own in filming:
                     own.film(steps, self.folder, on_step)

@@ -2,13 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from dppo.algorithms import algorithm_named
 from dppo.algorithms.base import BodySpec
@@ -23,6 +22,7 @@ from dppo.job.models import check_models_unchanged, model_records
 from dppo.job.plan import Plan, with_own_preset
 from dppo.job.resuming import changes_since, restore_envs
 from dppo.job.transfer import take_weights
+from dppo.nets.threads import fixed_threads
 from dppo.parallel.placement import RankPlacement, choose_device, simulator_threads
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.signals import StopSignals
@@ -57,6 +57,7 @@ class JobContext:
     began: float
 
 
+@torch.enable_grad()
 def train(plan: Plan, job: JobContext) -> str | None:
     """Collective. Returns what stopped the run, or None if it is finished."""
     world = job.world
@@ -65,7 +66,9 @@ def train(plan: Plan, job: JobContext) -> str | None:
         with world.agreeing_on_input():
             config = (plan := with_own_preset(plan)).config
             device = choose_device(config.device, job.placements, world.rank, torch.cuda.device_count())
-            stack.enter_context(_reproducible(config.torch_threads, device))
+            stack.enter_context(fixed_threads(config.torch_threads))
+            if device != "cpu":
+                _use_deterministic_gpu(device)
             trainer = _build(plan, job, device, stack)
         job.signals.reclaim()
         job.watchdog.look_for_children()
@@ -163,22 +166,13 @@ def _record_launch(plan: Plan, trainer: Trainer, launches: list[dict[str, Any]],
 
 def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Trainer:
     config, world, folder = plan.config, job.world, plan.folder
-    algorithm = algorithm_named(config.algo)
+    algorithm_named(config.algo)  # imports a user's class
     threads = config.sim_threads or simulator_threads(job.placements, world.rank)
     factories = {name: EnvFactory(own, threads, plan.first_folder) for name, own in config.by_body().items()}
     # Imports are over, the env's too. From here on, slowness is a hang.
     job.watchdog.set_timeout(config.hang_timeout)
-    specs = [
-        BodySpec(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
-    ]
-    if world.is_root:
-        check_models_unchanged(plan, specs)
-    check_fit(
-        algorithm,
-        specs,
-        world.size,
-        sum(placement.host == job.placements[world.rank].host for placement in job.placements),
-    )
+    hosts = [placement.host for placement in job.placements]
+    specs = checked_specs(plan, factories, world.size, hosts.count(hosts[world.rank]), world.is_root)
     job.watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
     team = Team(config, specs, Reducer(world, plan.shards), device)
     if config.init_from and world.is_root and not folder.checkpoints_newest_first():
@@ -194,6 +188,17 @@ def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Traine
     )
     job.watchdog.set_timeout(config.hang_timeout, starting=True)  # a dead job's lease takes time to expire
     return Trainer(team, Reporter(team, Validator(folder, by_body)), checkpoints, callbacks)
+
+
+def checked_specs(
+    plan: Plan, factories: Mapping[str, EnvFactory], ranks: int, ranks_on_host: int, is_root: bool
+) -> list[BodySpec]:
+    """Tries each env, and refuses a run whose model has changed or that would not fit in memory."""
+    specs = [BodySpec(name, own.config, probe(own, treefile.copied)) for name, own in factories.items()]
+    if is_root:
+        check_models_unchanged(plan, specs)
+    check_fit(algorithm_named(plan.config.algo), specs, ranks, ranks_on_host)
+    return specs
 
 
 def _check_savable(shard: Shard) -> None:
@@ -223,16 +228,7 @@ def _claim_folder(plan: Plan, lock: RunLock, stack: ExitStack) -> None:
         raise InputError(f"another job used {plan.folder.path} while this one was starting. Start it again.")
 
 
-@contextmanager
-def _reproducible(threads: int, device: str) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    if device != "cpu":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.cuda.set_device(device)
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        with threadpool_limits(threads, "blas"), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(before)
+def _use_deterministic_gpu(device: str) -> None:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.cuda.set_device(device)
+    torch.use_deterministic_algorithms(True, warn_only=True)

@@ -6,18 +6,15 @@ from typing import Any
 
 from dppo import plugins
 from dppo.algorithms import algorithm_named
-from dppo.algorithms.base import BodySpec
 from dppo.config.files import to_toml
 from dppo.envs.factory import EnvFactory
-from dppo.envs.probe import probe
-from dppo.job.footprint import bytes_per_rank, check_fit, size
-from dppo.job.models import check_models_unchanged
+from dppo.job.assembly import checked_specs
+from dppo.job.footprint import bytes_per_rank, size
 from dppo.job.plan import make_plan, ranks_to_start, with_own_preset
 from dppo.job.transfer import take_weights
 from dppo.parallel.connect import detect_launch
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
-from dppo.runs import treefile
 from dppo.team import Team
 
 
@@ -29,12 +26,8 @@ def dry_run(given: Mapping[str, Any]) -> str:
         plugins.add_import_folder(folder)
     config = (plan := with_own_preset(plan)).config
     factories = {name: EnvFactory(own, 1, plan.first_folder) for name, own in config.by_body().items()}
-    specs = [
-        BodySpec(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
-    ]
-    check_models_unchanged(plan, specs)
+    specs = checked_specs(plan, factories, ranks, 1 if launch else ranks, is_root=True)
     algorithm = algorithm_named(config.algo)
-    check_fit(algorithm, specs, ranks, 1 if launch else ranks)
     team = Team(config, specs, Reducer(World(), plan.shards), "cpu")
     if config.init_from and not plan.launches:
         take_weights(team, config.init_from)
@@ -64,8 +57,5 @@ def dry_run(given: Mapping[str, Any]) -> str:
         f"memory: about {size(sum(memory.values()))} a rank",
         *(f"  {name}: {size(count)}" for name, count in memory.items()),
     ]
-    return (
-        to_toml(config.saved_values())
-        + "\n"
-        + "\n".join("# " + line for note in notes for line in note.splitlines())
-    )
+    comments = [f"# {line}" for note in notes for line in note.splitlines()]
+    return "\n".join([to_toml(config.saved_values()), *comments])

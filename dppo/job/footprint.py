@@ -54,17 +54,12 @@ def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: in
         weights += 2 * (embedding + convolution) + (config.ensemble_size + 2) * sum(a * b for a, b in layers)
     activations = sum(pixels * _CONVOLUTION_FLOATS_PER_PIXEL + features + sum(w) + 8 * memory for w in towers)
     observation = interface.observations.bytes_per_observation * config.frames
-    per_sample = (
-        (1 if pixels else 2) * observation
-        + 4 * (3 * outputs + 4 * memory * len(towers))
-        + _STEP_BYTES * streams
-    )
+    per_sample = (1 if pixels else 2) * observation + _STEP_BYTES * streams
+    per_sample += 4 * (3 * outputs + 4 * memory * len(towers))
     # A rollout's rewards come from one pass over its observations before and after, as floats.
     curious_steps = shards * shard_samples * 4 + config.curiosity_cache / ranks
-    curiosity = (
-        2 * observation * (curious_steps + shard_samples * (8 if pixels else 1))
-        + 8 * activations * shard_samples
-    )
+    curiosity = 2 * observation * (curious_steps + shard_samples * (8 if pixels else 1))
+    curiosity += 8 * activations * shard_samples
     stored = sizes.replay_rows * shards * math.ceil(config.num_envs / config.shards)
     mask = sum(interface.actions.categories) * bool(interface.mask_key)
     parts = {

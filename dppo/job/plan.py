@@ -95,9 +95,9 @@ def with_own_preset(plan: Plan) -> Plan:
     from dppo.envs.lookup import own_preset
 
     config = plan.config
-    algo = (
-        config.algo if config.algo in BUILT_IN else algorithm_named(config.algo).traits.presets or config.algo
-    )
+    algo = config.algo
+    if algo not in BUILT_IN:
+        algo = algorithm_named(algo).traits.presets or algo
     preset = own_preset(config.env, algo) if config.preset and config.env else {}
     if not preset and algo == config.algo:
         return plan

@@ -60,11 +60,8 @@ def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str)
         stream.load_state_dict(
             stream.state_dict() | {key: saved[stream.name][key] for key in ("scaler", "popart")}
         )
-    for name in (
-        model.critics.keys()
-        & theirs.critics.keys()
-        & (theirs.critics.keys() if is_q else {s.name for s in alike})
-    ):
+    usable = theirs.critics.keys() if is_q else {stream.name for stream in alike}
+    for name in model.critics.keys() & theirs.critics.keys() & usable:
         ours, other = model.critics[name], theirs.critics[name]
         pairs[f"critic of {name}"] = model.towers[ours.tower_name], theirs.towers[other.tower_name]
         pairs[f"value head of {name}"] = ours, other

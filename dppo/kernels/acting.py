@@ -16,12 +16,8 @@ from dppo.nets.q import QModel
 def numpy_actor(model: ActorCritic, rollout: Rollout, noise: np.ndarray) -> Callable[[int], np.ndarray]:
     """A `FastActor` of the collector."""
     tower, head, policy = NumpyMlp.of(model.towers[ACTOR].mlp), _head(model), model.distribution
-    raw, outputs, actions, clip = (
-        rollout.obs["vector"][:, :, 0],
-        rollout.outputs,
-        rollout.actions,
-        model.obs_clip,
-    )
+    raw, clip = rollout.obs["vector"][:, :, 0], model.obs_clip
+    outputs, actions = rollout.outputs, rollout.actions
     normalizer = dict(model.normalizers.items()).get("vector")
     moments = (
         (normalizer.shift.numpy(), normalizer.factor.numpy()) if isinstance(normalizer, Normalizer) else None

@@ -32,18 +32,19 @@ _TOLERANCE = 2e-4
 
 @torch.no_grad()
 def acting_agrees(model: ActorCritic, interface: Interface) -> bool:
-    rollout, noise = _made_up_step(model, interface, np.random.default_rng(0))
-    actions, outputs = model.act(
-        {name: obs[0] for name, obs in rollout.obs.items()}, {}, torch.from_numpy(noise[0])
-    )
+    try:
+        rollout, noise = _made_up_step(model, interface, np.random.default_rng(0))
+    except ValueError:  # it has weights of other shapes than a dense network's
+        return False
+    obs = {name: values[0] for name, values in rollout.obs.items()}
+    actions, outputs = model.act(obs, {}, torch.from_numpy(noise[0]))
     return _agree([rollout.actions[0]], [actions]) and _agree([rollout.outputs[0]], [outputs])
 
 
 def recurrence_agrees(memory: Memory) -> bool:
     rng, layer = np.random.default_rng(0), memory.from_state
-    gates, state = (
-        torch.tensor(_normal(rng, 3, 2, size)) for size in (layer.out_features, memory.state_size)
-    )
+    gates = torch.tensor(_normal(rng, 3, 2, layer.out_features))
+    state = torch.tensor(_normal(rng, 3, 2, memory.state_size))
     keep = torch.tensor([[1.0, 1], [1, 0], [1, 1]])
     ours = recur(gates.requires_grad_(), state[0], keep, layer.weight, layer.bias)
     theirs = memory.unrolled(gates, state[0], keep)
@@ -71,11 +72,9 @@ def _trial(
         total = torch.stack([weight * value for weight, value in loss.terms.values()]).sum()
         expected = torch.autograd.grad(total, parameters, allow_unused=True, materialize_grads=True)
     sums = loss.summary().sums
-    return (
-        found.keys() == sums.keys()
-        and _agree([float(found[name]) for name in sums], [float(value) for value in sums.values()])
-        and _agree(list(gradients.values()), expected)
-    )
+    if found.keys() != sums.keys() or not _agree(list(gradients.values()), expected):
+        return False
+    return _agree([float(found[name]) for name in sums], [float(value) for value in sums.values()])
 
 
 @contextmanager

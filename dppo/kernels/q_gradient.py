@@ -61,11 +61,8 @@ class QKernel:
         model, values = self.algorithm.models[batch.body], self.target[batch.body].forward(batch.next_obs)
         weights, rows = model.weights.numpy()[:, None, None], np.arange(len(batch))
         if self.next_action != "taken":
-            choosing = (
-                self.online[batch.body].forward(batch.next_obs)
-                if self.next_action == "online's best"
-                else values
-            )
+            is_double = self.next_action == "online's best"
+            choosing = self.online[batch.body].forward(batch.next_obs) if is_double else values
             return values[:, rows, (choosing * weights).sum(0).argmax(1)]
         result = values[:, rows, batch.next_actions]
         if (truncated := batch.truncated).any():

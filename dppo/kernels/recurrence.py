@@ -83,10 +83,8 @@ class _Gru:
         reset, update, candidate = self.gates.swapaxes(0, 1)
         inner = (1 - update) * (1 - candidate * candidate)
         switches = [inner * self.recalled * reset * (1 - reset), (before - candidate) * update * (1 - update)]
-        self.grads, self.own_grads = (
-            np.stack([*switches, inner], 1),
-            np.stack([*switches, inner * reset], 1),
-        )
+        self.grads = np.stack([*switches, inner], 1)
+        self.own_grads = np.stack([*switches, inner * reset], 1)
         return self.grads, self.own_grads
 
     def back(self, t: int, grad: np.ndarray) -> None:

@@ -16,7 +16,7 @@ from dppo.parallel.launcher import launch_ranks
 def start_job(read_options: Callable[[], Mapping[str, Any]], whole_process: bool = False) -> int:
     """Returns the exit code. Under a launcher, rank 0 alone reads the options, so bad ones are told once."""
     if expects_peers():
-        outcome = run_rank(read_options, whole_process)
+        stopped_by = run_rank(read_options, whole_process)
     else:
         given = dict(read_options())
         given["ranks"] = ranks = ranks_to_start(given)
@@ -26,5 +26,5 @@ def start_job(read_options: Callable[[], Mapping[str, Any]], whole_process: bool
                 file = Path(folder, "options.toml")
                 file.write_text(to_toml(given), "utf-8")
                 return launch_ranks(ranks, ["train", "--config", str(file)])
-        outcome = run_rank(lambda: given, whole_process)
-    return EXIT_RESUMABLE if outcome.stopped_by else 0
+        stopped_by = run_rank(lambda: given, whole_process)
+    return EXIT_RESUMABLE if stopped_by else 0

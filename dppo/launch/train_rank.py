@@ -6,7 +6,6 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import psutil
@@ -14,10 +13,8 @@ import psutil
 from dppo import plugins
 from dppo.errors import NonFiniteError
 from dppo.job.plan import Plan, make_plan
-from dppo.launch.membership import joining, read_on_root, wrong_rank_count
-from dppo.parallel.placement import RankPlacement
+from dppo.launch.membership import Member, joining, read_on_root, wrong_rank_count
 from dppo.parallel.signals import StopSignals
-from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import AgreedInputError, World
 from dppo.runs.folder import RunFolder
 from dppo.tracking.display import printing
@@ -25,25 +22,14 @@ from dppo.tracking.display import printing
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class LaunchResult:
-    plan: Plan
-    stopped_by: str | None
-
-
-def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool = False) -> LaunchResult:
-    """Bad input raises on every rank. Any other failure raises in a lone process, and aborts a job of several.
+def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool = False) -> str | None:
+    """Returns what stopped the run, or None if it is finished. `joining` says what becomes of errors.
 
     The time limit counts from the start of the process if the job is the `whole_process`.
     """
     began = time.monotonic() - (time.time() - psutil.Process().create_time() if whole_process else 0.0)
-    with (
-        contextlib.chdir(
-            "."
-        ),  # an env may change the folder, and the caller's paths must stay what they were
-        StopSignals() as signals,
-        joining(whole_process, signals) as member,
-    ):
+    # An env may change the working directory, and the caller's paths must stay what they were.
+    with contextlib.chdir("."), StopSignals() as signals, joining(whole_process, signals) as member:
         world, watchdog = member.world, member.watchdog
         plan = read_on_root(world, lambda: _plan_for(world, read_options()))
         for folder in plan.import_folders:
@@ -51,11 +37,10 @@ def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool 
         watchdog.set_timeout(plan.config.hang_timeout, starting=True)
         try:
             with printing(plan.config.log_level if world.is_root else "error"):
-                stopped_by = _work_or_idle(plan, world, member.placements, watchdog, signals, began)
+                return _work_or_idle(plan, member, signals, began)
         except NonFiniteError as error:
             _offer_replay(error, plan.folder)
             raise
-    return LaunchResult(plan, stopped_by)
 
 
 def _plan_for(world: World, given: Mapping[str, Any]) -> Plan:
@@ -64,14 +49,8 @@ def _plan_for(world: World, given: Mapping[str, Any]) -> Plan:
     return make_plan(given, world.size)
 
 
-def _work_or_idle(
-    plan: Plan,
-    everyone: World,
-    placements: list[RankPlacement],
-    watchdog: Watchdog,
-    signals: StopSignals,
-    began: float,
-) -> str | None:
+def _work_or_idle(plan: Plan, member: Member, signals: StopSignals, began: float) -> str | None:
+    everyone, placements, watchdog = member.world, member.placements, member.watchdog
     world = everyone.first(plan.shards)
     if everyone.size > plan.shards:
         log.warning(
@@ -83,9 +62,8 @@ def _work_or_idle(
         from dppo.job import assembly  # loads torch, which bad flags and idle ranks don't wait for
 
         try:
-            result = assembly.train(
-                plan, assembly.JobContext(world, everyone, placements[: world.size], watchdog, signals, began)
-            )
+            job = assembly.JobContext(world, everyone, placements[: world.size], watchdog, signals, began)
+            result = assembly.train(plan, job)
         except AgreedInputError as error:
             result = error
     if world is not everyone:

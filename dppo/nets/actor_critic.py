@@ -97,13 +97,9 @@ class ActorCritic(nn.Module):
         super().__init__()
         fields = interface.observations.fields
         self.obs_clip = config.obs_clip
-        self.normalizers = nn.ModuleDict(
-            {
-                name: Normalizer(f.shape[0])
-                for name, f in fields.items()
-                if f.kind == "vector" and config.normalize_obs
-            }
-        )
+        vectors = {name: f.shape[0] for name, f in fields.items() if f.kind == "vector"}
+        sizes = vectors if config.normalize_obs else {}
+        self.normalizers = nn.ModuleDict({name: Normalizer(size) for name, size in sizes.items()})
         self.towers = {ACTOR: Tower(ACTOR, interface.observations.actor_fields, config.hidden, config)}
         self.distribution = distribution or distribution_for(interface.actions, config)
         self.policy_head = Head(self.towers[ACTOR].size, self.distribution.outputs, 0.01)
@@ -114,10 +110,8 @@ class ActorCritic(nn.Module):
                 self.towers[name] = Tower(name, fields, widths, config)
             self.critics[name] = Critic(self.towers.get(name, self.towers[ACTOR]), starts_at_zero, values)
         # Streams bear users' names, which torch would not accept as keys.
-        self.tower_list, self.critic_list = (
-            nn.ModuleList(self.towers.values()),
-            nn.ModuleList(self.critics.values()),
-        )
+        self.tower_list = nn.ModuleList(self.towers.values())
+        self.critic_list = nn.ModuleList(self.critics.values())
         self.device = torch.device("cpu")
         self.eval()
 

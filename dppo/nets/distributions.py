@@ -189,9 +189,8 @@ class Categoricals(Distribution):
         return rng.gumbel(size=(*shape, self.noise)).astype(np.float32)
 
     def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
-        scores = (
-            outputs if noise is None else outputs.double() + noise
-        )  # float32 would lose noise beside a mask
+        # float32 would lose the noise beside a mask.
+        scores = outputs if noise is None else outputs.double() + noise
         return self.table(scores).argmax(-1).float()
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:

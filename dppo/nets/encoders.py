@@ -38,14 +38,9 @@ class WindowEncoder(nn.Module):
         super().__init__()
         self.fields, self.frames = fields, config.frames
         self.stacked = config.frames if config.frame_encoder == "stack" else 1
-        spec = InputSpec(
-            {name: _stacked_shape(field, self.stacked) for name, field in fields.items()},
-            {
-                name: sum(field.categories) * self.stacked
-                for name, field in fields.items()
-                if field.categories
-            },
-        )
+        shapes = {name: _stacked_shape(field, self.stacked) for name, field in fields.items()}
+        counts = {name: sum(f.categories) * self.stacked for name, f in fields.items() if f.categories}
+        spec = InputSpec(shapes, counts)
         self.net = _users_encoder(config.encoder, spec) if config.encoder else Encoder(spec, config)
         self.size = _output_size(self.net, spec, config.encoder)
         self.reader = None
@@ -70,9 +65,8 @@ class WindowEncoder(nn.Module):
             images = values.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2).to(torch.float32, copy=True)
             return (images.sub_(low) if low else images).mul_(1 / (high - low))
         if field.kind == "discrete" and self.stacked > 1:
-            values = (
-                values + sum(field.categories) * torch.arange(self.stacked, device=values.device)[:, None]
-            )
+            frames = torch.arange(self.stacked, device=values.device)[:, None]
+            values = values + sum(field.categories) * frames
         return values.flatten(1)
 
 

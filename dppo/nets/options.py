@@ -52,11 +52,8 @@ class Options(Distribution):
         return ActionDistribution(self.inner, self.split(outputs)[0][rows, self.choices(actions).option])
 
     def draw_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        parts = (
-            self.inner.draw_noise(rng, shape),
-            rng.gumbel(size=(*shape, self.count)),
-            rng.random((*shape, 1)),
-        )
+        for_actions = self.inner.draw_noise(rng, shape)
+        parts = for_actions, rng.gumbel(size=(*shape, self.count)), rng.random((*shape, 1))
         return np.concatenate(parts, -1, dtype=np.float32)
 
     def step(self, outputs: Tensor, state: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:

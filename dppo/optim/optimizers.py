@@ -6,7 +6,7 @@ imports the compiler, so Adam and RMSprop are spelt out here.
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,6 @@ from torch import Tensor, nn
 from dppo import plugins
 from dppo.config import Config
 from dppo.errors import InputError, suggest
-
-
-class Optimizer(Protocol):
-    def step(self, gradient: Tensor, lr: float) -> None: ...
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Adam:
@@ -113,6 +107,9 @@ class TorchOptimizer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.inner.load_state_dict(state)
+
+
+Optimizer = Adam | RmsProp | TorchOptimizer
 
 
 def flatten(parameters: Sequence[nn.Parameter]) -> Tensor:

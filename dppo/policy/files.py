@@ -151,9 +151,7 @@ def _body_named(body: str, states: dict[str | None, State]) -> State:
 def _check_own_name(body: str, state: State, path: str | Path) -> None:
     env = state["config"]["env"]
     name = plugins.Reference.parse(env).name
-    if (
-        body not in (env, name, plain_name(name), state.get("body"))
-        and plugins.anchor(body, Path.cwd()) != env
-    ):
+    own_names = env, name, plain_name(name), state.get("body")
+    if body not in own_names and plugins.anchor(body, Path.cwd()) != env:
         own = state.get("body") or name
         raise InputError(f"{path} has no body {body!r}: its one policy is that of {own}")

@@ -67,10 +67,8 @@ class Policy:
         self.wrapper_statistics: Statistics = state.get("wrapper_statistics", [])
         """The mean and var with which the env's own wrappers normalized the observations that it learned from."""
         self.interface = Interface.from_description(state["interface"], self.config)
-        self.observation_space, self.action_space = (
-            self.interface.observations.space,
-            self.interface.actions.space,
-        )
+        self.observation_space = self.interface.observations.space
+        self.action_space = self.interface.actions.space
         if encoder:
             self.config = self.config.replace(encoder=_in_place_of(self.config.encoder, encoder))
         elif self.config.encoder and not self.trusted:
@@ -173,11 +171,9 @@ class Policy:
             frame = layout.encode_each([obs], critic_fields=False)
         if fault := layout.find_fault(frame):
             raise InputError(fault[1])
-        return (
-            self.interface.next_window(self._window, frame)
-            if self._window
-            else self.interface.first_window(frame)
-        )
+        if self._window:
+            return self.interface.next_window(self._window, frame)
+        return self.interface.first_window(frame)
 
     def _is_complete(self, window: Obs) -> bool:
         return all(name in window for name in self.interface.observations.fields if name.startswith(CRITIC))

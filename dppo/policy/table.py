@@ -14,11 +14,7 @@ def policy_table(policy: Policy) -> str:
     states, actions = policy.observation_space, policy.action_space
     if not isinstance(states, spaces.Discrete):
         raise InputError(f"a table needs Discrete observations, and this policy has {states}")
-    labels = (
-        range(int(actions.start), int(actions.start + actions.n))
-        if isinstance(actions, spaces.Discrete)
-        else ()
-    )
+    labels = list(actions.start + np.arange(actions.n)) if isinstance(actions, spaces.Discrete) else []
     has_value = bool(policy.model.critics)
     rows: list[list[Any]] = [
         ["state", "action", *["value"] * has_value, *(f"p({label})" for label in labels)]

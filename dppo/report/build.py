@@ -117,12 +117,8 @@ def _curve_rows(sections: Sequence[Section]) -> Iterator[Sequence[Any]]:
             if not isinstance(drawing, Curves):
                 continue
             for line in drawing.lines:
-                about = (
-                    section.task.name,
-                    line.group,
-                    drawing.metric,
-                    "seconds" if drawing.over_time else "steps",
-                )
+                axis = "seconds" if drawing.over_time else "steps"
+                about = section.task.name, line.group, drawing.metric, axis
                 curve = line.curve
                 columns = (curve.x, curve.seeds, curve.mean, curve.low, curve.high)
                 yield from ((*about, *point) for point in zip(*(c.tolist() for c in columns), strict=True))
@@ -140,6 +136,5 @@ def _facts(entries: Sequence[Entry], tasks: Sequence[Task], view: View) -> list[
 
 
 def _title(paths: Sequence[str]) -> str:
-    return (
-        Path(os.path.commonpath([os.path.abspath(os.path.expanduser(path)) for path in paths])).name or "Runs"
-    )
+    absolute = [os.path.abspath(os.path.expanduser(path)) for path in paths]
+    return Path(os.path.commonpath(absolute)).name or "Runs"

@@ -144,10 +144,8 @@ class Panels:
         return Scores("scores", self.task.name, caption, label, rows) if rows else None
 
     def _option_use(self, body: str) -> Shares | None:
-        most, rows = (
-            max((len(run.option_uses) for group in self.task.groups for run in group.scored), default=0),
-            [],
-        )
+        most = max((len(run.option_uses) for group in self.task.groups for run in group.scored), default=0)
+        rows = []
         for group in self._rows():
             prefix = self.task.prefixes[body]
             uses = [[group.final(run, prefix + name) for name in run.option_uses] for run in group.scored]
@@ -161,11 +159,9 @@ class Panels:
             f"options ranked by use; the mean over n seeds.{self._omission()}"
         )
         parts = ["most used", *(f"no. {rank + 1}" for rank in range(1, most))]
-        return (
-            Shares(*self._named("option-use", body), caption, "Share of steps (%)", parts, rows)
-            if rows
-            else None
-        )
+        if not rows:
+            return None
+        return Shares(*self._named("option-use", body), caption, "Share of steps (%)", parts, rows)
 
     def _time(self) -> Shares | None:
         rows = [

@@ -140,11 +140,8 @@ class _JointAction(Action):
             offset = float(home[model.joint(name).qposadr[0]]) if self.kind == "position" else 0.0
             delay = self._delay(actuator, model.opt.timestep)
             control = Control(self.kind, actuator.name, name, offset, float(scale[index]), delay)
-            control.kp, control.kd, control.armature = (
-                float(kp[index]),
-                float(kd[index]),
-                float(armature[index]),
-            )
+            control.kp, control.kd = float(kp[index]), float(kd[index])
+            control.armature = float(armature[index])
             control.max_torque = float(max_torque[index]) if np.isfinite(max_torque[index]) else None
             controls.append(control)
         return controls
@@ -246,27 +243,21 @@ def _guessed_strength(model: mujoco.MjModel, data: mujoco.MjData, joint: int) ->
         lowest = min((lowest_point(model, data, geom) for geom in solid_geoms(model, root)), default=0.0)
         lever, weight = max(data.xpos[root][2] - lowest, 0.02), model.body_subtreemass[root] * gravity
         return (4 * weight / lever, weight) if is_slide else (weight * lever, 0.8 * weight * lever)
-    lever = (
-        1.0 if is_slide else max(float(np.linalg.norm(data.subtree_com[body] - data.xanchor[joint])), 0.05)
-    )
+    distance = float(np.linalg.norm(data.subtree_com[body] - data.xanchor[joint]))
+    lever = 1.0 if is_slide else max(distance, 0.05)
     load = model.body_subtreemass[body] * gravity * lever
     return load / _SAG, 5 * load
 
 
 def _configure(actuator: mujoco.MjsActuator, kind: str, kp: float, kd: float, max_torque: float) -> None:
     actuator.set_to_motor()
-    actuator.trntype, actuator.dyntype, actuator.actdim = (
-        mujoco.mjtTrn.mjTRN_JOINT,
-        mujoco.mjtDyn.mjDYN_NONE,
-        0,
-    )
+    actuator.trntype = mujoco.mjtTrn.mjTRN_JOINT
+    actuator.dyntype, actuator.actdim = mujoco.mjtDyn.mjDYN_NONE, 0
     actuator.gear[0], actuator.inheritrange, actuator.biasprm[:3] = 1.0, 0.0, (0.0, -kp, -kd)
     actuator.ctrllimited = actuator.actlimited = mujoco.mjtLimited.mjLIMITED_FALSE
     if kind != "torque":
-        actuator.gainprm[0], actuator.biastype = (
-            kp if kind == "position" else kd,
-            mujoco.mjtBias.mjBIAS_AFFINE,
-        )
+        actuator.gainprm[0] = kp if kind == "position" else kd
+        actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
     actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_AUTO
     actuator.forcerange = (-max_torque, max_torque) if np.isfinite(max_torque) else (0.0, 0.0)
 

@@ -76,12 +76,9 @@ class MujocoTaskEnv(BatchedEnv):
         }
         self.critic_keys = ("critic",) if "critic" in self.groups else ()
         self.action_space = spaces.Box(-1.0, 1.0, actions.shape[1:], np.float32)
-        self.observation_space = spaces.Dict(
-            [
-                (name, spaces.Box(-np.inf, np.inf, own.columns.shape, np.float32))
-                for name, own in self.groups.items()
-            ]
-        )
+        shapes = {name: own.columns.shape for name, own in self.groups.items()}
+        boxes = [(name, spaces.Box(-np.inf, np.inf, shape, np.float32)) for name, shape in shapes.items()]
+        self.observation_space = spaces.Dict(list(boxes))
         if task.goal:
             self._check_goal()
 

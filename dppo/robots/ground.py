@@ -46,9 +46,8 @@ class Ground:
         for field in self.fields:
             origin = field.origin
             if field.mocap >= 0:
-                origin = (
-                    origin + simulation.data("mocap_pos")[slice(None) if ids is None else ids, field.mocap]
-                )
+                rows = slice(None) if ids is None else ids
+                origin = origin + simulation.data("mocap_pos")[rows, field.mocap]
             np.maximum(heights, field.height(points, origin), out=heights)
         return heights
 
@@ -72,10 +71,7 @@ class _HeightField:
         x -= column
         y -= row
         corner, heights = ((row * stride + column) * inside).astype(np.int64), self.heights
-        near, side, far = (
-            heights[corner],
-            heights[corner + np.where(x > y, 1, stride)],
-            heights[corner + stride + 1],
-        )
+        near, far = heights[corner], heights[corner + stride + 1]
+        side = heights[corner + np.where(x > y, 1, stride)]
         height = near + np.maximum(x, y) * (side - near) + np.minimum(x, y) * (far - side)
         return np.where(inside, height + origin[:, 2:], -np.inf)

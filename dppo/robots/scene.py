@@ -103,11 +103,8 @@ class Scene:
             model, known = self.model, scalar_joints(self.model)
             found = find(known, joints or self.joints or ".*", "hinge or slide joint")
             ids = np.array([model.joint(known[index]).id for index in found])
-            self._found[key] = (
-                _columns(ids),
-                _columns(model.jnt_qposadr[ids]),
-                _columns(model.jnt_dofadr[ids]),
-            )
+            positions, velocities = model.jnt_qposadr[ids], model.jnt_dofadr[ids]
+            self._found[key] = _columns(ids), _columns(positions), _columns(velocities)
         return self._found[key]
 
     def sensor_columns(self, names: Names) -> Columns:
@@ -126,9 +123,8 @@ class Scene:
             if kind not in _OBJECTS or (kind == "site" and quantity != "velocity"):
                 raise InputError(f"a {kind} has no {quantity}")
             arguments, size = _SENSORS[quantity]
-            objtype = (
-                mujoco.mjtObj.mjOBJ_BODY if kind == "body" and quantity != "velocity" else _OBJECTS[kind]
-            )
+            is_inertial = kind == "body" and quantity != "velocity"
+            objtype = mujoco.mjtObj.mjOBJ_BODY if is_inertial else _OBJECTS[kind]
             sensors = {
                 f"{quantity} of {kind} {name}": arguments | {"objtype": objtype, "objname": name}
                 for name in (getattr(self.model, kind)(index).name for index in ids)

@@ -30,9 +30,8 @@ def choose_fast_physics(spec: mujoco.MjSpec, solid: Sequence[str], timestep: flo
             changes.append(f"{name} {_shown(present)} -> {_shown(value)}")
             setattr(spec.option, name, value)
     # One robot is one island, and so few geoms are quicker to test than to search.
-    spec.option.disableflags |= (
-        mujoco.mjtDisableBit.mjDSBL_ISLAND.value | mujoco.mjtDisableBit.mjDSBL_MIDPHASE.value
-    )
+    bits = mujoco.mjtDisableBit
+    spec.option.disableflags |= bits.mjDSBL_ISLAND.value | bits.mjDSBL_MIDPHASE.value
 
     names = names_of(model, "geom")
     kept = {names[index] for index in find(names, solid, "geom")} if solid else set()

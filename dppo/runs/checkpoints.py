@@ -64,9 +64,8 @@ class Checkpoints:
                 make_folder(draft)
                 self.shard_files = files = [0] * self.shard_count
                 for index, rank in self._hosts():
-                    for data in (
-                        iter(partial(self.world.receive, rank), None) if rank else self._encoded(index)
-                    ):
+                    received = iter(partial(self.world.receive, rank), None)
+                    for data in received if rank else self._encoded(index):
                         write_durably(draft / _shard_file(index, files[index]), data)
                         files[index] += 1
                         beat()
@@ -157,10 +156,8 @@ class Checkpoints:
         for path in self.folder.checkpoints_newest_first():
             try:
                 files = treefile.read(path / STATE)["shard_files"]
-                for name in (
-                    POLICY,
-                    *(_shard_file(i, k) for i, count in enumerate(files) for k in range(count)),
-                ):
+                of_shards = [_shard_file(i, k) for i, count in enumerate(files) for k in range(count)]
+                for name in (POLICY, *of_shards):
                     treefile.read_verified(path / name)
                     beat()
                 json.loads(read_bytes(path / SUMMARY))

@@ -164,9 +164,8 @@ class RunFolder:
         if reason := launches[-1].get("stopped_in_replay"):
             return "stopped", reason
         if os.path.exists(failure := self.failure_file(launch)):
-            return "failed", failure.read_text("utf-8", "replace").partition("\n")[0].removeprefix(
-                "dppo: error: "
-            )
+            first_line = failure.read_text("utf-8", "replace").partition("\n")[0]
+            return "failed", first_line.removeprefix("dppo: error: ")
         return "dead", None
 
     def _summary(self) -> dict[str, Any]:

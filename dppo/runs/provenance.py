@@ -13,6 +13,7 @@ from typing import Any
 from dppo.version import VERSION
 
 _PACKAGES = ("torch", "numpy", "scipy", "gymnasium", "mujoco", "mpi4py")
+_CHECKOUT = Path(__file__).parents[2]
 ROUNDING_DEPENDS_ON = ("versions", "processor", "device", "gpu", "instructions", "blas", "rounding_checksum")
 
 
@@ -28,9 +29,7 @@ def describe_launch(ranks: int, device: str, folder: str) -> dict[str, Any]:
         "folder": folder,
         "versions": versions(),
         "commit": _commit(Path(folder)),
-        "dppo_commit": _commit(Path(__file__).parent)
-        if (Path(__file__).parents[2] / ".git").exists()
-        else None,
+        "dppo_commit": _commit(_CHECKOUT) if (_CHECKOUT / ".git").exists() else None,
     }
 
 
@@ -75,9 +74,7 @@ def _arithmetic(device: str) -> dict[str, Any]:
 def _commit(folder: Path) -> str | None:
     command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
-        return (
-            subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=2).stdout.strip()
-            or None
-        )
+        git = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=2)
+        return git.stdout.strip() or None
     except (OSError, subprocess.TimeoutExpired):
         return None

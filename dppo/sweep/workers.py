@@ -73,15 +73,8 @@ class Workers:
 
     def _start(self, task: int, planned: Planned) -> None:
         trial, slot = planned.trial, min(set(range(self.count)) - self.running.keys())
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "dppo",
-            "train",
-            "--config",
-            str(trial.options_file.absolute()),
-        ]
+        options = str(trial.options_file.absolute())
+        command = [sys.executable, "-P", "-m", "dppo", "train", "--config", options]
         with writing(trial.log_file), open(trial.log_file, "ab") as log:
             trial.failure_file.unlink(missing_ok=True)
             log_start = log.tell()

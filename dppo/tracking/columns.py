@@ -47,11 +47,12 @@ def read_columns(path: Path, names: Iterable[str]) -> Columns:
     wanted = list(dict.fromkeys(["steps", *names]))
     # A row has over a hundred numbers and a reader wants a dozen. The decoder skips those that its type lacks.
     row_type = TypedDict("row_type", dict.fromkeys(wanted, Any), total=False)  # type: ignore[misc]
+    decoder = msgspec.json.Decoder(row_type if "".join(wanted).isascii() else dict)  # it misses other keys
     tables, damaged = [np.empty((len(wanted), 0))], 0
     for lines in _blocks(path):
         numbers = [
             [value if isinstance(value := row.get(name), int | float) else np.nan for name in wanted]
-            for row in _rows(lines, row_type)
+            for row in _rows(lines, decoder)
         ]
         tables.append(np.array(numbers, float).reshape(-1, len(wanted)).T)
         if lines[-1].endswith(b"\n"):
@@ -103,8 +104,7 @@ def _blocks(path: Path) -> Iterator[list[bytes]]:
         raise InputError(f"can't read {path}: {error.strerror}") from None
 
 
-def _rows(lines: Iterable[bytes], row_type: Any = dict) -> Iterator[dict[str, Any]]:
-    decoder = msgspec.json.Decoder(row_type)
+def _rows(lines: Iterable[bytes], decoder: Any = msgspec.json) -> Iterator[dict[str, Any]]:
     for line in lines:
         try:
             row = decoder.decode(line)

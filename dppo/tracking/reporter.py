@@ -66,11 +66,10 @@ class Reporter:
         if not (is_last or validate or _crossed(before, steps, self.log_every)):
             return
         began, gauges = time.perf_counter(), self.team.metrics()
-        rows = {
-            body.name: self.over_shards[body.name]([shard.metrics for shard in body.shards])
-            | gauges[body.name]
-            for body in self.team.bodies
-        }
+        rows = {}
+        for body in self.team.bodies:
+            moments = self.over_shards[body.name]([shard.metrics for shard in body.shards])
+            rows[body.name] = moments | gauges[body.name]
         row: Row = {"steps": steps, "iteration": iteration, **merged_row(rows, _RETURN), **self._times(steps)}
         ended = {name: own[_RETURN] for name, own in rows.items() if _RETURN in own}
         self.returns |= ended

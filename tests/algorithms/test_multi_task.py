@@ -8,7 +8,7 @@ import torch
 import dppo
 from dppo.cli.options import parse_train_arguments
 from dppo.config.resolve import default_folder, new_config
-from dppo.evaluation.scoring import score
+from tests.policies import score
 from tests.support import Rig, cli, rows, toy, train_tiny
 
 PAIR = [toy("Levers"), toy("Levers(levers=3, reward=1000)")]
@@ -18,7 +18,7 @@ DQN = {"algo": "dqn", "warmup_steps": 0, "replay_batch": 32, "target_every": 10,
 
 def returns(run):
     policies = (dppo.load_policy(run, body=name) for name in NET["bodies"])
-    return [score(policy, {}, 12, 0, None, None)["return_mean"] for policy in policies]
+    return [score(policy, 12)["return_mean"] for policy in policies]
 
 
 @pytest.mark.slow

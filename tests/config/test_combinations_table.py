@@ -14,7 +14,7 @@ from tests.support import ROOT, Rig
 
 
 def test_the_combinations_page_is_up_to_date():
-    assert generate.COMBINATIONS.read_text() == generate.combinations_page(), "run python docs/generate.py"
+    assert generate.COMBINATIONS.read_text() == generate.combinations_page(), "run python -m docs.generate"
 
 
 @pytest.mark.parametrize(

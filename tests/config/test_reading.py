@@ -6,9 +6,9 @@ import pytest
 from dppo import Config, InputError
 from dppo.cli.options import parse_train_arguments
 from dppo.config.defaults import preset_tables
-from dppo.config.features import AXES
 from dppo.config.files import read_config, to_toml
 from dppo.config.resolve import new_config, resumed_config
+from tests.features import AXES
 
 CLEAN = 'steps = 1000000\nlr = 0.0003\nnum_envs = 64\nhidden = [32, 16]\npopart = true\nmemory = "gru"\n'
 VALUES = {"steps": 10**6, "lr": 3e-4, "num_envs": 64, "hidden": (32, 16), "popart": True, "memory": "gru"}

@@ -12,13 +12,12 @@ import safetensors.numpy
 
 import dppo
 from dppo.cli import main
-from dppo.evaluation.scoring import score
 from dppo.policy.files import EXPORT_FORMAT
 from dppo.report import processes
 from dppo.report.figures import Drawing
 from dppo.runs import treefile
 from dppo.runs.folder import FORMAT, RunFolder
-from tests.policies import answer, refusal, save
+from tests.policies import answer, refusal, save, score
 from tests.support import ROOT, rows, train_tiny
 from tests.written_runs import edit_config
 
@@ -30,7 +29,7 @@ def test_a_stored_run_opens_evaluates_and_resumes(tmp_path, version):
     run = shutil.copytree(STORED / f"format-{version}", tmp_path / "run")
     stored, policy, earlier = RunFolder(run).info(), dppo.load_policy(run), rows(run)
     assert (stored.status, stored.steps, policy.model.sha256()) == ("stopped", 16, stored.weights_sha256)
-    assert score(dppo.load_policy(run, "best"), {}, 2, 0, None, None)["length_mean"] == 6
+    assert score(dppo.load_policy(run, "best"), 2)["length_mean"] == 6
 
     resumed = dppo.train(out=run, device="cpu")
     assert (resumed.status, resumed.steps) == ("finished", 32)
@@ -42,7 +41,7 @@ def test_a_stored_run_opens_evaluates_and_resumes(tmp_path, version):
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_run_with_bodies_and_replays_opens_and_resumes(tmp_path, version):
     run = shutil.copytree(STORED / f"format-{version}-bodies", tmp_path / "run")
-    assert score(dppo.load_policy(run, "best", "Acrobot-v1"), {}, 2, 0, None, None)["return_mean"] == -6
+    assert score(dppo.load_policy(run, "best", "Acrobot-v1"), 2)["return_mean"] == -6
     resumed = dppo.train(out=run, device="cpu")
     assert (resumed.status, resumed.steps) == ("finished", 64)
     assert [row["body/CartPole-v1/update/count"] for row in rows(run)] == [1, 2, 3, 4]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import dppo
-from dppo.evaluation.scoring import score
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.statistics import MetricAccumulator
 from dppo.parallel.world import World
 from dppo.streams.constraint import Constraint
 from dppo.streams.pid import Gains, Pid
+from tests.policies import score
 from tests.support import QUIET, Rig, rows, toy, train_tiny
 
 
@@ -86,7 +86,7 @@ def test_there_is_no_best_checkpoint_when_none_meets_the_limit(tmp_path, capsys)
     assert info.best is None and "no validation met the cost limits" in capsys.readouterr().err
     with pytest.raises(dppo.InputError, match="no validation met the cost limits"):
         dppo.load_policy(tmp_path, "best")
-    result = score(dppo.load_policy(tmp_path), {}, 3, 0, None, None)
+    result = score(dppo.load_policy(tmp_path), 3)
     assert (result["cost_mean"], result["violation_rate"], result["meets_limits"]) == (6, 1, False)
 
 
@@ -132,7 +132,7 @@ def test_the_policy_ends_at_the_known_constrained_optimum(tmp_path, unit, limits
         "hidden": [16],
     }
     dppo.train(toy("Budget"), out=tmp_path, log_std=-1.5, **QUIET | costs | size | options)
-    result = score(dppo.load_policy(tmp_path), {}, 100, 0, None, None)
+    result = score(dppo.load_policy(tmp_path), 100)
     spent = [result[name] / unit for name in ("cost_mean", "cost/fuel_mean")[: len(limits)]]
     assert spent == pytest.approx(limits, abs=0.3)
     optimum = sum(d - d**2 / 40 for d in [*limits, 10][:2])

@@ -23,9 +23,8 @@ class Runner(StockTask):
         return info
 
     def observed_qpos(self) -> np.ndarray:
-        return (
-            self.qpos[:, self.axes :] if self.env._exclude_current_positions_from_observation else self.qpos
-        )
+        hides_position = self.env._exclude_current_positions_from_observation
+        return self.qpos[:, self.axes :] if hides_position else self.qpos
 
     def observe(self) -> np.ndarray:
         return np.concatenate((self.observed_qpos(), self.qvel), axis=1)

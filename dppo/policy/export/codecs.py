@@ -124,11 +124,8 @@ class _ScaledAction(nn.Module):
     def forward(self, numbers: Tensor, choices: Tensor) -> Tensor:
         scaled = numbers[:, self.first : self.last].to(self.reach.dtype) * self.reach + self.centre
         action = scaled.maximum(self.low).minimum(self.high)
-        return (
-            (action if self.dtype.is_floating_point else action.round())
-            .reshape(-1, *self.shape)
-            .to(self.dtype)
-        )
+        rounded = action if self.dtype.is_floating_point else action.round()
+        return rounded.reshape(-1, *self.shape).to(self.dtype)
 
 
 class _ChosenAction(nn.Module):

@@ -92,15 +92,8 @@ def _column_stack(tensors: Sequence[Any]) -> Any:
 def _label(model: onnx.ModelProto, policy: Policy) -> None:
     """The tracer's notes go, since they hold source paths of this machine."""
     graph: Any = model.graph
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    values = *graph.input, *graph.output, *graph.value_info, *graph.initializer
+    for part in (model, graph, *graph.node, *values):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     graph.ClearField("value_info")

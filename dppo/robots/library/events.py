@@ -96,10 +96,8 @@ def randomize_gains(
     """Multiplies each actuator's kp and kd by factors of its own. A torque actuator's strength counts as kp."""
     ids = sim.ids("actuator", actuators)
     gain, bias = _before(sim, "actuator_gainprm")[:, ids, 0], _before(sim, "actuator_biasprm")[:, ids]
-    on_kp, on_kd = (
-        sim.uniform(*_not_negative(kp, "kp"), len(ids)),
-        sim.uniform(*_not_negative(kd, "kd"), len(ids)),
-    )
+    on_kp = sim.uniform(*_not_negative(kp, "kp"), len(ids))
+    on_kd = sim.uniform(*_not_negative(kd, "kd"), len(ids))
     is_velocity_servo = (bias[..., 1] == 0) & (bias[..., 2] != 0)
     sim.write("actuator_gainprm", gain * sim.xp.where(is_velocity_servo, on_kd, on_kp), (ids, 0))
     sim.write("actuator_biasprm", bias[..., 1:3] * sim.xp.stack([on_kp, on_kd], axis=-1), (ids, slice(1, 3)))
@@ -118,11 +116,8 @@ def randomize(
 
     `names` picks the parts that the field belongs to, and `column` one of each part's numbers.
     """
-    given = {
-        name: value
-        for name, value in {"factor": factor, "add": add, "between": between}.items()
-        if value is not None
-    }
+    ways = {"factor": factor, "add": add, "between": between}
+    given = {name: value for name, value in ways.items() if value is not None}
     if len(given) != 1:
         raise InputError("randomize takes one of factor, add and between")
     ((way, limits),) = given.items()

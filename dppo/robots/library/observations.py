@@ -72,10 +72,8 @@ def height_scan(sim: SimState, spacing: float = 0.1, rows: int = 7, columns: int
     """The base's height above each point of a grid that turns with it, in rows from back to front."""
     xp, position = sim.xp, sim.base_position
     points = xp.arange(rows * columns)
-    ahead, left = (
-        (points // columns - (rows - 1) / 2) * spacing,
-        (points % columns - (columns - 1) / 2) * spacing,
-    )
+    ahead = (points // columns - (rows - 1) / 2) * spacing
+    left = (points % columns - (columns - 1) / 2) * spacing
     heading = xp.atan2(sim.base_rotation[:, 1, :1], sim.base_rotation[:, 0, :1])
     cos, sin = xp.cos(heading), xp.sin(heading)
     x, y = position[:, :1] + cos * ahead - sin * left, position[:, 1:2] + sin * ahead + cos * left

@@ -1,4 +1,4 @@
-"""What ICM, MICM and disagreement share: forward models in a feature space."""
+"""ICM, MICM and disagreement: curiosity from forward models in a feature space."""
 
 import torch
 from torch import Tensor, nn
@@ -45,9 +45,8 @@ class DynamicsCuriosity(CuriosityModule):
         before, after = self.features.of(data)
         errors = _errors(self._predict(data, before.detach())[0], after.detach())
         if len(errors) > 1:
-            errors = (
-                errors * (data.chance.permute(2, 0, 1) < _SHARE_SEEN_BY_A_MEMBER) / _SHARE_SEEN_BY_A_MEMBER
-            )
+            is_seen = data.chance.permute(2, 0, 1) < _SHARE_SEEN_BY_A_MEMBER
+            errors = errors * is_seen / _SHARE_SEEN_BY_A_MEMBER
         return {"forward_loss": (self.config.forward_coef, errors.mean(0))} | self.features.losses(
             data, before, after
         )
@@ -65,6 +64,46 @@ class DynamicsCuriosity(CuriosityModule):
             data.by_step(member(x.flatten(0, 1))) for member, x in zip(self.members, inputs, strict=True)
         ]
         return before + torch.stack(changes), torch.cat(states, -1) if states else None
+
+
+class Icm(DynamicsCuriosity):
+    """The intrinsic curiosity module (Pathak et al. 2017): the error of a forward model in features."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, members=1)
+
+    def score(self, predictions: Tensor, errors: Tensor, chance: Tensor) -> Tensor:
+        return errors[0]
+
+
+class Micm(DynamicsCuriosity):
+    """ICM with several forward models on one encoder.
+
+    The reward is a random member's error, the mean of the errors, or their variance.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, setup.config.ensemble_size)
+
+    def score(self, predictions: Tensor, errors: Tensor, chance: Tensor) -> Tensor:
+        if self.config.micm_reward == "random":
+            return errors.gather(0, chance.argmax(-1).unsqueeze(0))[0]
+        return errors.mean(0) if self.config.micm_reward == "mean" else errors.var(0, correction=0)
+
+
+class Disagreement(DynamicsCuriosity):
+    """Exploration by disagreement (Pathak et al. 2019): the spread of an ensemble's predictions.
+
+    Before pure noise every member learns its mean, so the reward dies away.
+    """
+
+    default_features = "random"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, setup.config.ensemble_size)
+
+    def score(self, predictions: Tensor, errors: Tensor, chance: Tensor) -> Tensor:
+        return predictions.var(0, correction=0).mean(-1)
 
 
 def _errors(predictions: Tensor, after: Tensor) -> Tensor:

@@ -21,11 +21,8 @@ def experience_of(
     experience = {"starts": rollout.starts[:-1], "valid": rollout.valid}
     for name in fields:
         experience |= {OBS + name: rollout.obs[name][:-1], NEXT + name: rollout.next_obs(name)}
-    rows = (
-        model.distribution.to_unit_range(torch.from_numpy(rollout.actions).flatten(0, 1).to(model.device))
-        .cpu()
-        .numpy()
-    )
+    actions = torch.from_numpy(rollout.actions).flatten(0, 1).to(model.device)
+    rows = model.distribution.to_unit_range(actions).cpu().numpy()
     choices = zip(rows[:, layout.continuous :].T, layout.categories, strict=True)
     parts = [
         rows[:, : layout.continuous].clip(-1, 1),

@@ -24,10 +24,8 @@ class Features(nn.Module):
         super().__init__()
         config = self.config = setup.config
         self.fields = visible_fields(setup)
-        self.continuous, self.categories = (
-            setup.interface.actions.continuous,
-            setup.interface.actions.categories,
-        )
+        layout = setup.interface.actions
+        self.continuous, self.categories = layout.continuous, layout.categories
         self.encode: nn.Module | None = None
         self.borrowed: list[nn.Module] = []  # a list keeps the policy's parameters out of this module's
         if kind == "raw":
@@ -38,9 +36,8 @@ class Features(nn.Module):
         else:
             self.encode, self.size = own_encoder(setup), config.curiosity_size
             self.encode.requires_grad_(kind != "random")
-        self.inverse = (
-            setup.network(2 * self.size, setup.action_size) if kind in ("inverse", "both") else None
-        )
+        has_inverse = kind in ("inverse", "both")
+        self.inverse = setup.network(2 * self.size, setup.action_size) if has_inverse else None
         decoded = self.fields.values() if kind in ("reconstruction", "both") else ()
         self.decoders = nn.ModuleList(_decoder(setup, self.size, field) for field in decoded)
 
@@ -71,10 +68,8 @@ class Features(nn.Module):
                 _field_error(f, decode(after.flatten(0, 1)), data.next_obs[name])
                 for decode, (name, f) in pairs
             ]
-            losses["reconstruction_loss"] = (
-                self.config.reconstruction_coef,
-                data.by_step(torch.stack(errors).mean(0)),
-            )
+            error = data.by_step(torch.stack(errors).mean(0))
+            losses["reconstruction_loss"] = self.config.reconstruction_coef, error
         return losses
 
     def _action_error(self, guess: Tensor, actions: Tensor) -> Tensor:

@@ -14,9 +14,8 @@ class Rnd(CuriosityModule):
         self.predictor = own_encoder(setup, extra_layers=1)
 
     def reward(self, data: Transitions) -> tuple[Tensor, None]:
-        return data.by_step(
-            (self.predictor(data.next_obs) - self.target(data.next_obs)).square().mean(-1)
-        ), None
+        error = self.predictor(data.next_obs) - self.target(data.next_obs)
+        return data.by_step(error.square().mean(-1)), None
 
     def losses(self, data: Transitions) -> Losses:
         return {"forward_loss": (self.weight, self.reward(data)[0])}

@@ -17,9 +17,7 @@ from dppo.parallel.reductions import Reducer
 from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface
 from dppo.streams.curiosity import experience as raw
-from dppo.streams.curiosity.disagreement import Disagreement
-from dppo.streams.curiosity.icm import Icm
-from dppo.streams.curiosity.micm import Micm
+from dppo.streams.curiosity.dynamics import Disagreement, Icm, Micm
 from dppo.streams.curiosity.module import CuriosityModule, Setup
 from dppo.streams.curiosity.ndigo import Ndigo
 from dppo.streams.curiosity.preparation import Preparation

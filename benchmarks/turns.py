@@ -1,0 +1,41 @@
+"""Compares the speed of two trainers that take turns in one process, so that both meet the same noise."""
+
+import statistics
+import time
+
+from dppo.algorithms.base import BodySpec
+from dppo.config import Config
+from dppo.envs.factory import EnvFactory
+from dppo.envs.probe import probe
+from dppo.job.allocator import keep_freed_memory
+from dppo.nets.threads import fixed_threads
+from dppo.parallel.reductions import Reducer
+from dppo.parallel.world import World
+from dppo.team import Team
+
+SECONDS = 6
+
+
+def new_team(config: Config) -> Team:
+    factory = EnvFactory(config)
+    team = Team(config, [BodySpec("", config, probe(factory))], Reducer(World(), 1), "cpu")
+    for shard in team.add_shards(range(1), {"": factory}):
+        shard.start()
+    return team
+
+
+def speed_ratio(first: Team, second: Team) -> float:
+    """The first one's throughput over the second's, as the median over their iterations."""
+    keep_freed_memory()
+    ratios, deadline = list[float](), time.monotonic() + SECONDS
+    with fixed_threads(1):
+        while time.monotonic() < deadline or len(ratios) < 4:
+            seconds = {team: _iterate(team) for team in (first, second)[:: 1 if len(ratios) % 2 else -1]}
+            ratios.append(seconds[second] / seconds[first])
+    return statistics.median(ratios[1:])
+
+
+def _iterate(team: Team) -> float:
+    began = time.perf_counter()
+    team.learn(team.collect(), 0.0)
+    return time.perf_counter() - began
