@@ -17,7 +17,7 @@ DPPO_PACKAGES = ("dppo", "torch", "numpy", "mujoco", "gymnasium", "minigrid", "m
 
 _PRINT_VERSIONS = """
 import importlib.metadata, json, platform
-found = {d.name.lower().replace("_", "-"): d.version for d in importlib.metadata.distributions()}
+found = {d.name.lower().replace("_", "-"): d.version for d in [*importlib.metadata.distributions()][::-1]}
 print(json.dumps(found | {"python": platform.python_version()}))
 """
 

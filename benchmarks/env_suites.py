@@ -53,11 +53,16 @@ def install(name: str) -> Path:
     if not stamp.exists() or stamp.read_text() != repr(packages):
         print(f"Installing {' '.join(packages)} into {venv}.", file=sys.stderr)
         common.run([sys.executable, "-m", "venv", "--clear", venv])
-        link = f"import site; site.addsitedir({site.getsitepackages()[0]!r})\n"
-        (next(venv.glob("lib/*/site-packages")) / "outer.pth").write_text(link)
+        own, shared = next(venv.glob("lib/*/site-packages")), venv / "shared"
+        shared.mkdir()
+        for entry in Path(site.getsitepackages()[0]).iterdir():
+            (shared / entry.name).symlink_to(entry)
+        (own / "shared.pth").write_text(f"import site; site.addsitedir({str(shared)!r})\n")
         pip = [python, "-m", "pip", "install", "--no-compile"]
         common.run([*pip, "--ignore-installed", f"mpich=={common.versions()['mpich']}"])  # found by its venv
         common.run([*pip, *packages])
+        for entry in own.iterdir():  # MuJoCo would mix the modules of two versions
+            (shared / entry.name).unlink(missing_ok=True)
         stamp.write_text(repr(packages))
     return python
 

@@ -123,7 +123,7 @@ class Trainer:
             log.debug("checkpoint at %d steps in %.3f s", self.steps, time.perf_counter() - began)
         else:
             self.checkpoints.send_shards()
-        self.world.any(False)  # so that the wait for the disk is counted here
+        self.world.barrier()  # so that the wait for the disk is counted here
         self.reporter.seconds["checkpoint"] += (seconds := time.perf_counter() - began)
         self.saved_iteration, self.next_cheap_save = self.iteration, began + seconds / _SHARE_FOR_SAVING_FIRST
 
@@ -132,7 +132,7 @@ class Trainer:
         began = time.perf_counter()
         if self.world.is_root:
             self.checkpoints.amend(self._state(), self._summary() | about_launch)
-        self.world.any(False)
+        self.world.barrier()
         self.reporter.seconds["checkpoint"] += time.perf_counter() - began
 
     def copy_from_root(self) -> None:

@@ -4,9 +4,13 @@ whole episodes it is REINFORCE (Williams 1992). Their defaults, and A3C's, are i
 from torch import Tensor
 
 from dppo.algorithms.ppo import PolicyGradient
-from dppo.maths.losses import policy_gradient_loss
 
 
 class A2c(PolicyGradient):
     def policy_loss(self, log_probs: Tensor, log_ratio: Tensor, advantages: Tensor) -> Tensor:
         return policy_gradient_loss(log_probs, advantages)
+
+
+def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
+    """-log pi * A, whose gradient is the policy gradient. `[N]`, `[N, streams]` -> `[N]`"""
+    return -log_probs * advantages.sum(-1)

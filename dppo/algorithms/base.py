@@ -56,7 +56,7 @@ class Body:
 
     def rollout_buffers(self, rollouts: Sequence[Rollout]) -> list[RolloutBuffer]:
         return [
-            RolloutBuffer(rollout, self.model, shard.episodes.recurrent, shard.rng("minibatches"))
+            RolloutBuffer(rollout, self.model, shard.episodes.recurrent, shard.rng("loss"))
             for shard, rollout in zip(self.shards, rollouts, strict=True)
         ]
 
@@ -148,12 +148,12 @@ class Algorithm(ABC):
     def gradient_step(
         self,
         loss: Callable[[Body, Shard], Terms | Loss],
-        by_hand: Callable[[Shard, Gradients], LossSummary] | None = None,
+        kernel: Callable[[Shard, Gradients], LossSummary] | None = None,
     ) -> Update:
         """Calls `loss` for each of this rank's shards, and steps along the mean gradient of all ranks' samples."""
         shards = self.shards
         losses = [partial(_with_stream_terms, loss, body, shard) for body, shard in shards]
-        kernels = [partial(by_hand, shard) for _, shard in shards] if by_hand else []
+        kernels = [partial(kernel, shard) for _, shard in shards] if kernel else []
         self.updates.append(update := self.learner.step(losses, self.rate.value, kernels))
         return update
 

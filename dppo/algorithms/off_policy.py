@@ -26,6 +26,9 @@ class OffPolicy(Algorithm):
             for shard, rollout, own_signals in zip(body.shards, own, signals, strict=True):
                 assert shard.buffer is not None
                 shard.buffer.add(rollout, own_signals)
+            for stream in body.streams:
+                if stream.name in body.model.critics:
+                    body.model.critics[stream.name].unit.fill_(stream.unit)
             update_normalizers(body, own, self.reducer)
         self.update()
         for body in self.bodies:

@@ -29,7 +29,8 @@ class OnPolicy(Algorithm):
 
     def __init__(self, config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> None:
         super().__init__(config, specs, reducer, device)
-        self.critic_learner = self.make_learner(apart) if (apart := self._critics_apart()) else None
+        parameters = self._critic_optimizers_parameters()
+        self.critic_learner = self.make_learner(parameters) if parameters else None
         self.estimators = {body: self.estimator_class(body, reducer) for body in self.bodies}
         self.epochs_run = 0
 
@@ -40,7 +41,7 @@ class OnPolicy(Algorithm):
 
         for epoch in range(config.epochs):
             for shard, buffer in buffers.items():
-                buffer.shuffle(config.minibatches, config.chunk_steps, shard.index)
+                buffer.shuffle(config.minibatches, config.chunk_steps, shard.index, shard.rng("minibatches"))
             for body in self.bodies:
                 self.estimators[body].begin_epoch([buffers[shard] for shard in body.shards], epoch)
             for minibatch in range(config.minibatches):
@@ -55,7 +56,7 @@ class OnPolicy(Algorithm):
             for stream in body.streams:
                 stream.learn(body.shards)
             update_normalizers(body, [buffers[shard].rollout for shard in body.shards], self.reducer)
-        # Recurrent critics go on from the first step that they will see again.
+        # Saves each recurrent critic's state for the next rollout, which begins with any steps that are held back.
         for shard, buffer in buffers.items():
             shard.episodes.recurrent |= buffer.critic_states(buffer.steps - shard.episodes.buffer.steps)
 
@@ -120,14 +121,14 @@ class OnPolicy(Algorithm):
         total, count = self.learner.reducer.sum(rows).tolist()
         return total / max(count, 1)
 
-    def _critics_apart(self) -> list[nn.Parameter]:
+    def _critic_optimizers_parameters(self) -> list[nn.Parameter]:
         if self.config.critic_lr is None:
             return []
         return [parameter for body in self.bodies for parameter in body.model.critic_parameters()]
 
     def trained_parameters(self) -> list[nn.Parameter]:
-        apart = set(self._critics_apart())
-        return [parameter for parameter in super().trained_parameters() if parameter not in apart]
+        taken = set(self._critic_optimizers_parameters())
+        return [parameter for parameter in super().trained_parameters() if parameter not in taken]
 
     @classmethod
     def sizes(cls, config: Config) -> Sizes:

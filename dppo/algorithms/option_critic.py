@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dppo.algorithms.a2c import policy_gradient_loss
 from dppo.algorithms.advantages import AdvantageEstimator, Estimate, standardized
 from dppo.algorithms.base import Rollouts
-from dppo.algorithms.ppo import PolicyGradient
+from dppo.algorithms.ppo import PolicyGradient, clipped_surrogate
 from dppo.config.algorithms import BUILT_IN
 from dppo.data.minibatch import Minibatch
 from dppo.data.rollout import Rollout
 from dppo.data.rollout_buffer import RolloutBuffer
-from dppo.maths.losses import clipped_surrogate, policy_gradient_loss
 from dppo.nets.actor_critic import ACTOR, ActorCritic
 from dppo.nets.options import OptionModel, Options
 from dppo.optim.losses import Terms

@@ -6,14 +6,19 @@ Other policy gradients differ only in `policy_loss`, so the rest is in the base 
 from abc import abstractmethod
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dppo.algorithms.on_policy import KL, OnPolicy
 from dppo.config.algorithms import BUILT_IN
 from dppo.data.minibatch import Minibatch
 from dppo.data.rollout_buffer import RolloutBuffer
-from dppo.maths.losses import approximate_kl, clipped_surrogate, value_error
 from dppo.optim.losses import Loss, Terms
+
+_WRONG_SHAPE = (
+    "policy_loss should return one loss for each sample, [N], and what it returns is summed instead. That is wrong "
+    "for a mean, and for [N] broadcast against advantages, which are [N, objectives]: use advantages.sum(-1)."
+)
 
 
 class PolicyGradient(OnPolicy):
@@ -27,8 +32,12 @@ class PolicyGradient(OnPolicy):
         """By name, a weight and each sample's loss `[N]`."""
         config = self.config
         surrogate = self.policy_loss(batch.log_probs, batch.log_ratio, batch.advantages)
+        if surrogate.shape != (len(batch),):  # dppo 0.1.0 took the sum of any shape
+            if surrogate.shape != batch.advantages.shape:
+                self.learner.warn_once(_WRONG_SHAPE)
+            surrogate = (surrogate.sum() / len(batch)).expand(len(batch))
         terms = {
-            "policy/loss": (config.policy_coef, _per_sample(surrogate, len(batch))),
+            "policy/loss": (config.policy_coef, surrogate),
             "policy/entropy": (-config.entropy_coef, batch.distribution.entropy()),
         }
         if config.sigma_penalty:
@@ -77,6 +86,25 @@ class PPO(PolicyGradient):
 Ppo = PPO  # its name in dppo 0.1.0
 
 
-def _per_sample(losses: Tensor, samples: int) -> Tensor:
-    """A `policy_loss` of any other shape counts by its sum, as it has since dppo 0.1.0."""
-    return losses if losses.shape == (samples,) else (losses.sum() / samples).expand(samples)
+def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """-min(ratio * A, clip(ratio) * A), summed over streams (Schulman et al. 2017).
+
+    ratio `[N]`, advantages `[N, streams]` with each stream's signed weight applied, result `[N]`.
+    Each stream gets its own pessimistic clip.
+    """
+    ratio = ratio.unsqueeze(-1)
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).sum(-1)
+
+
+def value_error(values: Tensor, targets: Tensor, old_values: Tensor, clip: float | None) -> Tensor:
+    """Half the squared error; with `clip`, the worse of that and the error of the clipped value."""
+    error = (values - targets).square()
+    if clip is not None:
+        clipped = old_values + (values - old_values).clamp(-clip, clip)
+        error = torch.maximum(error, (clipped - targets).square())
+    return 0.5 * error
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """ratio - 1 - log(ratio): never negative, and its mean under the old policy is KL(old || new)."""
+    return log_ratio.expm1() - log_ratio

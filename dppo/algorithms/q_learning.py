@@ -166,9 +166,6 @@ class QLearning(OffPolicy):
         for body, model in zip(self.bodies, self.models, strict=True):
             by_critic = [[[critic.mean.item()], [critic.std.item()]] for critic in model.critics.values()]
             self.output_scales.append(scales := np.array(by_critic).swapaxes(0, 1))
-            for stream in body.streams:
-                if stream.name in model.critics:
-                    model.critics[stream.name].unit.fill_(stream.unit)
             unit = body.streams[0].unit * scales[1, 0, 0]
             model.weights.copy_(torch.tensor([weight * unit for weight in objective_weights(body.streams)]))
 

@@ -61,7 +61,11 @@ def with_paths_from(folder: Path | None, value: Any, key: str = "") -> Any:
     if not (folder and isinstance(value, str) and value) or (key == "xml_file" and "/" not in value):
         return value
     is_path = re.search(r"[./]", value) or re.search(r"path|dir|folder|file|root", key, re.IGNORECASE)
-    return os.path.join(folder, value) if is_path and os.path.exists(folder / value) else value
+    # The env may complete a name, as in data/level -> data/level.txt.
+    is_there = os.path.exists(folder / value) or (
+        os.path.isdir(folder / os.path.dirname(value)) and "/" in value
+    )
+    return os.path.join(folder, value) if is_path and is_there else value
 
 
 def only_models_moved(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:

@@ -65,8 +65,8 @@ REFUSALS = (
             "--frames 4 --frame-encoder gru, or use --algo ppo.", lambda f: f.off_policy and f.memory),
     Refusal("--whole-episodes, --target-kl and --lr-schedule adaptive are for policy gradients, not {algo}",
             lambda f: f.off_policy and (f.whole_episodes or f.target_kl or f.lr_schedule == "adaptive")),
-    Refusal("{algo} learns from the task's reward alone, so it takes no --cost-limit or --curiosity",
-            lambda f: f.reward_only and (f.cost_limit or f.curiosity)),
+    Refusal("{algo} learns from the task's reward alone, so it takes no --cost-limit, --curiosity or --popart",
+            lambda f: f.reward_only and (f.cost_limit or f.curiosity or f.popart or f.reward_scaler == "popart")),
     Refusal("{algo} acts on its Q network, so it takes no --critic-keys, --no-critic or --no-shared-network",
             lambda f: f.value_based and f.critic_keys,
             lambda f: f.value_based and not f.critic,
@@ -111,7 +111,7 @@ REFUSALS = (
     Refusal("--critic-steps needs an optimizer for the critics: set --critic-lr",
             lambda f: f.critic_steps > 1 and f.critic_lr is None),
     # Constraints
-    Refusal("costs were named but have no limit: add --cost-limit",
+    Refusal("--cost-keys, --cost-per and --velocity-limit need a limit on the cost: add --cost-limit",
             lambda f: not f.cost_limit
             and (f.cost_keys != ("cost",) or f.velocity_limit is not None or "step" in f.cost_per)),
     Refusal("--cost-keys needs one key for each constraint, each key once",

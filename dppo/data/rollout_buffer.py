@@ -97,7 +97,7 @@ class RolloutBuffer:
         rows = slice(t * self.width, (t + 1) * self.width)
         return {name: self.states[name][rows].clone() for name in self.model.critic_memories}
 
-    def shuffle(self, minibatches: int, chunk_steps: int, shard_index: int) -> None:
+    def shuffle(self, minibatches: int, chunk_steps: int, shard_index: int, rng: np.random.Generator) -> None:
         """Puts each valid sample in one of `minibatch_indices`: `[n]`, or with memory n chunks `[L, n]`.
 
         An index that pads a chunk, or whose step is not valid, is stored as ~index.
@@ -111,7 +111,7 @@ class RolloutBuffer:
             units = np.where(usable, indices, ~indices).reshape(length, -1)[:, usable.any(0).ravel()]
         else:
             units = np.flatnonzero(valid)
-        parts = np.array_split(units[..., self.rng.permutation(units.shape[-1])], minibatches, axis=-1)
+        parts = np.array_split(units[..., rng.permutation(units.shape[-1])], minibatches, axis=-1)
         # The first parts are the larger ones. Each shard rotates them differently, so that minibatches come out even.
         split = minibatches - shard_index * (units.shape[-1] % minibatches) % minibatches
         self.minibatch_indices = parts[split:] + parts[:split]

@@ -123,6 +123,12 @@ def numeric_info(info: Info) -> dict[str, np.ndarray]:
     }
 
 
+def is_known(info: Info, key: str) -> np.ndarray:
+    """Where an entry has a number to log. The numbers of a step whose physics diverged are only placeholders."""
+    is_sound = key == "diverged" or np.equal(info.get("diverged", 0), 0)
+    return np.isfinite(info[key]) & np.not_equal(info.get("_" + key, 1), 0) & is_sound
+
+
 def missing_cost(env_name: str, key: str, info: Info) -> InputError:
     known = [name for name in numeric_info(info) if name != key]
     return InputError(

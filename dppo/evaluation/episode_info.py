@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dppo.envs.batched import Info
-from dppo.envs.encoded import numeric_info
+from dppo.envs.encoded import is_known, numeric_info
+from dppo.parallel.statistics import OUTCOME
 
 EpisodeInfo = dict[str, list[float]]
 """By key: the sum and the count over an episode's steps, and the same over its last step alone."""
@@ -25,7 +26,7 @@ class EpisodeInfos:
         for key, values in numeric_info(info).items():
             if key not in self.tables:
                 self.tables[key] = np.zeros((4, self.count))
-            table, known = self.tables[key], valid & np.isfinite(values) & info.get("_" + key, True)
+            table, known = self.tables[key], valid & is_known(info, key)
             latest = np.array([np.where(known, values, 0), known])
             table[:2] += latest
             np.copyto(table[2:], latest, where=valid)
@@ -42,7 +43,7 @@ def info_means(episodes: Sequence[EpisodeInfo]) -> dict[str, dict[str, float]]:
         sums = [sum(column) for column in zip(*(own[key] for own in episodes if key in own), strict=True)]
         for name, (total, count) in zip(means, (sums[:2], sums[2:]), strict=True):
             if count:
-                means[name][key] = total / count
+                means[name][key] = total / (len(episodes) if OUTCOME.fullmatch(f"{name}/{key}") else count)
     return means
 
 

@@ -1,6 +1,7 @@
 """Plays whole episodes with a policy. Each env plays exactly one, so short ones are not favoured."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -17,10 +18,11 @@ from dppo.envs.probe import random_actions
 from dppo.errors import InputError
 from dppo.evaluation import video, window
 from dppo.evaluation.episode_info import EpisodeInfo, EpisodeInfos, info_row
+from dppo.evaluation.scores import score_names
 from dppo.kernels.acting import outputs_by_row
 from dppo.maths.seeds import draw_seeds
 from dppo.nets.actor_critic import ActorCritic
-from dppo.parallel.statistics import Row
+from dppo.parallel.statistics import OUTCOME, Row
 from dppo.policy.policy import Policy, action_generator
 from dppo.spaces.interface import Interface
 from dppo.spaces.observations import Obs
@@ -138,6 +140,12 @@ def summarize(episodes: Episodes, config: Config) -> Row:
             "%d of %d evaluation episodes were cut after %d steps (--evaluation-step-limit)",
             *(cut.sum(), len(cut), totals[:, 0].max()),
         )
+    ends = Counter(f"final_info/{key}_mean" for info in infos for key, sums in info.items() if sums[3])
+    for name in score_names(ends, config.best_metric):
+        if ends[name] < len(infos) and not OUTCOME.fullmatch(name.removesuffix("_mean")):
+            log.warning(
+                "%s covers only the %d of %d episodes that ended with it", name, ends[name], len(infos)
+            )
     row: Row = {"episodes": len(totals)}
     for name, values in zip(("length", "return", *config.cost_names), totals.T, strict=True):
         row |= {f"{name}_{kind}": float(getattr(values, kind)()) for kind in ("mean", "std", "min", "max")}
@@ -154,8 +162,9 @@ def summarize(episodes: Episodes, config: Config) -> Row:
 
 
 def limited_costs(row: Row, config: Config) -> dict[str, float]:
-    """The figures that the limits are on."""
-    return {name: row.get(f"{name}_per_step", row[f"{name}_mean"]) for name in config.cost_names}
+    """The figures that the limits are on, by their labels."""
+    keys = [f"{name}_per_step" if f"{name}_per_step" in row else f"{name}_mean" for name in config.cost_names]
+    return {key.removesuffix("_mean"): row[key] for key in keys}
 
 
 def meets_limits(row: Row, config: Config) -> bool:

@@ -55,7 +55,7 @@ def score_together(
         result = {"steps": policy.steps, "greedy": greedy, **_describe(played, seeds, factory.config)}
         if video and world.is_root and _film(policy, factory, video, int(seeds[0]), greedy):
             result["video"] = str(video)
-        world.any(False)  # the others wait here, where they still watch over rank 0
+        world.barrier()  # the others wait here, where they still watch over rank 0
     return result
 
 

@@ -83,7 +83,7 @@ class BodyValidator:
         problem = missing_metric(config.best_metric, row)
         is_certain = "info/" not in config.best_metric and not played.cut.all()
         if is_certain and not self.body.name:  # other bodies may have it
-            return f"{problem} If it comes only at times, write {name.removesuffix('_mean')}."
+            return f"{problem} Write final_info/KEY for one that random actions don't bring."
         log.warning("%s That was under random actions; it may come later.", problem)
         return None
 

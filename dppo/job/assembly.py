@@ -109,7 +109,7 @@ def _run_launch(plan: Plan, job: JobContext, trainer: Trainer, device: str, stac
         announce_start(plan, trainer, device)
         for change in changes:
             log.warning("%s", change)
-    world.any(False)
+    world.barrier()
     job.watchdog.record_failures_in(folder.failure_file(len(launches)))
     with world.agreeing_on_input():
         if world.is_root:

@@ -1,7 +1,9 @@
 """One gradient step over all shards: loss -> flat gradient -> exact all-reduce -> clip -> step."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -17,6 +19,7 @@ from dppo.parallel.watchdog import beat
 
 Gradients = Mapping[Tensor, np.ndarray]
 """For each parameter, the array to which its gradient is written."""
+log = logging.getLogger(__name__)
 
 
 class Learner:
@@ -28,8 +31,8 @@ class Learner:
         self.optimizer = optimizer_for(config, self.parameters, self.weights)
         self.reducer, self.max_norm = reducer, config.max_grad_norm
         self.gradient = torch.empty_like(self.weights)
-        self._gradient_array = self.gradient.numpy() if self.gradient.is_cpu else None
         self._allocate(0)
+        self._checked_terms, self._warnings = set[str](), set[str]()
 
     def step(
         self,
@@ -47,7 +50,8 @@ class Learner:
                 if not summaries[-1].samples:
                     self.rows[index].zero_()
             else:
-                self._differentiate((loss := compute()).terms.values(), self.rows[index])
+                self._check_new_terms(loss := compute())
+                self._differentiate(loss.terms.values(), self.rows[index])
                 summaries.append(loss.summary())
             beat()
         mean, samples = self.reducer.mean_gradient(self.rows.cpu().numpy(), sum(s.samples for s in summaries))
@@ -60,19 +64,28 @@ class Learner:
             self._name_broken_terms(losses)
         if self.max_norm is not None and norm > self.max_norm:
             mean *= self.max_norm / norm
-        self._receive(mean)
-        self.optimizer.step(self.gradient, lr)
+        self.optimizer.step(self.gradient.copy_(torch.from_numpy(mean)), lr)
         return Update(summaries, norm)
 
     def check_weights(self) -> None:
         if not self.weights.isfinite().all():
             raise NonFiniteError("the optimizer's step made weights that are not finite")
 
-    def _receive(self, mean: np.ndarray) -> None:
-        if self._gradient_array is None:
-            self.gradient.copy_(torch.from_numpy(mean))
-        else:
-            self._gradient_array[:] = mean
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning("%s", message)
+
+    def _check_new_terms(self, loss: Loss) -> None:
+        for name in loss.terms.keys() - self._checked_terms:
+            weight, value = loss.terms[name]
+            self._checked_terms.add(name)
+            differentiate = partial(torch.autograd.grad, retain_graph=True, allow_unused=True)
+            parts = differentiate(value, self.parameters) if value.requires_grad else ()
+            if weight and all(part is None for part in parts):
+                log.warning(
+                    "the loss term %r has no effect: it reaches no weight that its optimizer trains", name
+                )
 
     def _allocate(self, shards: int) -> None:
         self.rows = self.weights.new_zeros(shards, len(self.weights))  # a kernel writes only its body's part

@@ -46,7 +46,7 @@ class Loss:
             if shape != (samples,):
                 raise InputError(
                     f"the loss term {name!r} has the shape {list(shape)}, and must have one value for each sample, "
-                    f"[{samples or 'N'}]. dppo takes the mean over the samples of all ranks itself."
+                    f"[{samples or 'N'}] like the other terms. dppo itself takes the mean over all ranks."
                 )
         return cls(samples or 0, {name: (weight, values.sum()) for name, (weight, values) in terms.items()})
 

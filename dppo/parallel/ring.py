@@ -54,7 +54,8 @@ class Ring:
             )
         if self.idle_seconds > patience and self.waiting_in_a_row > 2 * self.world.size:
             raise RuntimeError(
-                f"all ranks have waited for each other for {patience:.3g} s: their collectives differ"
+                f"all ranks have waited for each other for {patience:.3g} s: their collectives differ. "
+                "In an algorithm of your own, every rank must call gradient_step equally often."
             )
 
     def longest_pause(self, patience: float) -> float:

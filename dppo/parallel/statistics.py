@@ -1,6 +1,7 @@
 """Named samples that shards gather between metric rows, and their summary over all shards."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from dppo.parallel.reductions import Reducer
 
 Row = dict[str, float]
 """Metrics by name."""
+OUTCOME = re.compile(r"final_info/(.*/)?(\w*success|solved|fell)")
+"""Some envs report these only when they are true, so an episode that ends without one counts as 0."""
 _EMPTY = (0.0, 0.0, 0.0, np.inf, -np.inf)
 
 
@@ -42,9 +45,8 @@ class MetricAccumulator:
 class Summarizer:
     """Merges and empties accumulators. Shards may know different names, and may know none."""
 
-    def __init__(self, reducer: Reducer, counted: Mapping[str, str] | None = None) -> None:
-        """`counted` gives a metric that holds the number of a name's samples."""
-        self.reducer, self.counted = reducer, counted or {}
+    def __init__(self, reducer: Reducer) -> None:
+        self.reducer = reducer
         self.names: list[str] = []
 
     def __call__(self, accumulators: Sequence[MetricAccumulator]) -> dict[str, float]:
@@ -54,15 +56,17 @@ class Summarizer:
         if not self.names:
             return {}
         table = np.array([[own.entries.get(name, _EMPTY) for name in self.names] for own in accumulators])
-        for own in accumulators:
-            own.entries = {}
+        for accumulator in accumulators:
+            accumulator.entries = {}
         moments = self.reducer.moments([Moments(*rows[:, :3].T) for rows in table])
         negated_low, high = np.split(self.reducer.max(np.hstack([-table[..., 3], table[..., 4]])), 2)
-        columns = {"mean": moments.mean, "std": moments.std, "min": 0.0 - negated_low, "max": high + 0.0}
-        counts = {name: float(count) for name, count in zip(self.names, moments.count, strict=True) if count}
-        return {metric: counts[name] for metric, name in self.counted.items() if name in counts} | {
-            f"{name}_{column}": float(values[index])
-            for index, name in enumerate(self.names)
-            if name in counts
-            for column, values in columns.items()
-        }
+        episodes = dict(zip(self.names, moments.count, strict=True)).get("episode/return", 0)
+        row = {"episode/count": float(episodes)} if episodes else {}
+        for index in np.flatnonzero(moments.count):
+            name, low = self.names[index], 0.0 - negated_low[index]
+            own = Moments(moments.count[index], moments.mean[index], moments.m2[index])
+            if own.count < episodes and OUTCOME.fullmatch(name):
+                own, low = own.merge(Moments(episodes - own.count)), min(low, 0.0)
+            columns = {"mean": own.mean, "std": own.std, "min": low, "max": high[index] + 0.0}
+            row |= {f"{name}_{column}": float(value) for column, value in columns.items()}
+        return row

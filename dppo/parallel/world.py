@@ -49,6 +49,9 @@ class World:
     def any(self, flag: bool) -> bool:
         return bool(self.allreduce(np.array([flag], np.int64), "max")[0])
 
+    def barrier(self) -> None:
+        self.any(False)
+
     def broadcast(self, value: Any, root: int = 0, on_poll: Callable[[], None] | None = None) -> Any:
         if self.size == 1:
             return value
@@ -101,7 +104,7 @@ class World:
         """The world of the first `count` ranks, or None on the others."""
         if count >= self.size:
             return self
-        self.any(False)  # Split blocks, so all must have arrived
+        self.barrier()  # Split blocks, so all must have arrived
         world = World(self.comm.Split(int(self.rank >= count), self.rank))
         world.on_wait = self.on_wait
         return world if self.rank < count else None

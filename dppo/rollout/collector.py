@@ -89,7 +89,7 @@ class _Recorder:
         step = env.step(actions, active)
         ended = step.ended if active is None or t < self.steps - 1 else step.valid
         rollout.signals[t], rollout.valid[t] = step.signals, step.valid
-        self.episodes.starts = ended if step.valid is env.encoded.everyone else ended | ~step.valid
+        self.episodes.starts = ended | ~step.valid  # an env that made no step is being reset
         self.infos.add(t, step.info)
         if np.count_nonzero(ended):
             rollout.terminated[t], rollout.ended[t] = step.terminated, ended

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dppo.envs.batched import Info
-from dppo.envs.encoded import numeric_info
+from dppo.envs.encoded import is_known, numeric_info
 from dppo.parallel.statistics import MetricAccumulator
 
 
@@ -29,6 +29,6 @@ class InfoLog:
             columns = dict(zip(names, np.stack(tables, 1), strict=True))
             for name, values in columns.items():
                 if name[:1] != "_":
-                    known = valid[steps] & np.isfinite(values) & (columns.get("_" + name, 1) != 0)
+                    known = valid[steps] & is_known(columns, name)
                     metrics.add(f"info/{name}", values[known])
                     metrics.add(f"final_info/{name}", values[known & ended[steps]])

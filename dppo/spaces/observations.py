@@ -124,7 +124,9 @@ class ObservationLayout:
                 values = tree.pick(batched, part.path)
                 if (leaf := self._strict_spaces.get(part.path)) is not None:
                     values = _unharmed(np.asarray(values), leaf.shape, described.dtype)
-                pieces.append(part.read(values))
+                pieces.append(piece := part.read(values))
+                if piece.dtype.kind in "SU":
+                    raise TypeError("it holds text")
             except (KeyError, IndexError, TypeError, ValueError) as error:
                 where = f" at {tree.path_name(part.path)!r}" if part.path else ""
                 raise InputError(

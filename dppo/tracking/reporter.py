@@ -18,7 +18,6 @@ from dppo.tracking.metrics import MetricsLog
 from dppo.tracking.wandb_sink import WandbSink
 
 _RETURN = "episode/return_mean"
-_COUNTS = {"episode/count": "episode/return"}
 _ROWS = 500
 _VALIDATIONS = 10
 _LEAST_STEPS_BETWEEN_VALIDATIONS = 50_000
@@ -29,7 +28,7 @@ class Reporter:
     def __init__(self, team: Team, validator: Validator) -> None:
         self.team, self.validator, self.world = team, validator, team.reducer.world
         self.config = config = team.config
-        self.over_shards = {body.name: Summarizer(team.reducer, _COUNTS) for body in team.bodies}
+        self.over_shards = {body.name: Summarizer(team.reducer) for body in team.bodies}
         self.over_ranks = Summarizer(Reducer(self.world, self.world.size))
         self.log_every = config.log_every or max(1, config.steps // _ROWS)
         default = max(config.steps // _VALIDATIONS, _LEAST_STEPS_BETWEEN_VALIDATIONS)

@@ -1,5 +1,7 @@
 """Whoever changes a loss or a network gets the gradient of what they wrote, and never a kernel's."""
 
+import copy
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from dppo.algorithms import ALGORITHMS, ppo
 from dppo.algorithms.dqn import Dqn
 from dppo.nets.layers import Mlp
 from dppo.nets.memory import Memory
+from examples.replay_awr import ReplayAwr
 from tests.support import ROOT, Rig, rows, toy, train_tiny
 
 SGD = {"optimizer": "torch.optim:SGD", "lr": 0.1}
@@ -151,6 +154,103 @@ def test_a_term_of_the_wrong_shape_is_named(monkeypatch, term, message):
     monkeypatch.setitem(ALGORITHMS, "ppo", Wrong)
     with pytest.raises(dppo.InputError, match=message):
         learned()
+
+
+@pytest.mark.parametrize(
+    ("shape", "warns"),
+    [
+        (lambda x, a: x * a[:, 0], False),
+        (lambda x, a: x[:, None] * a, False),
+        (torch.mul, True),
+        (lambda x, a: x.mean(), True),
+    ],
+    ids=["by-sample", "by-objective", "broadcast", "mean"],
+)
+def test_a_policy_loss_of_a_doubtful_shape_still_runs_and_is_warned_of_once(
+    monkeypatch, caplog, shape, warns
+):
+    class Own(dppo.PolicyGradient):
+        def policy_loss(self, log_probs, log_ratio, advantages):
+            return shape(-log_probs, advantages)
+
+    monkeypatch.setitem(ALGORITHMS, "ppo", Own)
+    learned()
+    assert caplog.text.count("one loss for each sample") == warns
+
+
+@pytest.mark.parametrize(
+    ("term", "options", "warns"),
+    [
+        (lambda batch: batch.values["reward"], {}, False),
+        (lambda batch: batch.values["reward"], {"critic_lr": 0.1}, True),
+        (lambda batch: batch.log_probs.detach(), {}, True),
+    ],
+)
+def test_a_term_that_trains_nothing_is_named(monkeypatch, caplog, term, options, warns):
+    class Own(dppo.PPO):
+        def actor_terms(self, batch):
+            return super().actor_terms(batch) | {"mine": (1.0, term(batch))}
+
+    monkeypatch.setitem(ALGORITHMS, "ppo", Own)
+    learned(**options)
+    assert caplog.text.count("has no effect") == caplog.text.count("'mine' has no effect") == warns
+
+
+def test_a_term_that_draws_random_numbers_leaves_the_minibatches_alone(monkeypatch):
+    class Own(dppo.PPO):
+        def actor_terms(self, batch):
+            return super().actor_terms(batch) | {"mine": (0.0, torch.tensor(batch.rng.random(len(batch))))}
+
+    stock = learned(numpy_path=False)
+    monkeypatch.setitem(ALGORITHMS, "ppo", Own)
+    assert torch.equal(learned(numpy_path=False).algorithm.learner.weights, stock.algorithm.learner.weights)
+
+
+class WithOwnNetworks(ReplayAwr):
+    """As docs/architecture.md describes."""
+
+    def __init__(self, *arguments):
+        self.offset = torch.nn.Parameter(torch.zeros(1))
+        super().__init__(*arguments)
+        self.target = copy.deepcopy(self.bodies[0].model).requires_grad_(False)
+
+    def trained_parameters(self):
+        return [*super().trained_parameters(), self.offset]
+
+    def loss(self, body, shard):
+        terms = super().loss(body, shard)
+        count = len(terms["policy/loss"][1])
+        return terms | {"offset": (1.0, (self.offset - 1).square().expand(count))}
+
+    def state_dict(self):
+        return super().state_dict() | {
+            "offset": self.offset.detach(),
+            "target": dict(self.target.state_dict()),
+        }
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.offset.data.copy_(state["offset"])
+        self.target.load_state_dict(state["target"])
+
+
+def test_an_algorithms_own_parameters_are_trained_and_resumed(tmp_path):
+    options = {"algo": f"{__file__}:WithOwnNetworks", "lr": 0.05}
+    straight = train_tiny("Pendulum-v1", tmp_path / "straight", **options)
+    train_tiny("Pendulum-v1", tmp_path / "resumed", stop_after_steps=80, **options)
+    assert (
+        train_tiny("Pendulum-v1", tmp_path / "resumed", **options).weights_sha256 == straight.weights_sha256
+    )
+    logged = rows(tmp_path / "resumed")
+    assert (
+        logged == rows(tmp_path / "straight") and logged[-1]["offset_mean"] < 0.5 * logged[0]["offset_mean"]
+    )
+
+
+def test_an_off_policy_critics_value_is_in_the_envs_units(tmp_path):
+    options = {"steps": 2400, "lr": 0.02, "gamma": 0.5, "env_kwargs": {"reward": 100}}
+    train_tiny(toy("Counter"), tmp_path, algo=f"{ROOT}/examples/replay_awr.py:ReplayAwr", **options)
+    assert dppo.load_policy(tmp_path).value([0.0]) == pytest.approx(175, rel=0.05)
 
 
 def test_an_off_policy_algorithm_is_refused_what_it_would_ignore(tmp_path):

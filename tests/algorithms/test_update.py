@@ -38,7 +38,7 @@ def test_rate_schedules():
 def estimate(rig):
     buffers = rig.advantages(rig.collect())
     for shard, buffer in zip(rig.shards, buffers, strict=True):
-        buffer.shuffle(2, 1, shard.index)
+        buffer.shuffle(2, 1, shard.index, shard.rng("minibatches"))
     rig.estimator.begin_epoch(buffers, 0)
     return buffers
 

@@ -60,6 +60,7 @@ class Showing(Signpost):
             "overflow": (spaces.Box(0, 255, (8, 8, 1), np.uint8), np.full((8, 8, 1), 300)),
             "category": (spaces.Discrete(3), 1.5),
             "complex": (spaces.Box(0, 1, (2,)), np.array([1j, 0])),
+            "text": (spaces.Box(0, 1, (2,)), np.array(["a", "b"])),
             "axes": (spaces.Box(0, 255, (3, 8, 10), np.uint8), np.zeros((8, 10, 3), np.uint8)),
             "transposed": (spaces.Box(0, 1, (2, 3)), np.zeros((3, 2))),
             "flat": (spaces.Box(0, 1, (6,)), np.zeros((3, 2))),
@@ -191,6 +192,14 @@ class Game(Signpost):
     def step(self, action):
         obs, reward, terminated, truncated, _ = super().step(action)
         return obs, 10.0, terminated, truncated, {"success": terminated and reward > 0, "misses": 1 - reward}
+
+
+class Taciturn(Game):
+    """It mentions its success, and a margin, only where there was one."""
+
+    def step(self, action):
+        *step, info = super().step(action)
+        return *step, {"won": info["success"]} | ({"success": True, "margin": 3} if info["success"] else {})
 
 
 def clipped_game():

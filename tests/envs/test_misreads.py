@@ -55,6 +55,7 @@ def test_a_saved_policy_reads_a_mask_in_the_observation_and_asks_for_that_of_a_m
         ("fractions", "float32 value 0.5, and the space has uint8"),
         ("overflow", "int64 value 300, and the space has uint8"),
         ("category", "value 1.5, and the space has whole numbers"),
+        ("text", "it holds text"),
         ("complex", "complex numbers"),
         ("axes", r"shape is \(8, 10, 3\), and the space's is \(3, 8, 10\)"),
         ("transposed", r"shape is \(3, 2\), and the space's is \(2, 3\)"),
@@ -177,7 +178,7 @@ def test_diverged_physics_ends_the_episode_of_an_ordinary_env(tmp_path, capsys, 
     assert capsys.readouterr().err.count("the physics diverged") == 1
     for row in rows(tmp_path):
         assert (row["episode/length_max"], row["info/diverged_mean"]) == (4, 0.25)
-        assert row["final_info/x_velocity_max"] == row["final_info/x_velocity_min"] == 0
+        assert "final_info/x_velocity_mean" not in row and row["info/x_velocity_std"] > 0
         assert abs(row["reward/step_max"]) < 5
     assert "diverged in 10 of 10" in printed(capsys, "eval", tmp_path)
 

@@ -8,6 +8,7 @@ import pytest
 
 import dppo
 from dppo.config.defaults import ATARI, preset_tables
+from dppo.config.env_arguments import with_paths_from
 from dppo.config.resolve import new_config
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
@@ -36,6 +37,12 @@ def test_a_file_in_a_package_may_import_its_neighbours(tmp_path, package, has_in
     )
     job = cli("check", f"{folder}/task.py:make", "--steps", 20, cwd="/")
     assert job.returncode == 0, job.stderr
+
+
+def test_a_path_that_the_env_completes_starts_there_too(tmp_path):
+    (tmp_path / "levels").mkdir()
+    arguments = {"level": "levels/first", "game": "ALE/Pong-v5", "version": "1.5"}
+    assert with_paths_from(tmp_path, arguments) == arguments | {"level": f"{tmp_path}/levels/first"}
 
 
 def test_relative_paths_in_arguments_start_where_the_run_began(tmp_path, capsys, monkeypatch):

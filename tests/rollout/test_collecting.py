@@ -57,7 +57,7 @@ def test_minibatches_hold_each_sample_once_and_reproduce_the_rollout(options):
     (rollout,) = rig.collect()
     (buffer,), seen = rig.buffers([rollout]), []
     values = torch.tensor(buffer.values()["reward"][0]).flatten().float()
-    buffer.shuffle(3, rig.config.chunk_steps, 0)
+    buffer.shuffle(3, rig.config.chunk_steps, 0, np.random.default_rng(0))
     for indices in buffer.minibatch_indices:
         batch = Minibatch(buffer, indices)
         torch.testing.assert_close(batch.outputs, batch.of(torch.from_numpy(rollout.outputs).flatten(0, 1)))

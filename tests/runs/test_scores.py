@@ -51,6 +51,22 @@ def test_the_best_checkpoint_is_chosen_by_the_named_score(tmp_path, metric, name
     assert best < info.steps  # by the return, which never changes, the last would be the best
 
 
+def test_a_success_that_is_reported_only_when_true_counts_as_zero_elsewhere(tmp_path, capsys):
+    options = VALIDATED | {"num_envs": 20, "shards": 2, "lr": 0, "steps": 320, "best_metric": "max:margin"}
+    train_tiny(env("Taciturn"), tmp_path, **options)
+    assert "final_info/margin_mean covers only the" in capsys.readouterr().err
+    for row in rows(tmp_path):
+        for name in (
+            "final_info/{}_mean",
+            "final_info/{}_std",
+            "final_info/{}_min",
+            "validation/final_info/{}_mean",
+        ):
+            assert row[name.format("success")] == pytest.approx(row[name.format("won")])
+    scores = answer(capsys, "eval", tmp_path, "--episodes", 40)["final_info"]
+    assert 0 < scores["success"] == scores["won"] < 1 and scores["margin"] == 3
+
+
 def test_a_metric_may_be_named_as_any_output_names_it_and_the_return_breaks_ties():
     names = ("success", "final_info/success", "validation/final_info/success_mean", "min:success")
     assert set(map(metric_name, names)) == {"final_info/success_mean"}
