@@ -125,9 +125,8 @@ def _import_file(path: Path) -> ModuleType:
     # The file's own name lets worker processes import it; a taken name must not be shadowed.
     add_import_folder(path.parent)
     depth = _relative_import_depth(path)
-    packages = max(
-        depth, len(list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)))
-    )
+    enclosing = takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
+    packages = max(depth, len(list(enclosing)))
     if packages:
         add_import_folder(path.parents[packages])
     if depth:

@@ -332,6 +332,11 @@ class Ring(BatchedEnv):
         return {} if self.allowed is None else {"action_mask": self.allowed[self.state]}
 
 
+class Unclosable(Counter):
+    def close(self):
+        raise RuntimeError("the viewer is gone")
+
+
 class Levers(BatchedEnv):
     """Five steps. The lever that the observation shows pays `reward`; the last one pays twice that, at a cost."""
 

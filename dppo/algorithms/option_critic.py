@@ -66,9 +66,8 @@ class OptionEstimator(AdvantageEstimator):
         shape, truncated = rollout.valid.shape, rollout.truncated
         option, previous, chose = options.choices(buffer.actions)
         # One row for each step, then for the observations after the last step, then for the final ones.
-        arriving = torch.cat(
-            [previous.clamp(min=0), option[-buffer.width :], option[model.upload(truncated.ravel())]]
-        )
+        at_limit = option[model.upload(truncated.ravel())]
+        arriving = torch.cat([previous.clamp(min=0), option[-buffer.width :], at_limit])
         _, option_logits, end_logits = options.split(model.policy_head(torch.cat(features[ACTOR])))
         mu, beta = option_logits.softmax(-1), _pick(end_logits, arriving).sigmoid()
         switched = (chose & (previous >= 0)).view(shape).cpu().numpy() & rollout.valid

@@ -57,9 +57,8 @@ class QLearning(OffPolicy):
         if not self.online.concat:
             return super().collect()
         in_lock_step = zip(*(body.shards for body in self.bodies), strict=True)
-        return list(
-            zip(*(collect_jointly(own, self.online.joint_scores) for own in in_lock_step), strict=True)
-        )
+        by_shard = [collect_jointly(shards, self.online.joint_scores) for shards in in_lock_step]
+        return list(zip(*by_shard, strict=True))
 
     def learn(self, rollouts: Rollouts, progress: float) -> None:
         self.exploration.advance(rollouts)

@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, InputError, TrainingError, suggest
+from dppo.parallel.signals import limit_wait_for_threads
 from dppo.version import VERSION
 
 COMMANDS = {
@@ -23,7 +24,11 @@ _INTERRUPTED = 130
 
 
 def main(argv: list[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:  # the process is ours
+        try:
+            return main(sys.argv[1:])
+        finally:
+            limit_wait_for_threads()
     try:
         return _dispatch(argv)
     except (InputError, TrainingError) as error:

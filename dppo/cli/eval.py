@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from dppo.cli.info import print_fields
-from dppo.cli.options import Parser, add_config_flags, number, values_of
-from dppo.cli.policy_options import add_policy_arguments
+from dppo.cli.options import Parser, add_config_flags, add_policy_arguments, number, values_of
 from dppo.errors import InputError
 from dppo.evaluation.scores import score_names
 from dppo.launch.eval_rank import Request, Results, run_eval_rank

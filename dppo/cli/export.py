@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 from dppo.cli.info import print_fields
-from dppo.cli.options import Parser
-from dppo.cli.policy_options import add_policy_arguments
+from dppo.cli.options import Parser, add_policy_arguments
 from dppo.errors import InputError
 from dppo.parallel.connect import is_first_process
 
@@ -15,9 +14,8 @@ from dppo.parallel.connect import is_first_process
 def main(argv: list[str]) -> int:
     if not is_first_process():
         return 0
-    parser = Parser(
-        prog="dppo export", description="Write a policy as one file that dppo.load_policy opens, or as ONNX."
-    )
+    description = "Write a policy as one file that dppo.load_policy opens, or as ONNX."
+    parser = Parser(prog="dppo export", description=description)
     add_policy_arguments(parser)
     add = parser.add_argument
     add("--out", type=Path, metavar="FILE", help="(default: the run's name with .safetensors or .onnx, here)")

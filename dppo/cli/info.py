@@ -33,9 +33,8 @@ def main(argv: list[str]) -> int:
     best_metric = folder.require_manifest()["config"].get("best_metric", "return")
     latest = info["validation"] or {}
     info |= {name: _summary(row, best_metric) for name, row in info.items() if isinstance(row, dict)}
-    print_fields(
-        info | {f"validation/{name.removesuffix('_mean')}": latest[name] for name in _info_names(latest)}
-    )
+    info |= {f"validation/{name.removesuffix('_mean')}": latest[name] for name in _info_names(latest)}
+    print_fields(info)
     return 0
 
 

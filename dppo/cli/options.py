@@ -1,4 +1,4 @@
-"""Flags made from the config's fields."""
+"""The parser, and the flags that commands share. Most are made from the config's fields."""
 
 import argparse
 import re
@@ -122,6 +122,15 @@ def train_parser() -> Parser:
     )
     add_config_flags(parser, [name for name in OPTIONS if name not in ("env", "envs")])
     return parser
+
+
+def add_policy_arguments(parser: Parser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="A run folder, a checkpoint, a policy file or an export.")
+    add("--checkpoint", default="latest", help="latest, best or a step count. (default: latest)")
+    add("--body", metavar="NAME", help="One body of a multi-task run.")
+    add("--encoder", metavar="PATH", help="Your copy of the policy's custom encoder, by import path.")
+    add("--trust-code", action="store_true", help="Import the code that a file outside a run folder names.")
 
 
 def values_of(arguments: argparse.Namespace) -> dict[str, Any]:

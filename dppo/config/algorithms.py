@@ -1,6 +1,10 @@
-"""What is known of the built-in algorithms before torch is loaded, so that bad options are refused at once."""
+"""The built-in algorithms' traits and presets. They load without torch, so that bad options are refused at once."""
 
+import functools
+import tomllib
 from dataclasses import dataclass
+from importlib import resources
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -33,3 +37,19 @@ BUILT_IN = {
     "double-dqn": Traits("dqn", off_policy=True, value_based=True, needs_target_network=True),
     "sarsa": Traits("sarsa", off_policy=True, value_based=True),
 }
+ATARI = "ALE/*"
+ATARI_PREPROCESSING = {"atari": True, "frames": 4, "reward_clip": 1.0, "evaluation_step_limit": 27_000}
+"""For every algorithm. The emulator ends a game after that many steps, which are half an hour."""
+
+
+@functools.cache
+def preset_tables(algo: str) -> dict[str, dict[str, Any]]:
+    if algo not in BUILT_IN:
+        return {}
+    file = resources.files("dppo.config") / "presets" / f"{BUILT_IN[algo].presets}.toml"
+    return tomllib.loads(file.read_text("utf-8"))
+
+
+def algorithm_defaults(algo: str) -> dict[str, Any]:
+    """They are part of what the algorithm is, so they hold without presets too."""
+    return preset_tables(algo).get("default", {})

@@ -62,9 +62,7 @@ def with_paths_from(folder: Path | None, value: Any, key: str = "") -> Any:
         return value
     is_path = re.search(r"[./]", value) or re.search(r"path|dir|folder|file|root", key, re.IGNORECASE)
     # The env may complete a name, as in data/level -> data/level.txt.
-    is_there = os.path.exists(folder / value) or (
-        os.path.isdir(folder / os.path.dirname(value)) and "/" in value
-    )
+    is_there = os.path.exists(folder / value) or ("/" in value and os.path.isdir((folder / value).parent))
     return os.path.join(folder, value) if is_path and is_there else value
 
 

@@ -59,9 +59,8 @@ def storable(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_toml(values: Mapping[str, Any]) -> str:
-    return tomli_w.dumps(
-        {name: "none" if value is None else value for name, value in storable(values).items()}
-    )
+    stored = {name: "none" if value is None else value for name, value in storable(values).items()}
+    return tomli_w.dumps(stored)
 
 
 def _as_stored(value: Any) -> Any:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dppo.config.algorithms import ATARI, ATARI_PREPROCESSING, preset_tables
 from dppo.config.bodies import plain_name
-from dppo.config.defaults import ATARI, ATARI_PREPROCESSING, preset_tables
 from dppo.config.env_arguments import only_models_moved, task_variant
 from dppo.config.files import checked_values, read_config
 from dppo.config.options import flag
@@ -159,9 +159,8 @@ def _only_moved(name: str, old: Any, new: Any) -> bool:
     if not OPTIONS[name].rules.code or not old or not new:
         return False
     if isinstance(old, tuple):
-        return len(old) == len(new) and all(
-            a == b or _only_moved(name, a, b) for a, b in zip(old, new, strict=True)
-        )
+        pairs = zip(old, new, strict=False)
+        return len(old) == len(new) and all(a == b or _only_moved(name, a, b) for a, b in pairs)
     was, now = Reference.parse(old), Reference.parse(new)
     same = (Path(was.source).name, was.name, was.kwargs) == (Path(now.source).name, now.name, now.kwargs)
     return same and was.is_file and not Path(was.source).exists()

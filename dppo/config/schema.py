@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dppo.config import groups
-from dppo.config.algorithms import BUILT_IN, Traits
+from dppo.config.algorithms import BUILT_IN, Traits, algorithm_defaults
 from dppo.config.bodies import body_names
-from dppo.config.defaults import algorithm_defaults
 from dppo.config.options import UNSET, Option, options_of
 from dppo.config.refusals import check_options
 from dppo.config.values import convert

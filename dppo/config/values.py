@@ -132,9 +132,8 @@ def _text(option: Option, value: Any) -> str:
     if not isinstance(value, str):
         raise InputError(f"expected text, got {value!r}")
     if not option.choices:
-        is_name = option.name in ("algo", "optimizer", "curiosity", "curiosity_optimizer") and not re.search(
-            r"[:.(]", value
-        )
+        takes_names = option.name in ("algo", "optimizer", "curiosity", "curiosity_optimizer")
+        is_name = takes_names and not re.search(r"[:.(]", value)
         return value.strip().lower().replace("_", "-") if is_name else value.strip()
     choice = value.strip().lower().replace("_", "-")
     if choice not in option.choices:

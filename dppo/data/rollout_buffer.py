@@ -50,9 +50,8 @@ class RolloutBuffer:
         truncated, result = self.rollout.truncated, {}
         features = self.features([critic.tower_name for critic in self.model.critics.values()])
         for name, critic in self.model.critics.items():
-            values, finals = (
-                critic.in_scaled_units(critic(own)).cpu().numpy() for own in features[critic.tower_name]
-            )
+            outputs = map(critic, features[critic.tower_name])
+            values, finals = (critic.in_scaled_units(output).cpu().numpy() for output in outputs)
             at_limits = np.zeros(truncated.shape)
             at_limits[truncated] = finals
             result[name] = values.reshape(self.steps + 1, self.width), at_limits

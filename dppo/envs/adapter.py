@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.envs.batched import BatchedEnv, Info, Step, close_env
 from dppo.envs.wrappers import OwnWrapper, checked_info, layers
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
@@ -25,9 +25,8 @@ class GymnasiumAdapter(BatchedEnv):
         self.envs = list(envs)
         self.num_envs = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
-        self.max_episode_steps = min(
-            (limit._max_episode_steps for limit in _time_limits(envs[0])), default=None
-        )
+        limits = [limit._max_episode_steps for limit in _time_limits(envs[0])]
+        self.max_episode_steps = min(limits, default=None)
         self.mask_key = mask_key
         self.latest: list[Any] = [None] * self.num_envs
         if _saves_itself(envs[0]):
@@ -67,7 +66,7 @@ class GymnasiumAdapter(BatchedEnv):
 
     def close(self) -> None:
         for env in self.envs:
-            env.close()
+            close_env(env)
 
     def _state(self) -> list[dict[str, Any]]:
         return [

@@ -1,14 +1,21 @@
 """The interface through which dppo steps many copies of an env."""
 
+import logging
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
 
+from dppo.plugins import explain
+
 Info = dict[str, Any]
 """Arrays `[num_envs, ...]` by key. As in Gymnasium, an entry `_key` marks the envs that have `key`."""
+
+Closable = TypeVar("Closable")
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -71,3 +78,16 @@ class BatchedEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Releases the simulator."""
+
+
+class closing_env(nullcontext[Closable]):
+    def __exit__(self, *_: object) -> None:
+        close_env(self.enter_result)
+
+
+def close_env(env: Any) -> None:
+    """Its work is done, so a failure is only a warning."""
+    try:
+        env.close()
+    except (Exception, SystemExit) as error:
+        log.warning("closing the env raised %s", explain(error))

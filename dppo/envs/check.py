@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from dppo.envs.batched import closing_env
 from dppo.envs.copies import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
 from dppo.envs.encoded import EncodedEnv, numeric_info
 from dppo.envs.factory import EnvFactory
@@ -155,7 +156,7 @@ class EnvCheck:
         return "ok", f"{steps / (time.perf_counter() - began):,.0f} steps a second, {_ENVS} envs on one core"
 
     def _new_env(self, cost_keys: tuple[str, ...] = (), started: bool = True) -> ResumableEnv:
-        simulator = self.stack.enter_context(closing(self.factory.batched(_ENVS)))
+        simulator = self.stack.enter_context(closing_env(self.factory.batched(_ENVS)))
         encoded = EncodedEnv(simulator, self.interface, cost_keys, self.config.env)
         env = ResumableEnv(encoded, np.random.default_rng(0), self.config.restore_limit)
         if started:
@@ -173,9 +174,8 @@ class EnvCheck:
                 return
 
     def _first_difference(self, one: ResumableEnv, other: ResumableEnv) -> int | None:
-        for step, (a, b) in enumerate(
-            zip(self._walk(one, self.steps), self._walk(other, self.steps), strict=False), 1
-        ):
+        both = zip(self._walk(one, self.steps), self._walk(other, self.steps), strict=False)
+        for step, (a, b) in enumerate(both, 1):
             pairs = [(a.signals, b.signals), (a.ended, b.ended)]
             pairs += [(one.obs[name], other.obs[name]) for name in one.obs]
             if not all(np.array_equal(left, right) for left, right in pairs):

@@ -3,12 +3,11 @@
 import random
 import zlib
 from collections.abc import Callable
-from contextlib import closing
 from typing import Literal
 
 import numpy as np
 
-from dppo.envs.batched import BatchedEnv
+from dppo.envs.batched import BatchedEnv, closing_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import random_actions
@@ -42,11 +41,11 @@ def find_coupling(factory: EnvFactory, interface: Interface) -> Coupling | None:
     if not factory.is_unknown_code:
         return None
     try:
-        with closing(factory.batched(1)) as one:
+        with closing_env(factory.batched(1)) as one:
             alone = _trace(one, interface, 1, _SHORT_STEPS)
             if _trace(one, interface, 1, _SHORT_STEPS) != alone:
                 return "unrepeatable"
-            with closing(factory.batched(1)) as other:
+            with closing_env(factory.batched(1)) as other:
                 step_other = _stepper(other, interface)
                 if _trace(one, interface, 1, _SHORT_STEPS, step_other) == alone:
                     return None
@@ -68,9 +67,9 @@ def ignores_seed(
     if not factory.is_unknown_code:
         return False
     for steps in (0, _LONG_STEPS):  # most envs show their seed in the first observation
-        with closing(factory.batched(1)) as env:
+        with closing_env(factory.batched(1)) as env:
             first = _trace(env, interface, 1, steps, on_step)
-        with closing(factory.batched(1)) as env:
+        with closing_env(factory.batched(1)) as env:
             if _trace(env, interface, 2, steps, on_step) != first:
                 return False
             if steps and any(_trace(env, interface, 2, steps, on_step) != first for _ in range(2)):

@@ -64,9 +64,8 @@ class EncodedEnv:
 
     def _update(self, window: Obs, raw: Any, info: Info, rows: np.ndarray) -> None:
         if self.interface.mask_key:
-            window[MASK] = self._action_masks(
-                raw if self.interface.mask_source == "observation" else info, rows
-            )
+            source = raw if self.interface.mask_source == "observation" else info
+            window[MASK] = self._action_masks(source, rows)
         if rows is not self.everyone and self.obs:
             others = ~rows
             for name, values in window.items():

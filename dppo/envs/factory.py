@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from dppo.config.env_arguments import with_paths_from
 from dppo.envs import lookup, normalizing
 from dppo.envs.adapter import GymnasiumAdapter
 from dppo.envs.atari import make_atari
-from dppo.envs.batched import BatchedEnv
+from dppo.envs.batched import BatchedEnv, closing_env
 from dppo.envs.definition import EnvDefinition
 from dppo.envs.mujoco import (
     are_alike,
@@ -123,11 +123,12 @@ class EnvFactory:
         if not self._is_examined:
             self._explained(lambda: self._examine(first))
         with ExitStack() as made:  # if one can't be made, the others give back what they hold
-            envs = [made.enter_context(closing(first))]
+            envs = [made.enter_context(closing_env(first))]
             # A user's factory may vary its copies, and only making them all can tell.
             are_clones = not self._why_not_batched and (self._is_stock or not self.config.env_corrections)
             envs += [
-                made.enter_context(closing(self._another())) for _ in range(0 if are_clones else count - 1)
+                made.enter_context(closing_env(self._another()))
+                for _ in range(0 if are_clones else count - 1)
             ]
             if len({id(env.unwrapped) for env in envs}) < len(envs):
                 raise InputError(f"{self.config.env} returns the same env each time; it must make a new one")
@@ -181,7 +182,7 @@ class EnvFactory:
             self._why_not_batched = why_not_batched(env)
         may_vary = self.config.env_corrections and not self._is_stock
         if not self._why_not_batched and (self.model_record or may_vary):
-            with closing(self._single()) as spare:
+            with closing_env(self._single()) as spare:
                 if may_vary and not are_alike([env, spare]):
                     self._why_not_batched = _UNLIKE_COPIES
                 elif self.model_record:
@@ -257,12 +258,10 @@ class EnvFactory:
         if isinstance(env, BatchedEnv):
             self._batch_has_picture = type(env).render is not BatchedEnv.render
             return env
-        self._batch_has_picture = getattr(env, "render_mode", None) == "rgb_array" or (
-            self._takes_render_mode and "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
-        )
-        adapter = VectorAdapter(
-            env, count, self.mask_key, self.config.reset_mode == "rollout", self._asks_for_masks
-        )
+        modes = getattr(env, "metadata", {}).get("render_modes", ()) if self._takes_render_mode else ()
+        self._batch_has_picture = "rgb_array" in (getattr(env, "render_mode", None), *modes)
+        resets_each_rollout = self.config.reset_mode == "rollout"
+        adapter = VectorAdapter(env, count, self.mask_key, resets_each_rollout, self._asks_for_masks)
         self.has_mask_method = bool(adapter.mask_method)
         return adapter
 

@@ -69,9 +69,8 @@ class Journal:
         kinds, masks = state["kinds"], state["masks"]
         ends = np.cumsum([mask.sum() for mask in masks[kinds == _RESET]], dtype=np.int64)
         values = {_RESET: iter(np.split(state["seeds"], ends)), _STEP: iter(state["actions"])}
-        self.events = deque(
-            (int(kind), mask, next(values[kind])) for kind, mask in zip(kinds, masks, strict=True)
-        )
+        pairs = zip(kinds, masks, strict=True)
+        self.events = deque((int(kind), mask, next(values[kind])) for kind, mask in pairs)
         self.options = deque(state["options"])
         self.steps = len(state["actions"])
         self.dropped, self.needed_from = state["dropped"], state["needed_from"]

@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from dppo.envs.batched import BatchedEnv, Info
+from dppo.envs.batched import BatchedEnv, Info, closing_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.errors import InputError, TrainingError, suggest
@@ -24,14 +23,13 @@ log = logging.getLogger(__name__)
 def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -> Interface:
     """`copy_state` takes a state through a checkpoint's format and back, to try an env that saves itself."""
     config = factory.config
-    with closing(factory.batched(1)) as env:
+    with closing_env(factory.batched(1)) as env:
         # Spaces first: their faults explain whatever a reset would raise.
         interface = Interface.of(env.observation_space, env.action_space, None, config, env.critic_keys)
         robot = factory.definition.robot if factory.definition else None
         raw, info = _first_reset(env, config.env)
-        interface = replace(
-            _with_masks(interface, info, factory), robot=robot, model_record=factory.model_record
-        )
+        interface = _with_masks(interface, info, factory)
+        interface = replace(interface, robot=robot, model_record=factory.model_record)
         interface.observations.encode(raw)  # so that an error comes before the doubts
         factory.warnings += [f"{config.env}: {doubt}." for doubt in doubts_about(interface.observations, raw)]
         encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)

@@ -88,9 +88,8 @@ class VectorAdapter(BatchedEnv):
         if isinstance(finals, dict):
             finals = tree.unstack(space, finals, self.num_envs)
         current = tree.unstack(space, step.obs, self.num_envs)
-        step.obs = tree.stack(
-            space, [finals[i] if ended else current[i] for i, ended in enumerate(self.ended)]
-        )
+        by_env = [finals[i] if ended else current[i] for i, ended in enumerate(self.ended)]
+        step.obs = tree.stack(space, by_env)
         step.info = copy.deepcopy(step.info)
         for key in step.info:
             if key[0] == "_":
@@ -127,9 +126,8 @@ def _mask_method(env: Any) -> Callable[[], Any] | None:
     for layer in layers(env):
         if callable(method := getattr(layer, "action_masks", None)):
             return method
-    if isinstance(layer, SyncVectorEnv | AsyncVectorEnv) and all(
-        layer.call("has_wrapper_attr", "action_masks")
-    ):
+    holds_envs = isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
+    if holds_envs and all(layer.call("has_wrapper_attr", "action_masks")):
         return lambda: layer.call("action_masks")
     return None
 

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import torch
 
 from dppo.config import Config
 from dppo.envs import rendering
+from dppo.envs.batched import closing_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import Env, EnvFactory
 from dppo.envs.probe import random_actions
@@ -182,19 +182,19 @@ def film(
     on_step: Callable[[], None] = lambda: None,
 ) -> None:
     """Raises RenderingError if the env can't be filmed."""
-    with closing(_visible_env(factory, "rgb_array", seed)) as env:
+    with closing_env(_visible_env(factory, "rgb_array", seed)) as env:
         video.record(env, _begin(policy, seed, greedy, on_step), path, seed, seconds)
 
 
 def watch(policy: Policy, factory: EnvFactory, seeds: Sequence[int], greedy: bool) -> None:
     """Plays the episodes in a window. Raises RenderingError if there is no display or no picture."""
     window.require_display()
-    with closing(factory.single()) as env:
+    with closing_env(factory.single()) as env:
         modes = env.metadata.get("render_modes", ())
-    with closing(factory.batched(1)) as simulator:
+    with closing_env(factory.batched(1)) as simulator:
         limit = simulator.max_episode_steps or factory.config.evaluation_step_limit
     mode = "human" if "human" in modes and "rgb_array" not in modes else "rgb_array"
-    with closing(_visible_env(factory, mode, seeds[0])) as env:
+    with closing_env(_visible_env(factory, mode, seeds[0])) as env:
         window.show(env, lambda seed: _begin(policy, seed, greedy), seeds, limit)
 
 
@@ -238,7 +238,7 @@ def _play(
 ) -> Episodes:
     """`begin` gets the seeds of the episodes that start together. The envs are new, so nothing carries over."""
     config, count = factory.config, 1 if in_turn else len(seeds)
-    with closing(factory.batched(count, int(seeds[0]), evaluation=True)) as simulator:
+    with closing_env(factory.batched(count, int(seeds[0]), evaluation=True)) as simulator:
         env = EncodedEnv(simulator, interface, config.constraint_keys, f"{config.env} (in evaluation)")
         steps = most_steps or simulator.max_episode_steps or config.evaluation_step_limit
         return joined([_play_once(env, begin(own), own, steps) for own in in_groups(seeds, count)])

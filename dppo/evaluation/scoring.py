@@ -111,9 +111,8 @@ def _play_in_shares(
         for group in groups[world.rank :: world.size]
     ]
     shares = world.allgather(own)
-    return evaluation.joined(
-        [shares[index % world.size][index // world.size] for index in range(len(groups))]
-    )
+    in_order = [shares[index % world.size][index // world.size] for index in range(len(groups))]
+    return evaluation.joined(in_order)
 
 
 def _group_size(policy: Policy, factory: EnvFactory, episodes: int, ranks: int) -> int | None:

@@ -99,9 +99,8 @@ class BodyValidator:
             if self.ignores_seed:
                 log.warning("%s %s. Validation plays in turn on one copy.", config.env, IGNORES_SEED)
         in_turn = self.awaits_the_end or self.ignores_seed
-        return evaluate(
-            body.model, body.interface, self.factory, episodes, rng, config.acts_greedily, on_step, in_turn
-        )
+        greedy = config.acts_greedily
+        return evaluate(body.model, body.interface, self.factory, episodes, rng, greedy, on_step, in_turn)
 
     def note(self, row: Row, steps: int) -> Row:
         body, config = self.body, self.body.config

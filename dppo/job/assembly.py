@@ -28,7 +28,6 @@ from dppo.parallel.reductions import Reducer
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import AgreedInputError, World
-from dppo.plugins import explain
 from dppo.rollout.shard import Shard, share
 from dppo.runs import treefile
 from dppo.runs.checkpoints import Checkpoints
@@ -140,7 +139,7 @@ def _try_copies(trainer: Trainer, launch: int, is_new: bool) -> None:
     validator = trainer.reporter.validator
     for body in validator.try_copies(launch, bool(trainer.reporter.validate_every)):
         for shard in body.shards:
-            _close(shard)
+            shard.close()
             shard.open_env()
         trainer.callbacks.apply_reset_options()
         if is_new:
@@ -180,12 +179,11 @@ def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Traine
     callbacks = Callbacks(config, world, team.bodies)
     job.watchdog.set_timeout(config.hang_timeout)
     for shard in team.add_shards(share(plan.shards, world.size, world.rank), factories):
-        stack.callback(_close, shard)
+        stack.callback(shard.close)
         _check_savable(shard)
     by_body = [BodyValidator(body, factories[body.name], plan.import_folders[-1]) for body in team.bodies]
-    checkpoints = Checkpoints(
-        folder, RunLock(folder.path), world, team.bodies, plan.shards, config.keep_checkpoints
-    )
+    lock = RunLock(folder.path)
+    checkpoints = Checkpoints(folder, lock, world, team.bodies, plan.shards, config.keep_checkpoints)
     job.watchdog.set_timeout(config.hang_timeout, starting=True)  # a dead job's lease takes time to expire
     return Trainer(team, Reporter(team, Validator(folder, by_body)), checkpoints, callbacks)
 
@@ -207,13 +205,6 @@ def _check_savable(shard: Shard) -> None:
             treefile.encode(list(shard.buffer.parts()))
         except treefile.UnsavableError as error:
             raise InputError(f"the buffer {type(shard.buffer).__name__}: {error}") from None
-
-
-def _close(shard: Shard) -> None:
-    try:
-        shard.close()
-    except (Exception, SystemExit) as error:
-        log.warning("closing the env raised %s", explain(error))
 
 
 def _claim_folder(plan: Plan, lock: RunLock, stack: ExitStack) -> None:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dppo.config import Config
-from dppo.config.algorithms import BUILT_IN
-from dppo.config.defaults import algorithm_defaults
+from dppo.config.algorithms import BUILT_IN, algorithm_defaults
 from dppo.config.options import UNSET
 from dppo.config.refusals import check_options
 from dppo.config.resolve import (
@@ -103,9 +102,8 @@ def with_own_preset(plan: Plan) -> Plan:
         return plan
     if plan.given is None:
         values = algorithm_defaults(algo) | preset_values(config.saved_values() | {"algo": algo}, preset)
-        return replace(
-            plan, kept=[name for name in plan.kept if getattr(config, name) != values.get(name, UNSET)]
-        )
+        kept = [name for name in plan.kept if getattr(config, name) != values.get(name, UNSET)]
+        return replace(plan, kept=kept)
     if fixed := preset.keys() & {"env", "algo", "shards", "ranks", "out", "seed"}:
         raise InputError(f"the preset of {config.env} can't set {min(fixed)}: give that as a flag")
     given = {**plan.given, "algo": algo, "shards": plan.shards}

@@ -57,9 +57,8 @@ def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str)
         and body.config.shared_network == donor.config.shared_network
     ]
     for stream in alike:
-        stream.load_state_dict(
-            stream.state_dict() | {key: saved[stream.name][key] for key in ("scaler", "popart")}
-        )
+        scaling = {key: saved[stream.name][key] for key in ("scaler", "popart")}
+        stream.load_state_dict(stream.state_dict() | scaling)
     usable = theirs.critics.keys() if is_q else {stream.name for stream in alike}
     for name in model.critics.keys() & theirs.critics.keys() & usable:
         ours, other = model.critics[name], theirs.critics[name]

@@ -44,9 +44,8 @@ def numpy_actor(model: ActorCritic, rollout: Rollout, noise: np.ndarray) -> Call
 def outputs_by_row(model: ActorCritic, obs: np.ndarray) -> torch.Tensor:
     """Raw obs `[B, 1, D]` -> `[B, outputs]`. Each row has a product of its own, and so rounds as it would alone."""
     inputs = model.prepare({"vector": obs})["vector"].numpy().swapaxes(1, 2)
-    return torch.from_numpy(
-        _head(model).forward(NumpyMlp.of(model.towers[ACTOR].mlp).forward(inputs))[..., 0]
-    )
+    features = NumpyMlp.of(model.towers[ACTOR].mlp).forward(inputs)
+    return torch.from_numpy(_head(model).forward(features)[..., 0])
 
 
 def _head(model: ActorCritic) -> NumpyMlp:

@@ -114,9 +114,8 @@ def _replay_batch(number: int, model: ActorCritic, rollout: Rollout, rng: np.ran
     obs, next_obs = (QInputs(model.prepare({"vector": own})) for own in rollout.obs["vector"])
     actions, next_actions = (rng.integers(low, model.distribution.outputs, _SAMPLES) for low in (0, -1))
     shape = len(model.critics), _SAMPLES
-    return ReplayBatch(
-        number, obs, next_obs, actions, next_actions, 2 * rng.normal(size=shape), rng.random(shape)
-    )
+    returns, discounts = 2 * rng.normal(size=shape), rng.random(shape)
+    return ReplayBatch(number, obs, next_obs, actions, next_actions, returns, discounts)
 
 
 def _normal(rng: np.random.Generator, *shape: int) -> np.ndarray:

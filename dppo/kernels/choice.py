@@ -94,9 +94,8 @@ def _install_gradient(algorithm: Algorithm) -> str | None:
         return "the bodies' networks are concatenated"
     if any(stream.trains_the_policy for stream in algorithm.bodies[0].streams):
         return "curiosity trains the policy's encoder"
-    if not {p for body in algorithm.bodies for p in body.model.parameters()} <= set(
-        algorithm.learner.parameters
-    ):
+    parameters = {parameter for body in algorithm.bodies for parameter in body.model.parameters()}
+    if not parameters <= set(algorithm.learner.parameters):
         return "some weights are frozen or have an optimizer of their own"
     if not checks.gradient_agrees(algorithm, kernel := _KERNELS[built_in](algorithm)):
         return f"the loss {_EDITED}"

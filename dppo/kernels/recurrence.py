@@ -97,9 +97,8 @@ class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gates: Tensor, first: Tensor, keep: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.weight, ctx.keep, size = weight.detach().numpy(), keep.numpy(), weight.shape[1]
-        ctx.cell = (_Gru if len(weight) == 3 * size else _Lstm)(
-            gates.detach().numpy().swapaxes(1, 2).copy(), size
-        )
+        cell = _Gru if len(weight) == 3 * size else _Lstm
+        ctx.cell = cell(gates.detach().numpy().swapaxes(1, 2).copy(), size)
         state, own_bias = first.detach().numpy().T, bias.detach().numpy()[:, None].repeat(len(first), 1)
         ctx.before, after = np.empty((2, len(gates), *state.shape), np.float32)
         for t, before in enumerate(ctx.before):

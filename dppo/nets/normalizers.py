@@ -33,9 +33,8 @@ class Normalizer(nn.Module):
 
     def _set(self, moments: Moments) -> None:
         if np.any(moments.count):
-            self.moments.copy_(
-                torch.tensor(np.array(np.broadcast_arrays(moments.count, moments.mean, moments.m2)))
-            )
+            rows = np.broadcast_arrays(moments.count, moments.mean, moments.m2)
+            self.moments.copy_(torch.tensor(np.array(rows)))
             self.shift.copy_(self.moments[1])
             self.factor.copy_(torch.tensor((moments.variance + self.epsilon) ** -0.5))
 

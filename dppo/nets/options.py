@@ -69,9 +69,8 @@ class Options(Distribution):
         scores = logits if noise is None else logits + noise[:, self.inner.noise : -1]
         option = torch.where(chose, scores.argmax(-1), previous)
         action = self.inner.sample(own[rows, option], None if noise is None else noise[:, : self.inner.noise])
-        return torch.column_stack([action, option, previous, chose]), torch.column_stack(
-            [option + 1, spent * ~chose]
-        )
+        state = torch.column_stack([option + 1, spent * ~chose])
+        return torch.column_stack([action, option, previous, chose]), state
 
     def next_option_probs(self, outputs: Tensor, state: Tensor) -> Tensor:
         """`[N, count]`: which option will act, given the current one."""

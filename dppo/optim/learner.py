@@ -100,9 +100,8 @@ class Learner:
         if not weighted:
             row.zero_()
             return
-        parts = torch.autograd.grad(
-            sum(weighted[1:], weighted[0]), self.parameters, allow_unused=True, materialize_grads=True
-        )
+        total = sum(weighted[1:], weighted[0])
+        parts = torch.autograd.grad(total, self.parameters, allow_unused=True, materialize_grads=True)
         torch.cat([part.reshape(-1) for part in parts], out=row)
 
     def _name_broken_terms(self, losses: Sequence[Callable[[], Loss]]) -> NoReturn:

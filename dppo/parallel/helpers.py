@@ -20,9 +20,8 @@ _SHARE_FOR_LOOKING = 0.002  # finding children reads the whole process table, wh
 def is_told_to_end(pid: int) -> bool:
     """Whether a signal that would end the process is waiting, because the process blocks it."""
     try:
-        masks = dict(
-            re.findall(r"(ShdPnd|SigBlk):\s+(\w+)", Path(f"/proc/{pid}/status").read_text("latin-1"))
-        )
+        status = Path(f"/proc/{pid}/status").read_text("latin-1")
+        masks = dict(re.findall(r"(ShdPnd|SigBlk):\s+(\w+)", status))
         return bool(int(masks["ShdPnd"], 16) & int(masks["SigBlk"], 16) & _ENDING)
     except (OSError, KeyError):
         return False

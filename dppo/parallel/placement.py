@@ -54,9 +54,8 @@ def process_memory() -> float:
 def core_share(placements: Sequence[RankPlacement], rank: int) -> float:
     """The rank's cores, each divided among the ranks that may run on it."""
     neighbours = [placement for placement in placements if placement.host == placements[rank].host]
-    return sum(
-        1 / sum(core in placement.cores for placement in neighbours) for core in placements[rank].cores
-    )
+    sharers = [sum(core in placement.cores for placement in neighbours) for core in placements[rank].cores]
+    return sum(1 / count for count in sharers)
 
 
 def simulator_threads(placements: Sequence[RankPlacement], rank: int) -> int:

@@ -54,9 +54,8 @@ class Reducer:
         shape = np.shape(parts[0].mean)
         if self.shards == 1:
             (part,) = parts
-            return Moments(
-                np.full(shape, part.count, float), np.array(part.mean, float), np.array(part.m2, float)
-            )
+            mean, m2 = np.array(part.mean, float), np.array(part.m2, float)
+            return Moments(np.full(shape, part.count, float), mean, m2)
         counts = np.array([np.full(shape, part.count, float).ravel() for part in parts])
         means = np.array([np.ravel(part.mean) for part in parts])
         count, total = self.sum(np.concatenate([counts, counts * means], 1)).reshape(2, -1)

@@ -1,7 +1,9 @@
 """Turns USR1, TERM, INT and HUP into a request to stop at the end of the iteration."""
 
+import atexit
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +13,7 @@ STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 OUTPUT_CLOSED = signal.SIGIO
 """From the sentinel, when nobody reads the job's output any more."""
 SIGNAL_NAMES = {OUTPUT_CLOSED: "a closed output pipe"} | {number: number.name for number in STOP_SIGNALS}
+_SECONDS_FOR_THREADS = 2
 _ECHO_SECONDS = 1.0  # launchers deliver one signal several times
 
 
@@ -35,9 +38,8 @@ class StopSignals:
             is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
             numbers = [number for number in SIGNAL_NAMES if number != signal.SIGHUP or not is_under_nohup]
             self._previous = {number: signal.signal(number, self._note) for number in numbers}
-            signal.pthread_sigmask(
-                signal.SIG_UNBLOCK, numbers
-            )  # another run's callback may have started this
+            # Another run's callback may have started this process, with the signals blocked.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -70,3 +72,16 @@ class StopSignals:
             self._first_interrupt = self._first_interrupt or time.monotonic()
             if time.monotonic() - self._first_interrupt > _ECHO_SECONDS:
                 raise KeyboardInterrupt
+
+
+def limit_wait_for_threads() -> None:
+    """Call it last. Python waits at its exit for every thread that an env left running, and the job with it."""
+
+    def stop_waiting(*_: object) -> None:
+        sys.unraisablehook = lambda _: None
+        print("dppo: warning: exiting without the threads that are still running", file=sys.stderr)
+        raise SystemExit  # this ends only the wait, and the exit code stays
+
+    signal.signal(signal.SIGALRM, stop_waiting)
+    signal.alarm(_SECONDS_FOR_THREADS)
+    atexit.register(signal.alarm, 0)

@@ -85,9 +85,8 @@ class Watchdog:
         global _active
         _active = None
         # After a failure the sentinel ends the envs' workers. A rank among several gets there by `abort`.
-        self._tell(
-            leaving="after a failure" if error and self.owns_process and self.world.size == 1 else "in order"
-        )
+        has_failed_alone = error and self.owns_process and self.world.size == 1
+        self._tell(leaving="after a failure" if has_failed_alone else "in order")
         self._part_with_sentinel()
         faulthandler.unregister(sentinel.FORCED_STACK_SIGNAL)
         if self.is_main_thread:
@@ -138,7 +137,7 @@ class Watchdog:
             self._tell(launcher_patience=max(self.margin / 3, 2.0))
 
     def watch_exit(self) -> None:
-        """Python waits at its exit for every thread that an env left running, and the job with it."""
+        """An env's exit handlers can hang too."""
         self.owns_process = True
         threading.Thread(target=self._arm_at_exit, name="dppo-exit", daemon=True).start()
 

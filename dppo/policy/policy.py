@@ -164,9 +164,8 @@ class Policy:
     def _next_window(self, obs: Any) -> Obs:
         layout = self.interface.observations
         try:
-            frame = layout.encode_each(
-                [obs], critic_fields=not self._window or self._is_complete(self._window)
-            )
+            with_critic = not self._window or self._is_complete(self._window)
+            frame = layout.encode_each([obs], critic_fields=with_critic)
         except InputError:
             frame = layout.encode_each([obs], critic_fields=False)
         if fault := layout.find_fault(frame):

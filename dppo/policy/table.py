@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from dppo.errors import InputError
 from dppo.policy.policy import Policy
+from dppo.text import aligned
 
 
 def policy_table(policy: Policy) -> str:
@@ -26,7 +27,4 @@ def policy_table(policy: Policy) -> str:
         with np.printoptions(precision=3):
             rows.append([state, policy.act(state, {}, greedy=True), *value, *chances])
     policy.reset()
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(str(cell).rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows
-    )
+    return "\n".join(aligned([list(map(str, row)) for row in rows]))

@@ -60,9 +60,8 @@ def write_report(paths: Sequence[str], out: Path, view: View, video_megabytes: f
     files["tables/curves.csv"] = csv_text(_curve_rows(sections)).encode()
     pictures = {stem: own["png"] for stem, own in figures.items()}
     facts = _facts(entries, tasks, view)
-    files["index.html"] = render_page(
-        _title(paths), facts, notes, sections, every_run, pictures, videos
-    ).encode()
+    html = render_page(_title(paths), facts, notes, sections, every_run, pictures, videos)
+    files["index.html"] = html.encode()
     write_files(out, files)
     return Report(out / "index.html", sections, notes)
 
@@ -72,9 +71,8 @@ def _check_logged(runs: Sequence[Run], left_out: dict[str, str], view: View) -> 
         name, why = next(iter(left_out.items()))
         raise InputError(f"there is nothing to report: no run has logged a metric. {name}: {why}")
     for metric in (view.metric, *view.plots):
-        if metric != RETURN and not any(
-            run.columns.has(prefix + metric) for run in runs for prefix in ("", *run.entry.prefixes.values())
-        ):
+        places = [(run, prefix) for run in runs for prefix in ("", *run.entry.prefixes.values())]
+        if metric != RETURN and not any(run.columns.has(prefix + metric) for run, prefix in places):
             known = set().union(*(sample_names(run.entry.folder.metrics_file) for run in runs[:20]))
             raise InputError(f"no run has logged {metric}.{suggest_metric(metric, known)}")
 

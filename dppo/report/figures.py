@@ -130,9 +130,8 @@ class Curves(Drawing):
         from matplotlib.ticker import FuncFormatter
 
         longest = max(line.curve.x[-1] for line in self.lines)
-        unit, seconds = next(
-            (u, s) for u, s in (("h", 3600), ("min", 60), ("s", 1)) if longest > 3 * s or s == 1
-        )
+        units = ("h", 3600), ("min", 60), ("s", 1)
+        unit, seconds = next((name, size) for name, size in units if longest > 3 * size or size == 1)
         entries: list[tuple[Any, str]] = []
         faint = [line for line in self.lines if line.colour == FAINT]
         for line in self.lines:
@@ -145,9 +144,8 @@ class Curves(Drawing):
             entries.append((Line2D([], [], color=FAINT, linewidth=0.6), f"{len(faint)} lower groups"))
         limits = {line.limit: line.colour for line in self.lines if line.limit is not None}
         for limit, colour in limits.items():
-            rule = axes.axhline(
-                limit, color=colour if len(limits) > 1 else "black", linestyle="--", linewidth=1
-            )
+            shade = colour if len(limits) > 1 else "black"
+            rule = axes.axhline(limit, color=shade, linestyle="--", linewidth=1)
             entries.append((rule, f"limit {limit:g}"))
         axes.set(xlabel=f"Training time ({unit})" if self.over_time else "Environment steps")
         axes.set_ylabel(_wrapped(self.y_label, 34))

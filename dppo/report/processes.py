@@ -19,7 +19,6 @@ def map_on_cores(
     if processes < 2:
         return list(map(function, items))
     # Ctrl-C reaches the workers too, and each would print a traceback.
-    with ProcessPoolExecutor(
-        processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
-    ) as pool:
+    ignoring = signal.SIGINT, signal.SIG_IGN
+    with ProcessPoolExecutor(processes, initializer=signal.signal, initargs=ignoring) as pool:
         return list(pool.map(function, items))

@@ -86,9 +86,8 @@ class ActuatorControl(Action):
                 raise InputError(f"the actuator {actuator.name} needs one input with a ctrlrange")
             joint = actuator.target if _drives_a_joint(actuator) else None
             delay = self._delay(actuator, model.opt.timestep)
-            controls.append(
-                Control("control", actuator.name, joint, (low + high) / 2, (high - low) / 2, delay)
-            )
+            middle, reach = (low + high) / 2, (high - low) / 2
+            controls.append(Control("control", actuator.name, joint, middle, reach, delay))
         return controls
 
 
@@ -131,9 +130,8 @@ class _JointAction(Action):
         controls = []
         for index, name in enumerate(joints):
             taken = {own.name for own in spec.actuators}
-            actuator = actuators.get(name) or spec.add_actuator(
-                name=name + "#motor" * (name in taken), target=name
-            )
+            free_name = name + "#motor" * (name in taken)
+            actuator = actuators.get(name) or spec.add_actuator(name=free_name, target=name)
             _configure(actuator, self.kind, kp[index], kd[index], max_torque[index])
             joint = spec.joint(name)
             joint.armature, joint.actfrclimited = armature[index], mujoco.mjtLimited.mjLIMITED_FALSE

@@ -36,9 +36,8 @@ class Arm:
         low, high = (np.clip(self.home[columns] + side, *limits.T) for side in (-spread, spread))
         data.qpos[:], points = self.home, np.empty((_POINTS, 3))
         tip = data.site(self.tip).xpos
-        for point, angles in zip(
-            points, np.random.default_rng(0).uniform(low, high, (_POINTS, len(ids))), strict=True
-        ):
+        poses = np.random.default_rng(0).uniform(low, high, (_POINTS, len(ids)))
+        for point, angles in zip(points, poses, strict=True):
             data.qpos[columns] = angles
             mujoco.mj_kinematics(model, data)
             point[:] = tip

@@ -49,9 +49,8 @@ class Camera:
         for light in self.suns:
             data.light_xpos[light] = viewer.cam.lookat - 8 * self.size * data.light_xdir[light]
         viewer.make_context_current()
-        mujoco.mjv_updateScene(
-            model, data, viewer.vopt, None, viewer.cam, mujoco.mjtCatBit.mjCAT_ALL, viewer.scn
-        )
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(model, data, viewer.vopt, None, viewer.cam, everything, viewer.scn)
         for marker in markers[: viewer.scn.maxgeom - viewer.scn.ngeom]:
             self._draw(marker)
         mujoco.mjr_render(viewer.viewport, viewer.scn, viewer.con)
@@ -111,6 +110,5 @@ class Camera:
             mujoco.mjv_connector(geom, kinds.mjGEOM_ARROW, 0.012 * self.size, start, end)
         else:
             centre = np.array(marker.centre, float)
-            mujoco.mjv_initGeom(
-                geom, kinds.mjGEOM_SPHERE, np.full(3, float(marker.radius)), centre, identity, rgba
-            )
+            size = np.full(3, float(marker.radius))
+            mujoco.mjv_initGeom(geom, kinds.mjGEOM_SPHERE, size, centre, identity, rgba)

@@ -28,9 +28,8 @@ class Ground:
         self.fields = [_HeightField(model, data, geom) for geom in fields]
         self.needs_rays = len(planes) + len(fields) < len(geoms)
         heights, radii = data.geom_xpos[geoms, 2], model.geom_rbound[geoms]
-        self.floor = float(
-            data.geom_xpos[planes, 2].max() if len(planes) else (heights - radii).min(initial=0)
-        )
+        floor = data.geom_xpos[planes, 2].max() if len(planes) else (heights - radii).min(initial=0)
+        self.floor = float(floor)
         """The height where there is no other ground."""
         self.top = float((heights + radii).max(initial=0.0)) + 10.0
         # Rays choose geoms by group and skip invisible ones. This model is never drawn, so both are free to use.

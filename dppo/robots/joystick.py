@@ -111,9 +111,8 @@ class Joystick(MujocoTask):
             "push": Event(events.push, every=(4.0, 8.0), speed=0.5),
         }
         if self.fast_physics:
-            self.notes.append(
-                choose_fast_physics(spec, legs.soles) + ". fast_physics=false keeps the model's own"
-            )
+            changes = choose_fast_physics(spec, legs.soles)
+            self.notes.append(f"{changes}. fast_physics=false keeps the model's own")
 
     def markers(self, sim: SimState) -> list[Arrow]:
         """The commanded velocity in green, and the actual one in blue."""

@@ -112,9 +112,8 @@ class Scene:
             sensors = [self.model.sensor(index) for index in self.ids("sensor", names)]
             for sensor in sensors:
                 self.usage.note(self.usage.sensors, sensor.name)
-            self._found[key] = _columns(
-                np.concatenate([np.arange(own.dim[0]) + own.adr[0] for own in sensors])
-            )
+            addresses = [np.arange(own.dim[0]) + own.adr[0] for own in sensors]
+            self._found[key] = _columns(np.concatenate(addresses))
         return self._found[key]
 
     def added_sensors(self, quantity: str, kind: str, ids: np.ndarray) -> Columns | int:

@@ -180,9 +180,8 @@ class MujocoTask(EnvDefinition):
                 f"{self.episode_seconds:g} s. Is it in seconds?"
             )
         for name, value in vars(self).items():
-            holds_terms = isinstance(value, dict) and any(
-                isinstance(own, Term | Action) for own in value.values()
-            )
+            entries = value.values() if isinstance(value, dict) else ()
+            holds_terms = any(isinstance(entry, Term | Action) for entry in entries)
             if holds_terms and name not in _KINDS and name[0] != "_":
                 raise InputError(f"self.{name} holds terms, and is no group. {nearest(name, list(_KINDS))}")
         for name in ("min_reward", "level", "evaluation_level"):

@@ -127,8 +127,7 @@ class _Recorder:
         per_step = np.concatenate([rollout.valid[..., None], rollout.signals, discounted[..., None]], -1)
         totals, self.episodes.totals = episode_totals(per_step, rollout.ended, self.episodes.totals)
         rollout.episodes = totals[:, :-1]
-        for name, column in zip(
-            ("length", "return", *config.cost_names, "discounted_return"), totals.T, strict=True
-        ):
+        names = "length", "return", *config.cost_names, "discounted_return"
+        for name, column in zip(names, totals.T, strict=True):
             metrics.add(f"episode/{name}", column)
         self.infos.log(metrics, rollout.valid, rollout.ended)

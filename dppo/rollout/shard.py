@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dppo.data.buffer import Buffer
+from dppo.envs.batched import close_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.envs.resumable import ResumableEnv
@@ -80,4 +81,4 @@ class Shard:
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
-            self.env.simulator.close()
+            close_env(self.env.simulator)

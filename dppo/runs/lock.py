@@ -80,9 +80,8 @@ class RunLock:
             self.path.unlink(missing_ok=True)
             return self._acquire()
         is_mine = holder == self.holder  # from a try that an error cut short
-        if not (locked and self._is_current(file)) or (
-            not (elsewhere or is_mine) and self._lives_here(holder)
-        ):
+        has_the_file = locked and self._is_current(file)
+        if not has_the_file or (not (elsewhere or is_mine) and self._lives_here(holder)):
             self._close()
             return False
         file.truncate(0)

@@ -72,9 +72,8 @@ class Stopping:
             else None,
             _CALLBACK if callback_asks else None,
         ]
-        stop, checkpoint = self.world.allreduce(
-            np.array([max(map(_REASONS.index, reasons)), due], np.int64), "max"
-        )
+        votes = np.array([max(map(_REASONS.index, reasons)), due], np.int64)
+        stop, checkpoint = self.world.allreduce(votes, "max")
         self.is_saving = bool(checkpoint)
         if checkpoint:
             self.last_checkpoint = now

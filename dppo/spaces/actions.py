@@ -135,9 +135,8 @@ class ActionLayout:
     def _one_of(self, space: spaces.OneOf, path: tree.Path) -> Decoder:
         """The policy picks a branch and an action in every branch; the env gets the picked one."""
         column = self._claim([len(space.spaces)]).start
-        self.leaves.append(
-            Leaf((*path, "branch"), spaces.Discrete(len(space.spaces)), slice(column, column + 1))
-        )
+        which = spaces.Discrete(len(space.spaces))
+        self.leaves.append(Leaf((*path, "branch"), which, slice(column, column + 1)))
         branches = [(part, self._plan(part, (*path, index))) for index, part in enumerate(space.spaces)]
 
         def decode(numbers: np.ndarray, choices: np.ndarray) -> list[Any]:

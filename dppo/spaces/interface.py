@@ -43,9 +43,8 @@ class Interface:
     ) -> "Interface":
         """What the user names with --obs-keys is the actor's, whatever the env says."""
         own = tuple(key for key in env_critic_keys if key not in config.obs_keys)
-        observations = ObservationLayout(
-            observation_space, config.obs_keys, (*config.critic_keys, *own), config.env_corrections
-        )
+        hidden = (*config.critic_keys, *own)
+        observations = ObservationLayout(observation_space, config.obs_keys, hidden, config.env_corrections)
         actions = ActionLayout(action_space)
         check_options(config, action_facts(actions))
         return cls(observations, actions, mask_key, config.frames, own)
@@ -53,9 +52,8 @@ class Interface:
     @classmethod
     def from_description(cls, described: dict[str, Any], config: Config) -> "Interface":
         spaces = (tree.rebuild(described[name]) for name in ("observation_space", "action_space"))
-        interface = cls.of(
-            next(spaces), next(spaces), described["mask_key"], config, described.get("critic_keys", ())
-        )
+        critic_keys = described.get("critic_keys", ())
+        interface = cls.of(next(spaces), next(spaces), described["mask_key"], config, critic_keys)
         optional = ("robot", "model_record", "mask_source")
         return replace(interface, **{name: described[name] for name in optional if name in described})
 

@@ -143,14 +143,12 @@ class ObservationLayout:
             size = int(np.prod(space.shape))
             self._add_vector(prefix, Part(path, size, lambda values: _rows(values, size)))
         elif isinstance(space, spaces.Discrete):
-            self._add_discrete(
-                prefix, path, [int(space.n)], lambda values: _rows(values, 1) - np.int64(space.start)
-            )
+            first = np.int64(space.start)
+            self._add_discrete(prefix, path, [int(space.n)], lambda values: _rows(values, 1) - first)
         elif isinstance(space, spaces.MultiDiscrete):
             start = space.start.ravel().astype(np.int64)
-            self._add_discrete(
-                prefix, path, space.nvec.ravel().tolist(), lambda v: _rows(v, len(start)) - start
-            )
+            counts = space.nvec.ravel().tolist()
+            self._add_discrete(prefix, path, counts, lambda values: _rows(values, len(start)) - start)
         elif isinstance(space, spaces.Text) and tree.is_fixed_text(space):
             counts, place = [len(space.characters)] * space.max_length, space.characters.index
             self._add_discrete(

@@ -43,9 +43,8 @@ def observe_raw(
 
 def objectives_of(streams: Sequence[Stream], raw: Sequence[np.ndarray]) -> list[Objective]:
     """Such signals `[..., streams]`, mixed under the current scales and weights."""
-    return _mix(
-        streams, [[own[..., index] / stream.unit for own in raw] for index, stream in enumerate(streams)]
-    )
+    scaled = [[own[..., index] / stream.unit for own in raw] for index, stream in enumerate(streams)]
+    return _mix(streams, scaled)
 
 
 def objective_weights(streams: Sequence[Stream]) -> list[float]:

@@ -50,9 +50,8 @@ class SignalScaler:
     def _measure(self, signal: np.ndarray, shard: Shard, rollout: Rollout) -> np.ndarray:
         if self.kind == "return":
             sums = shard.episodes.discounted_sums
-            signal = running_returns(
-                signal, rollout.ended & self.episodic, self.gamma, sums.get(self.name, np.zeros(1))
-            )
+            so_far = sums.get(self.name, np.zeros(1))
+            signal = running_returns(signal, rollout.ended & self.episodic, self.gamma, so_far)
             sums[self.name] = signal[-1] * ~(rollout.starts[-1] & self.episodic)
         return signal[rollout.valid]
 

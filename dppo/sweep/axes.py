@@ -155,9 +155,8 @@ def _split(text: str, place: str) -> list[str]:
 
 def _is_balanced(text: str) -> bool:
     bare = re.sub(r""""[^"]*"|'[^']*'""", "", text)
-    return not re.search("[\"']", bare) and len(re.findall(r"[(\[{]", bare)) == len(
-        re.findall(r"[)\]}]", bare)
-    )
+    opened, closed = (len(re.findall(brackets, bare)) for brackets in (r"[(\[{]", r"[)\]}]"))
+    return opened == closed and not re.search("[\"']", bare)
 
 
 def _range(name: str, match: re.Match[str], place: str) -> Range:

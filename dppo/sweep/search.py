@@ -66,9 +66,8 @@ class Search(Schedule):
 
     def begin(self, task: int) -> list[Planned]:
         if task not in self._asked():
-            sampler = optuna.samplers.TPESampler(
-                n_startup_trials=min(_RANDOM_TRIALS, max(3, self.tasks // 3)), seed=task
-            )
+            at_random = min(_RANDOM_TRIALS, max(3, self.tasks // 3))
+            sampler = optuna.samplers.TPESampler(n_startup_trials=at_random, seed=task)
             self._study(sampler).ask(self.space).set_user_attr("task", task)
         return self._trials(task, self._asked()[task].params)
 
@@ -167,9 +166,8 @@ class Search(Schedule):
             study.add_trial(optuna.create_trial(value=score, constraints=excess, **same))
             return
         study_id = self.storage.get_study_id_from_name(STUDY)
-        trial = optuna.Trial(
-            study, self.storage.get_trial_id_from_study_id_trial_number(study_id, asked.number)
-        )
+        trial_id = self.storage.get_trial_id_from_study_id_trial_number(study_id, asked.number)
+        trial = optuna.Trial(study, trial_id)
         for name, amount in excess.items():
             trial.set_constraint(name, amount)
         study.tell(trial, score)

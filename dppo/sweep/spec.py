@@ -114,9 +114,8 @@ def _read_file(path: Path) -> _Source:
     for name in ("grid", "search"):
         if isinstance(own.get(name), dict) and (misplaced := own[name].keys() & _OWN_OPTIONS):
             raise InputError(f"{path}: {min(misplaced)} is a top-level key: move it above [{name}]")
-    return _source(
-        checked_values(table, lambda key: f"{path}: {key}", path.parent), own, f"{path}: ", path.parent
-    )
+    values = checked_values(table, lambda key: f"{path}: {key}", path.parent)
+    return _source(values, own, f"{path}: ", path.parent)
 
 
 def _source(base: dict[str, Any], given: Mapping[str, Any], prefix: str, folder: Path) -> _Source:

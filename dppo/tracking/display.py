@@ -75,9 +75,8 @@ class Progress:
         self.last_shown = 0.0
         self.live = None
         width = terminal_width()
-        wanted = config.progress == "live" or (
-            config.progress == "auto" and width and os.getenv("TERM") != "dumb"
-        )
+        is_terminal = width and os.getenv("TERM") != "dumb"
+        wanted = config.progress == "live" or (config.progress == "auto" and is_terminal)
         if wanted and config.log_level == "info":
             from rich.console import Console
             from rich.live import Live

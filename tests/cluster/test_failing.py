@@ -90,10 +90,11 @@ def test_killing_the_launcher_leaves_no_process(start, run):
     job.ends_with(-signal.SIGKILL)
 
 
-def test_a_thread_that_blocks_the_exit_does_not_hang_the_job(start, run):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_thread_that_an_env_left_running_does_not_keep_a_finished_job(start, run, ranks):
     run.inject(0, "leave_a_thread")
     (run.home / "worker").unlink()
-    assert "in hang_asleep" in start(*WATCHED, "--steps", 32).ends_with(1)
+    assert "exiting without the threads" in start(*TRAIN, "--steps", 32, "--ranks", ranks).ends_with(0)
     assert run.info.status == "finished"
 
 

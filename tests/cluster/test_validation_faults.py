@@ -86,6 +86,8 @@ def test_an_error_outside_training_is_a_warning_from_the_start(start, run, calm,
     assert (run.info.status, run.info.weights_sha256) == ("finished", calm[1])
     if words.startswith("render"):
         assert "no video: SystemExit" in output
+    elif words.startswith("close"):
+        assert "closing the env raised" in output and run.info.validation
     else:
         assert output.index("validation is going to fail") < output.index("/2,048 steps")
 

@@ -5,7 +5,7 @@ import pytest
 
 from dppo import Config, InputError
 from dppo.cli.options import parse_train_arguments
-from dppo.config.defaults import preset_tables
+from dppo.config.algorithms import preset_tables
 from dppo.config.files import read_config, to_toml
 from dppo.config.resolve import new_config, resumed_config
 from tests.features import AXES

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 import dppo
-from dppo.config.defaults import ATARI, preset_tables
+from dppo.config.algorithms import ATARI, preset_tables
 from dppo.config.env_arguments import with_paths_from
 from dppo.config.resolve import new_config
 from dppo.envs.factory import EnvFactory

@@ -10,7 +10,7 @@ import dppo
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
 from tests.job import changing_envs
-from tests.support import TINY, cli, rows, train_tiny
+from tests.support import TINY, cli, rows, toy, train_tiny
 
 OWN = "tests.job.changing_envs:"
 
@@ -159,3 +159,8 @@ def test_a_best_policy_is_never_deleted():
         checkpoint.rename(checkpoint.name)
     train_tiny("CartPole-v1", "run", validate_every=0)
     assert (folder.checkpoints / "earlier-best.safetensors").read_bytes() == best
+
+
+def test_an_env_whose_close_always_raises_is_trained_and_validated(tmp_path, capsys):
+    assert train_tiny(toy("Unclosable"), tmp_path, validate_every=80).validation["return_mean"] == 3
+    assert "closing the env raised RuntimeError: the viewer is gone" in capsys.readouterr().err

@@ -15,9 +15,8 @@ class EndOnDivergence(OwnWrapper):
         super().__init__(env)
         mujoco = sys.modules["mujoco"]
         self._attribute, self._most = attribute, mujoco.mjMAXVAL
-        self._kinds = slice(
-            mujoco.mjtWarning.mjWARN_BADQPOS.value, mujoco.mjtWarning.mjWARN_BADQACC.value + 1
-        )
+        kinds = mujoco.mjtWarning
+        self._kinds = slice(kinds.mjWARN_BADQPOS.value, kinds.mjWARN_BADQACC.value + 1)
         self._look_at_data()
 
     def reset(self, **options: Any) -> Any:
@@ -29,9 +28,8 @@ class EndOnDivergence(OwnWrapper):
         obs, reward, terminated, truncated, info = self.env.step(action)
         # MuJoCo sees a bad state from the last substep only in the next one.
         qvel = self._qvel
-        diverged = bool(np.count_nonzero(self._counts)) or not (
-            qvel.dot(qvel) <= self._most**2 or np.abs(qvel).max() <= self._most
-        )
+        in_bounds = qvel.dot(qvel) <= self._most**2 or np.abs(qvel).max() <= self._most
+        diverged = bool(np.count_nonzero(self._counts)) or not in_bounds
         if diverged:
             obs, reward, terminated = _finite(obs), 0.0, True
             info = {

@@ -63,9 +63,8 @@ def _list_contact_pairs(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
     """Names the geoms that may touch. In models this small, searching for them costs more than testing all."""
     pairs = [list(pair) for pair in itertools.combinations(range(model.ngeom), 2) if _may_touch(model, *pair)]
     # Between moving bodies of several geoms, contacts would come in another order, and round differently.
-    if any(
-        (bodies := model.geom_bodyid[both]).all() and model.body_geomnum[bodies].max() > 1 for both in pairs
-    ):
+    of_pairs = (model.geom_bodyid[both] for both in pairs)
+    if any(bodies.all() and model.body_geomnum[bodies].max() > 1 for bodies in of_pairs):
         return
     geoms = list(spec.geoms)
     for index, geom in enumerate(geoms):

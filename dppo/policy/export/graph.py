@@ -40,9 +40,8 @@ class GreedyStep(nn.Module):
             self.state_sizes += [1, *((self.frames - 1) * math.prod(shape) for shape in self.shapes.values())]
 
         self.input_names = [ports.port_name(ports.OBS, path) for path in leaves]
-        self.input_names += [ports.ACTION_MASK] * bool(self.mask_size) + [ports.STATE] * bool(
-            self.state_sizes
-        )
+        self.input_names += [ports.ACTION_MASK] * bool(self.mask_size)
+        self.input_names += [ports.STATE] * bool(self.state_sizes)
         self.output_names = [ports.port_name(ports.ACTION, leaf.path) for leaf in interface.actions.leaves]
         self.output_names += [ports.NEXT_STATE] * bool(self.state_sizes)
         self.eval()
@@ -62,9 +61,8 @@ class GreedyStep(nn.Module):
         features, after = model.towers[ACTOR](Sequences(inputs, states))
         if after is not None:
             states[ACTOR] = after[0]
-        rows = model.distribution.to_unit_range(
-            model.choose(model.policy_outputs(features, inputs), states, None)
-        )
+        chosen = model.choose(model.policy_outputs(features, inputs), states, None)
+        rows = model.distribution.to_unit_range(chosen)
 
         numbers, choices = rows[:, : self.continuous], rows[:, self.continuous :].long()
         actions = [decode(numbers, choices) for decode in self.decoders]

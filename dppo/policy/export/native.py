@@ -13,15 +13,12 @@ from dppo.runs import treefile
 
 
 def encode(policy: Policy) -> bytes:
-    state = policy_state(
-        policy.config, policy.interface, policy.model, policy.steps, "", policy.wrapper_statistics
-    )
+    statistics, folder = policy.wrapper_statistics, Path(policy.import_folder)
+    state = policy_state(policy.config, policy.interface, policy.model, policy.steps, "", statistics)
     config = state["config"] | {"init_from": None}
     for name in (name for name, value in config.items() if value and OPTIONS[name].rules.code):
-        config[name] = _relative(config[name], Path(policy.import_folder))
-    config["env_kwargs"] = with_model_files(
-        config["env_kwargs"], lambda file: _short(file, Path(policy.import_folder))
-    )
+        config[name] = _relative(config[name], folder)
+    config["env_kwargs"] = with_model_files(config["env_kwargs"], lambda file: _short(file, folder))
     state |= {"config": config, "body": policy.body}
     return treefile.encode({"kind": "export", "format": EXPORT_FORMAT, "policy": state})
 

@@ -65,9 +65,8 @@ def _trace(step: GreedyStep, policy: Policy) -> onnx.ModelProto:
     batch = torch.export.Dim("batch")
     with _hushed(), torch.no_grad():
         # Only the strict tracer keeps `len(tensor)` symbolic.
-        traced = torch.export.export(
-            step, (given,), dynamic_shapes=([{0: batch} for _ in given],), strict=True
-        )
+        shapes = [{0: batch} for _ in given]
+        traced = torch.export.export(step, (given,), dynamic_shapes=(shapes,), strict=True)
         program = torch.onnx.export(
             traced,
             dynamo=True,

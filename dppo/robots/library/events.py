@@ -46,9 +46,8 @@ def reset_base(
         points = points + xp.cos(angle)[:, None] * offsets + xp.sin(angle)[:, None] * across
     height = home[:, 2:3] + xp.amax(sim.ground_height(points), axis=1, keepdims=True)
     # The product of the quaternions (cos, 0, 0, sin) and (w, x, y, z).
-    turned = xp.cos(angle / 2) * home[:, 3:] + xp.sin(angle / 2) * home[:, [6, 5, 4, 3]] * xp.asarray(
-        [-1, -1, 1, 1]
-    )
+    half_turned = home[:, [6, 5, 4, 3]] * xp.asarray([-1, -1, 1, 1])
+    turned = xp.cos(angle / 2) * home[:, 3:] + xp.sin(angle / 2) * half_turned
     sim.write("qpos", xp.concat([middle, height, turned], axis=1), slice(qpos, qpos + 7))
     sim.write("qvel", velocity * draws[:, 3:], slice(qvel, qvel + 2))
 

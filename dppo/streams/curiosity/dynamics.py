@@ -26,9 +26,8 @@ class DynamicsCuriosity(CuriosityModule):
         inputs, size = self.features.size + setup.action_size, config.memory_size
         kind = config.curiosity_memory
         self.memories = nn.ModuleList(Memory(kind, inputs, size) for _ in range(members) if kind)
-        self.members = nn.ModuleList(
-            setup.network(inputs + size * bool(kind), self.features.size) for _ in range(members)
-        )
+        inputs += size * bool(kind)
+        self.members = nn.ModuleList(setup.network(inputs, self.features.size) for _ in range(members))
         self.state_size = sum(memory.state_size for memory in self.memories if isinstance(memory, Memory))
         self.draws = members
 
@@ -47,9 +46,8 @@ class DynamicsCuriosity(CuriosityModule):
         if len(errors) > 1:
             is_seen = data.chance.permute(2, 0, 1) < _SHARE_SEEN_BY_A_MEMBER
             errors = errors * is_seen / _SHARE_SEEN_BY_A_MEMBER
-        return {"forward_loss": (self.config.forward_coef, errors.mean(0))} | self.features.losses(
-            data, before, after
-        )
+        forward = {"forward_loss": (self.config.forward_coef, errors.mean(0))}
+        return forward | self.features.losses(data, before, after)
 
     def _predict(self, data: Transitions, before: Tensor) -> tuple[Tensor, Tensor | None]:
         seen = torch.cat([before, data.actions], -1)

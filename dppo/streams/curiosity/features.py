@@ -93,13 +93,11 @@ def own_encoder(setup: Setup, extra_layers: int = 0) -> nn.Module:
         hidden = config.hidden
     else:
         hidden = config.curiosity_hidden
-        config = config.replace(
-            encoder=None, cnn_channels=config.curiosity_channels, cnn_features=config.curiosity_size
-        )
+        channels, size = config.curiosity_channels, config.curiosity_size
+        config = config.replace(encoder=None, cnn_channels=channels, cnn_features=size)
     window = WindowEncoder(visible_fields(setup), config)
-    return nn.Sequential(
-        window, setup.network(window.size, config.curiosity_size, hidden + hidden[-1:] * extra_layers)
-    )
+    widths = hidden + hidden[-1:] * extra_layers
+    return nn.Sequential(window, setup.network(window.size, config.curiosity_size, widths))
 
 
 def _raw_size(field: Field) -> int:
@@ -140,7 +138,6 @@ class _ImageDecoder(nn.Module):
         self.paint = initialized(nn.Conv2d(_DECODER_CHANNELS, 16 * channels, 3, padding=1), 1.0)
 
     def forward(self, features: Tensor) -> Tensor:
-        images = functional.pixel_shuffle(
-            self.paint(self.spread(features).relu().unflatten(1, self.coarse)), 4
-        )
+        coarse = self.spread(features).relu().unflatten(1, self.coarse)
+        images = functional.pixel_shuffle(self.paint(coarse), 4)
         return images[:, :, : self.height, : self.width].permute(0, 2, 3, 1).flatten(1)

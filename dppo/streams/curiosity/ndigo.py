@@ -23,9 +23,8 @@ class Ndigo(CuriosityModule):
         config = self.config = setup.config
         has_images = any(field.kind == "image" for field in visible_fields(setup).values())
         self.features = Features(setup, config.curiosity_features or ("random" if has_images else "raw"))
-        self.belief = Memory(
-            config.curiosity_memory or "gru", self.features.size + setup.action_size, config.memory_size
-        )
+        inputs = self.features.size + setup.action_size
+        self.belief = Memory(config.curiosity_memory or "gru", inputs, config.memory_size)
         self.state_size, self.history = self.belief.state_size, config.ndigo_horizon
         self.predictors = nn.ModuleList(
             setup.network(self.belief.size + k * setup.action_size, self.features.size)

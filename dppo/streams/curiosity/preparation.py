@@ -29,9 +29,8 @@ class Preparation(nn.Module):
         self.names = [
             name for name, field in self.fields.items() if field.kind != "discrete" and not self.is_shared
         ]
-        self.normalizers = nn.ModuleList(
-            Normalizer(math.prod(self.fields[name].shape)) for name in self.names
-        )
+        sizes = [math.prod(self.fields[name].shape) for name in self.names]
+        self.normalizers = nn.ModuleList(map(Normalizer, sizes))
 
     def absorb(self, by_shard: Sequence[Experience], reducer: Reducer) -> None:
         """Collective."""

@@ -69,9 +69,8 @@ class Training:
             losses = [
                 self._deferred_loss(self.module.losses, *pair) for pair in zip(batches, shards, strict=True)
             ]
-            for past, summary in zip(
-                history, self.learner.step(losses, config.curiosity_lr).by_shard, strict=True
-            ):
+            update = self.learner.step(losses, config.curiosity_lr)
+            for past, summary in zip(history, update.by_shard, strict=True):
                 past.append(summary)
 
         for _ in range(config.curiosity_epochs):
