@@ -112,6 +112,8 @@ def _import(reference: Reference) -> ModuleType:
     if package == "safety_gymnasium" and not importlib.util.find_spec(package):
         raise InputError(_SAFETY_GYMNASIUM)
     is_our_choice = rendering.choose_mujoco_backend()
+    if package == "envpool":  # its renderer ends the process unless MuJoCo has loaded OpenGL first
+        import_mujoco()
     try:
         return reference.module()
     except InputError as error:
