@@ -39,10 +39,10 @@ class Servant:
     def steps(self) -> Iterator[None]:
         for line in self.channel:
             order, amount = json.loads(line)
-            self.world.any(False)
+            self.world.barrier()
             answer = (yield from self.train(amount)) if order == "train" else getattr(self, order)(amount)
             print(json.dumps([self.world.rank, answer]), file=self.channel, flush=True)
-        self.world.any(False)
+        self.world.barrier()
         os.kill(os.getpid(), signal.SIGUSR1)
 
     def train(self, iterations: int) -> Any:
@@ -69,7 +69,7 @@ class Servant:
             return None
         per_shard = max(0.0, many - few) / (self.world.size * (_COPIES_OF_A_SHARD - 1))
         began = time.perf_counter()
-        row = self.trainer.reporter.validator.validate(self.trainer.steps, False)
+        row = self.trainer.reporter.validator.validate(self.trainer.steps, False, lambda: None)
         return {
             # A policy that has learned plays whole episodes.
             "validation": (time.perf_counter() - began) * episode_steps / row["validation/length_max"],
