@@ -138,7 +138,7 @@ def main() -> int:
             if not saved.has(case=case):
                 saved.add(case=case, **measure(case))
                 print(saved.samples[-1], flush=True)
-    results = samples.read(args.file)["samples"]
+    results = sorted(samples.read(args.file)["samples"], key=lambda own: list(SUITES).index(own["case"]))
     print(table(results))
     return int(any(own[step] is False for own in results for step in STEPS))
 
