@@ -1,35 +1,56 @@
 """Throughput of this checkout over that of an earlier commit: python -m benchmarks.regression COMMIT
 
-The two take turns on the same commands, on two ranks.
+The two run each command at the same time on one core, so that both meet the same noise. Throughput is in steps
+for a second of processor time, from the first metric row to the last.
 """
 
 import argparse
-import json
+import os
 import shutil
 import statistics
 import sys
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dppo
 from benchmarks import common
 
 CASES = {
-    "ppo": "HalfCheetah-v5 --steps 150k",
-    "robot": "Joystick --steps 80k",
-    "memory": "HalfCheetah-v5 --memory gru --steps 40k",
-    "dqn": "CartPole-v1 --algo dqn --steps 30k",
-    "curiosity": "CartPole-v1 --curiosity icm --steps 60k",
+    "ppo": "HalfCheetah-v5 --steps 80k",
+    "robot": "Joystick --steps 50k",
+    "memory": "HalfCheetah-v5 --memory gru --steps 20k",
+    "dqn": "CartPole-v1 --algo dqn --steps 20k",
+    "curiosity": "CartPole-v1 --curiosity icm --steps 30k",
 }
-QUIET = "--ranks 2 --no-video --validate-every 0 --no-tensorboard"
+QUIET = (
+    "--no-video --validate-every 0 --no-tensorboard --log-level error --callbacks benchmarks.regression:Clock"
+)
 REPEATS = 3
 
 
-def throughput(tree: Path, case: str) -> float:
-    out = common.WORK / "regression" / "run"
+class Clock(dppo.Callback):
+    first: tuple[float, float] | None = None
+
+    def on_metrics(self, row: Mapping[str, float]) -> None:
+        steps, seconds = self.first = self.first or (row["steps"], time.process_time())
+        print((row["steps"] - steps) / (time.process_time() - seconds))
+
+
+def throughput(tree: Path, case: str, core: int) -> float:
+    out = common.WORK / "regression" / f"{case}-{tree.name}"
     shutil.rmtree(out, ignore_errors=True)
-    # The ranks start with -P, so only PYTHONPATH tells them which tree to import.
-    dppo = ["env", f"PYTHONPATH={tree}", sys.executable, "-P", "-m", "dppo"]
-    common.run([*dppo, "train", *CASES[case].split(), *QUIET.split(), "--out", out])
-    return json.loads(common.run([*dppo, "info", out, "--json"]))["steps_per_second"]
+    python = ["taskset", "-c", str(core), "env", f"PYTHONPATH={tree}:{common.ROOT}", sys.executable, "-P"]
+    printed = common.run([*python, "-m", "dppo", "train", *CASES[case].split(), *QUIET.split(), "--out", out])
+    return float(printed.split()[-1])
+
+
+def ratio(earlier: Path, case: str) -> float:
+    core = min(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(2) as pool:
+        now, then = pool.map(lambda tree: throughput(tree, case, core), (common.ROOT, earlier))
+    return now / then
 
 
 def main() -> None:
@@ -40,11 +61,7 @@ def main() -> None:
     earlier.mkdir(parents=True)
     common.run(["git", "archive", "--output", earlier / "tree.tar", commit, "dppo"])
     shutil.unpack_archive(earlier / "tree.tar", earlier)
-    ratios: dict[str, list[float]] = {case: [] for case in CASES}
-    for repeat in range(REPEATS):
-        for case in CASES:
-            speeds = {tree: throughput(tree, case) for tree in (common.ROOT, earlier)[:: (-1) ** repeat]}
-            ratios[case].append(speeds[common.ROOT] / speeds[earlier])
+    ratios = {case: [ratio(earlier, case) for _ in range(REPEATS)] for case in CASES}
     rows = [
         [CASES[case], f"{statistics.median(own):.2f}x", f"{min(own):.2f} to {max(own):.2f}"]
         for case, own in ratios.items()

@@ -13,7 +13,7 @@ from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
 from dppo.team import Team
 
-SECONDS = 6
+SECONDS, LEAST_TURNS = 5, 30
 
 
 def new_team(config: Config) -> Team:
@@ -29,7 +29,7 @@ def speed_ratio(first: Team, second: Team) -> float:
     keep_freed_memory()
     ratios, deadline = list[float](), time.monotonic() + SECONDS
     with fixed_threads(1):
-        while time.monotonic() < deadline or len(ratios) < 4:
+        while time.monotonic() < deadline or len(ratios) < LEAST_TURNS:
             seconds = {team: _iterate(team) for team in (first, second)[:: 1 if len(ratios) % 2 else -1]}
             ratios.append(seconds[second] / seconds[first])
     return statistics.median(ratios[1:])

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -95,26 +96,27 @@ class GymnasiumAdapter(BatchedEnv):
 
     def _collate(self, infos: dict[int, dict[str, Any]]) -> Info:
         """Keeps numbers and action masks; nested dicts give keys such as `a/b`."""
-        collated: Info = {}
+        columns: dict[str, dict[int, Any]] = defaultdict(dict)
         for index, info in infos.items():
-            for key, value in self._entries(info, ""):
-                if key not in collated:
-                    collated[key] = np.zeros(self.num_envs, object if key == self.mask_key else np.float64)
-                    collated["_" + key] = np.zeros(self.num_envs, bool)
-                collated[key][index], collated["_" + key][index] = value, True
+            self._add_entries(columns, index, info, "")
+        collated: Info = {}
+        for key, column in columns.items():
+            kind, rows = object if key == self.mask_key else np.float64, list(column)
+            values, known = np.zeros(self.num_envs, kind), np.zeros(self.num_envs, bool)
+            values[rows], known[rows] = np.fromiter(column.values(), kind), True
+            collated[key], collated["_" + key] = values, known
         return collated
 
-    def _entries(self, info: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    def _add_entries(self, columns: dict[str, dict[int, Any]], index: int, info: Any, prefix: str) -> None:
         for key, value in info.items():
-            name = f"{prefix}{key}"
-            if name[:1] == "_":
+            if (name := f"{prefix}{key}")[:1] == "_":
                 continue
             if isinstance(value, _NUMBERS) or name == self.mask_key:
-                yield name, value
+                columns[name][index] = value
             elif isinstance(value, dict):
-                yield from self._entries(value, name + "/")
+                self._add_entries(columns, index, value, name + "/")
             elif isinstance(number := _number(value), _NUMBERS):
-                yield name, number
+                columns[name][index] = number
 
 
 def _time_limits(env: Any) -> list[Any]:

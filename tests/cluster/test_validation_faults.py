@@ -89,7 +89,10 @@ def test_an_error_outside_training_is_a_warning_from_the_start(start, run, calm,
     elif words.startswith("close"):
         assert "closing the env raised" in output and run.info.validation
     else:
-        assert output.index("validation is going to fail") < output.index("/2,048 steps")
+        warning = (
+            "wait until training has ended" if words.startswith("make") else "validation is going to fail"
+        )
+        assert output.index(warning) < output.index("/2,048 steps")
 
 
 @pytest.mark.parametrize("way", ["rank 0", "rank 1", "stop file"])

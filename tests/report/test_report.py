@@ -145,6 +145,7 @@ def test_real_runs_get_the_panels_of_their_features_and_no_others():
     Path("runs").rename("plain")
     train_tiny(toy("Counter"), "runs/run", algo="option-critic", curiosity="rnd", cost_limit=1, **options)
     features = {"cost", "cost-multiplier", "curiosity-reward", "curiosity-ratio"}
+    features |= {"final_info/success_mean", "validation/final_info/success_mean"}
     assert drawings().keys() == plain | features | {"option-duration", "option-entropy", "option-use"}
     Path("runs").rename("features")
     train_tiny(["CartPole-v1", "Acrobot-v1"], "runs/run", hidden=[8, 8], **options)

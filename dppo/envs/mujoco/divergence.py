@@ -1,5 +1,6 @@
 """Ends the episode of an ordinary MuJoCo env when its physics diverges, as batched physics does."""
 
+import math
 import sys
 from typing import Any
 
@@ -27,9 +28,8 @@ class EndOnDivergence(OwnWrapper):
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
         # MuJoCo sees a bad state from the last substep only in the next one.
-        qvel = self._qvel
-        in_bounds = qvel.dot(qvel) <= self._most**2 or np.abs(qvel).max() <= self._most
-        diverged = bool(np.count_nonzero(self._counts)) or not in_bounds
+        qvel, most = self._qvel, self._most
+        diverged = any(self._counts) or not (math.hypot(*qvel) <= most or np.abs(qvel).max() <= most)
         if diverged:
             obs, reward, terminated = _finite(obs), 0.0, True
             info = {
@@ -40,8 +40,9 @@ class EndOnDivergence(OwnWrapper):
 
     def _look_at_data(self) -> None:
         data = getattr(self.unwrapped, self._attribute)
-        self._qvel, self._counts = data.qvel, data.warning.number[self._kinds]
-        self._counts[:] = 0
+        data.warning.number[self._kinds] = 0
+        # A few numbers are read faster without NumPy.
+        self._qvel, self._counts = memoryview(data.qvel), memoryview(data.warning.number[self._kinds])
 
 
 def with_divergence_check(env: Env) -> Env:
