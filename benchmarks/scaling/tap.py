@@ -12,7 +12,7 @@ from dppo.parallel.world import World
 class Call:
     kind: str
     size: int
-    """Bytes of all its buffers on this rank."""
+    """Bytes of its largest buffer on this rank."""
     compute: float
     """Seconds since the previous call was completed."""
 
@@ -47,5 +47,5 @@ class Tap:
 
 def _bytes(value: Any) -> int:
     if isinstance(value, tuple):
-        return sum(map(_bytes, value))
+        return max(map(_bytes, value), default=0)
     return len(value) if isinstance(value, bytes | bytearray) else getattr(value, "nbytes", 0)

@@ -1,8 +1,8 @@
 """Sums that don't depend on the order or grouping of their terms.
 
-Float addition is not associative; integer addition is. Terms are scaled by a power of two chosen
-from the largest of them, cut to int64 and added. At least 62 - log2(terms) bits of the largest
-term survive: 52 for 1,000 shards.
+Float addition is not associative; integer addition is. So terms are scaled by a power of two, cut to int64 and
+added. With a scale that follows from the largest term, at least 62 - log2(terms) bits of that term survive: 52
+for 1,000 shards. Digits need no such scale, and so spare the ranks from agreeing on one.
 """
 
 import math
@@ -10,6 +10,26 @@ import math
 import numpy as np
 
 _LARGEST_EXPONENT, _LARGEST_SINGLE_EXPONENT = 1000, 127
+_DIGIT = 2.0**46  # so that 100,000 shards add up within int64
+_PLACE_VALUES = _DIGIT ** np.arange(-4, 2)
+_LEAST_IN_DIGITS, _MOST_IN_DIGITS = _PLACE_VALUES[0] * 2**52, _PLACE_VALUES[-1] * _DIGIT
+
+
+def fits_digits(values: np.ndarray) -> bool:
+    """Whether `digits_of` keeps every bit: for zero, and from about 2e-40 to 5e27."""
+    sizes = np.abs(values)
+    return bool((((sizes >= _LEAST_IN_DIGITS) & (sizes < _MOST_IN_DIGITS)) | (sizes == 0)).all())
+
+
+def digits_of(values: np.ndarray) -> np.ndarray:
+    """`[...]` -> int64 `[..., 6]`: the digits in base 2^46, each with its value's sign."""
+    shifted = np.trunc(values[..., None] / _PLACE_VALUES)
+    return (shifted - _DIGIT * np.trunc(shifted / _DIGIT)).astype(np.int64)
+
+
+def from_digits(digits: np.ndarray) -> np.ndarray:
+    """`[..., 6]` -> `[...]`, also for sums of digits."""
+    return (digits * _PLACE_VALUES).sum(-1)
 
 
 def scale_for(largest: np.ndarray, terms: int) -> np.ndarray:

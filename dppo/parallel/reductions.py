@@ -9,6 +9,9 @@ from dppo.maths import fixed_point
 from dppo.maths.moments import Moments
 from dppo.parallel.world import World
 
+_LARGEST_USUAL_GRADIENT = 2.0**16
+_LEAST_USUAL_UNITS = 2.0**28  # of the largest entry, which so keeps more bits than a float32 has
+
 
 class Reducer:
     """Each method takes one entry for each of this rank's shards, and answers alike on every rank."""
@@ -16,10 +19,19 @@ class Reducer:
     def __init__(self, world: World, shards: int) -> None:
         self.world = world
         self.shards = shards
+        self._usual_scale = fixed_point.single_scale_for(_LARGEST_USUAL_GRADIENT, shards)
+        self._was_usual = True
+        """Of the last gradient. It decides only which all-reduce comes first, and never the result."""
 
     def sum(self, rows: Sequence[np.ndarray] | Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
-        """rows `[local shards, N]` -> `[N]`, each column on its own scale. Non-finite columns give NaN."""
+        """rows `[local shards, N]` -> `[N]`. Non-finite columns give NaN."""
         table = np.asarray(rows, np.float64)
+        fits = fixed_point.fits_digits(table)
+        digits = fixed_point.digits_of(table if fits else table[:0]).sum(0)
+        total = self.world.allreduce(np.append(digits, not fits), "sum")
+        if not total[-1]:
+            return fixed_point.from_digits(total[:-1].reshape(digits.shape))
+        # Some rank has an extreme number, so each column gets a scale of its own.
         largest = self.world.allreduce(_nan_as_inf(np.abs(table).max(0)), "max")
         broken = np.isinf(largest)
         scale = fixed_point.scale_for(np.where(broken, 1.0, largest), self.shards)
@@ -30,24 +42,35 @@ class Reducer:
         """Gradients of summed losses `[local shards, N]` -> their global sum over the global samples.
 
         Returns that mean and the number of samples. If an entry is not finite, the mean is None or not finite.
+        A gradient of the usual size takes one all-reduce. For any other, the ranks first agree on a scale.
         """
         if self.shards == 1:  # nothing to add up
             return rows[0] * np.float32(1 / max(samples, 1)), samples
         own = float(max(rows.max(), -rows.min()))
+        if self._was_usual:
+            is_small_enough, is_large_enough = self._suits_usual_scale(own)
+            counts = samples, not is_small_enough, is_large_enough
+            total = self._integer_sum(rows if is_small_enough else rows[:0], self._usual_scale, counts)
+            if not total[-2] and total[-1]:
+                return _mean(total, self._usual_scale)
         largest = self.world.allreduce(np.array([math.inf if math.isnan(own) else own]), "max")[0]
         if math.isinf(largest):
             return None, samples
-        scale = fixed_point.single_scale_for(largest, self.shards)
-        total = np.empty(rows.shape[1] + 1, np.int64)
+        self._was_usual = all(self._suits_usual_scale(largest))
+        scale = self._usual_scale if self._was_usual else fixed_point.single_scale_for(largest, self.shards)
+        return _mean(self._integer_sum(rows, scale, (samples, 0, 0)), scale)
+
+    def _suits_usual_scale(self, largest: float) -> tuple[bool, bool]:
+        return largest < _LARGEST_USUAL_GRADIENT, largest * self._usual_scale >= _LEAST_USUAL_UNITS
+
+    def _integer_sum(self, rows: np.ndarray, scale: float, counts: tuple[int, int, int]) -> np.ndarray:
+        """`[N + 3]`: the scaled rows and then the counts, summed over all ranks."""
+        total = np.empty(rows.shape[1] + 3, np.int64)
         # Scaling by a power of two is exact in the rows' own precision.
-        total[:-1], total[-1] = rows[0] * scale, samples
+        total[:-3], total[-3:] = rows[0] * scale if len(rows) else 0, counts
         for row in rows[1:]:
-            total[:-1] += (row * scale).astype(np.int64)
-        samples = int(self.world.allreduce(total, "sum")[-1])
-        mean = total[:-1].astype(np.float32)
-        mean /= scale
-        mean *= 1 / max(samples, 1)
-        return mean, samples
+            total[:-3] += (row * scale).astype(np.int64)
+        return self.world.allreduce(total, "sum")
 
     def moments(self, parts: Sequence[Moments]) -> Moments:
         """Merges in two passes, the mean and then the spread around it, so that nothing cancels."""
@@ -58,7 +81,7 @@ class Reducer:
             return Moments(np.full(shape, part.count, float), mean, m2)
         counts = np.array([np.full(shape, part.count, float).ravel() for part in parts])
         means = np.array([np.ravel(part.mean) for part in parts])
-        count, total = self.sum(np.concatenate([counts, counts * means], 1)).reshape(2, -1)
+        count, total = self.sum(np.concatenate([counts, counts * means], 1)).reshape(2, counts.shape[1])
         mean = total / np.maximum(count, 1)
         m2 = self.sum(np.array([np.ravel(part.m2) for part in parts]) + counts * (means - mean) ** 2)
         return Moments(count.reshape(shape), mean.reshape(shape), m2.reshape(shape))
@@ -69,6 +92,13 @@ class Reducer:
 
     def max(self, rows: np.ndarray) -> np.ndarray:
         return self.world.allreduce(np.asarray(rows, np.float64).max(0), "max")
+
+
+def _mean(total: np.ndarray, scale: float) -> tuple[np.ndarray, int]:
+    mean, samples = total[:-3].astype(np.float32), int(total[-3])
+    mean /= scale
+    mean *= 1 / max(samples, 1)
+    return mean, samples
 
 
 def _nan_as_inf(values: np.ndarray) -> np.ndarray:

@@ -51,15 +51,17 @@ class Summarizer:
 
     def __call__(self, accumulators: Sequence[MetricAccumulator]) -> dict[str, float]:
         new = {name for own in accumulators for name in own.entries}.difference(self.names)
-        if self.reducer.world.any(bool(new)):
+        entries = [[own.entries.get(name, _EMPTY) for name in self.names] for own in accumulators]
+        table = np.reshape(entries, (len(accumulators), len(self.names), len(_EMPTY)))
+        has_new = np.full((len(table), 1), bool(new))
+        largest = self.reducer.max(np.hstack([-table[..., 3], table[..., 4], has_new]))
+        if largest[-1]:
             self.names = sorted(set(self.names).union(*self.reducer.world.allgather(new)))
-        if not self.names:
-            return {}
-        table = np.array([[own.entries.get(name, _EMPTY) for name in self.names] for own in accumulators])
+            return self(accumulators)
         for accumulator in accumulators:
             accumulator.entries = {}
         moments = self.reducer.moments([Moments(*rows[:, :3].T) for rows in table])
-        negated_low, high = np.split(self.reducer.max(np.hstack([-table[..., 3], table[..., 4]])), 2)
+        negated_low, high = np.split(largest[:-1], 2)
         episodes = dict(zip(self.names, moments.count, strict=True)).get("episode/return", 0)
         row = {"episode/count": float(episodes)} if episodes else {}
         for index in np.flatnonzero(moments.count):

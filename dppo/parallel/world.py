@@ -39,12 +39,14 @@ class World:
         return self.rank == 0
 
     def allreduce(self, array: np.ndarray, operation: Literal["sum", "max"]) -> np.ndarray:
-        """In place. Sum only integers: a float sum depends on the number of ranks."""
-        if self.size > 1:
-            from mpi4py import MPI
+        """Sum only integers: a float sum depends on the number of ranks."""
+        if self.size == 1:
+            return array
+        from mpi4py import MPI
 
-            self.wait(self.comm.Iallreduce(MPI.IN_PLACE, array, MPI.SUM if operation == "sum" else MPI.MAX))
-        return array
+        result = np.empty_like(array)  # in place, Open MPI would take its slowest algorithm
+        self.wait(self.comm.Iallreduce(array, result, MPI.SUM if operation == "sum" else MPI.MAX))
+        return result
 
     def any(self, flag: bool) -> bool:
         return bool(self.allreduce(np.array([flag], np.int64), "max")[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from dppo.evaluation.validation import Validator
 from dppo.parallel.reductions import Reducer
-from dppo.parallel.statistics import MetricAccumulator, Row, Summarizer
+from dppo.parallel.statistics import Row, Summarizer
 from dppo.runs.bodies import merged_row
 from dppo.runs.stopping import Interrupted, Stopping, is_lack_of_time
 from dppo.team import Team
@@ -29,7 +29,7 @@ class Reporter:
         self.team, self.validator, self.world = team, validator, team.reducer.world
         self.config = config = team.config
         self.over_shards = {body.name: Summarizer(team.reducer) for body in team.bodies}
-        self.over_ranks = Summarizer(Reducer(self.world, self.world.size))
+        self.over_ranks = Reducer(self.world, self.world.size)
         self.log_every = config.log_every or max(1, config.steps // _ROWS)
         default = max(config.steps // _VALIDATIONS, _LEAST_STEPS_BETWEEN_VALIDATIONS)
         self.validate_every = default if config.validate_every is None else config.validate_every
@@ -175,18 +175,24 @@ class Reporter:
         return sum(self.returns[body.name] for body in self.team.bodies) / len(self.returns)
 
     def _times(self, steps: int) -> Row:
-        times = MetricAccumulator()
-        for phase, seconds in self.phases.items():
-            times.add(f"time/{phase}", seconds)
+        seconds, ranks = np.array(list(self.phases.values())), self.world.size
         # The rank that waited least is the one that the others waited for.
-        key = self.world.rank - self.world.size * round(self.phases["wait"] * 1e6)
-        slowest = int(self.world.allreduce(np.array([key], np.int64), "max")[0]) % self.world.size
+        key = self.world.rank - ranks * round(self.phases["wait"] * 1e6)
+        largest = self.world.allreduce(np.hstack([-seconds, seconds, key]), "max")
+        mean, square = np.split(self.over_ranks.sum([np.hstack([seconds, seconds**2])]) / ranks, 2)
+        (negated_low, high), slowest = np.split(largest[:-1], 2), int(largest[-1]) % ranks
+        columns = {"mean": mean, "std": (square - mean**2).clip(0) ** 0.5, "min": -negated_low, "max": high}
+        row = {
+            f"time/{phase}_{column}": float(values[index])
+            for index, phase in enumerate(self.phases)
+            for column, values in columns.items()
+        }
         self.phases.clear()
         (earlier_steps, earlier_seconds), total = self.last_row, self.seconds["train"]
         self.last_row = (steps, total)
         speed = (steps - earlier_steps) / (total - earlier_seconds)
         own = {"time/slowest_rank": slowest, "time/train_seconds": total, "time/steps_per_second": speed}
-        return self.over_ranks([times]) | own
+        return row | own
 
 
 def _crossed(before: int, after: int, interval: int) -> bool:

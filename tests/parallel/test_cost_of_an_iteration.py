@@ -34,9 +34,8 @@ class Mirrors:
     def Get_size(self):
         return self.size
 
-    def Iallreduce(self, _, array, operation):
-        if operation == sys.modules["mpi4py.MPI"].SUM:
-            array *= self.size
+    def Iallreduce(self, own, result, operation):
+        result[...] = own * (self.size if operation == sys.modules["mpi4py.MPI"].SUM else 1)
         return DONE
 
     def Ibcast(self, data, root):
@@ -95,3 +94,8 @@ def test_a_ranks_collectives_bytes_and_calls_do_not_grow_with_the_ranks(last_ite
     assert len(few) > 10
     assert many == few
     assert many_calls < few_calls + 1000  # episodes differ a little, but one call for each rank would show
+
+
+def test_an_iteration_of_sixteen_gradient_steps_makes_under_thirty_collectives(last_iteration):
+    calls, _ = last_iteration(2, "Pendulum-v1", {"epochs": 4, "minibatches": 4})
+    assert len(calls) == 16 + 13
