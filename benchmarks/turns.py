@@ -9,6 +9,7 @@ from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.job.allocator import keep_freed_memory
 from dppo.nets.threads import fixed_threads
+from dppo.parallel.hosting import Hosting
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
 from dppo.team import Team
@@ -18,9 +19,9 @@ SECONDS, LEAST_TURNS = 5, 30
 
 def new_team(config: Config) -> Team:
     factory = EnvFactory(config)
-    team = Team(config, [BodySpec("", config, probe(factory))], Reducer(World(), 1), "cpu")
-    for shard in team.add_shards(range(1), {"": factory}):
-        shard.start()
+    team = Team(config, [BodySpec("", config, probe(factory))], Reducer(World(), config.shards or 1), "cpu")
+    team.host(Hosting([config.shards or 1]), {"": factory})
+    team.start()
     return team
 
 
@@ -37,5 +38,5 @@ def speed_ratio(first: Team, second: Team) -> float:
 
 def _iterate(team: Team) -> float:
     began = time.perf_counter()
-    team.learn(team.collect(), 0.0)
+    team.iterate(0.0)
     return time.perf_counter() - began

@@ -1,16 +1,19 @@
 """The agents of a run. Most runs have one, with one body."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dppo.algorithms import algorithm_named
-from dppo.algorithms.base import BodySpec, Rollouts
+from dppo.algorithms.base import BodySpec
 from dppo.config import Config
+from dppo.data.rollout import Rollout
 from dppo.envs.factory import EnvFactory
 from dppo.kernels.choice import accelerate
+from dppo.parallel.hosting import Hosting
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.shard import Shard
+from dppo.rollout.collector import Interleaved
 
 
 class Team:
@@ -24,19 +27,50 @@ class Team:
         self.bodies = [body for agent in self.agents for body in agent.bodies]
         self.gradient_notes = list(dict.fromkeys(map(accelerate, self.agents)))
 
-    def add_shards(self, indices: range, factories: Mapping[str, EnvFactory]) -> Iterator[Shard]:
-        """Yields each as it is made, so that the caller can close them if a later one fails."""
+    def host(self, hosting: Hosting, factories: Mapping[str, EnvFactory]) -> None:
+        """Makes this rank's shards and their envs."""
+        self.hosting = hosting
         for agent in self.agents:
             for body in agent.bodies:
-                for index in indices:
-                    yield agent.add_shard(body, index, factories[body.name])
+                agent.host(body, hosting.shards_of(self.reducer.world.rank), factories[body.name])
 
-    def collect(self) -> list[Rollouts]:
-        return [agent.collect() for agent in self.agents]
+    def start(self) -> None:
+        for body in self.bodies:
+            for group in body.groups:
+                group.start()
 
-    def learn(self, rollouts: Sequence[Rollouts], progress: float) -> None:
-        for agent, own in zip(self.agents, rollouts, strict=True):
+    def close(self) -> None:
+        for body in self.bodies:
+            body.close()
+
+    def iterate(self, progress: float) -> tuple[list[Rollout], float]:
+        """Collective. Collects and learns. Returns the new rollouts, and the seconds that went into collecting."""
+        if self.config.overlap:
+            return self._overlapped(progress)
+        began, by_agent = time.perf_counter(), [agent.collect() for agent in self.agents]
+        seconds = time.perf_counter() - began
+        for agent, own in zip(self.agents, by_agent, strict=True):
             agent.iterate(own, progress)
+        return [rollout for by_body in by_agent for by_shard in by_body for rollout in by_shard], seconds
+
+    def _overlapped(self, progress: float) -> tuple[list[Rollout], float]:
+        """Learns from the last iteration's rollouts, and steps the envs whenever it would wait for other ranks."""
+        for body in self.bodies:
+            body.update_acting_model()
+        collecting = Interleaved(collector for body in self.bodies for collector in body.collectors())
+        with self.reducer.world.meanwhile(collecting.advance):
+            for agent in self.agents:
+                waiting = [
+                    [r for shard in body.shards if (r := shard.waiting_rollout)] for body in agent.bodies
+                ]
+                if all(waiting):
+                    agent.iterate(waiting, progress)
+        rollouts = collecting.finish()
+        for shard, rollout in zip(
+            (shard for body in self.bodies for shard in body.shards), rollouts, strict=True
+        ):
+            shard.waiting_rollout = rollout
+        return rollouts, collecting.seconds
 
     def metrics(self) -> dict[str, dict[str, float]]:
         return {body.name: agent.metrics(body) for agent in self.agents for body in agent.bodies}

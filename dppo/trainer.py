@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dppo.errors import InputError, NonFiniteError
+from dppo.rebalancing import Rebalancer
 from dppo.runs import treefile
 from dppo.runs.checkpoints import Checkpoints
 from dppo.runs.stopping import Stopping
@@ -30,6 +31,7 @@ class Trainer:
         self.steps = self.iteration = self.saved_iteration = 0
         self.weights_sha256 = ""
         self.next_cheap_save = 0.0
+        self.rebalancer, self.should_rebalance = Rebalancer(team), False
 
     @property
     def is_finished(self) -> bool:
@@ -45,36 +47,48 @@ class Trainer:
                 reporter.gather(before, self.steps, self.iteration)
                 if self._should_save_first():
                     self.save({"launch": launch, "stopped_by": None})
+            # A validation in this process may crash it, and the checkpoint must be whole by then.
+            if reporter.validates_here:
+                self.checkpoints.writer.wait()
+            self.checkpoints.writer.poll()
             if row := reporter.publish(stopping):
                 self.callbacks.after_row(row)
             verdict = stopping.decide(self.steps - first_step, self.callbacks.wants_stop)
             stopped_by = None if self.is_finished else verdict.stop
+            about_launch = {"launch": launch, "stopped_by": stopped_by}
             if self.saved_iteration == self.iteration:
-                self.amend({"launch": launch, "stopped_by": stopped_by})
+                self.amend(about_launch)
             elif stopped_by or verdict.checkpoint:
-                self.save({"launch": launch, "stopped_by": stopped_by})
+                self.save(about_launch, waits=bool(stopped_by) or reporter.films_here or self.world.size == 1)
+            if stopped_by and reporter.catch_up(stopping):
+                self.amend(about_launch)
             stopping.acknowledge(verdict.stop)
             if stopped_by:
                 return stopped_by
             reporter.film(self.steps, stopping)
+            if self.should_rebalance and not self.is_finished:
+                began = time.perf_counter()
+                self.rebalancer.look((self.config.steps - self.steps) / self.config.batch_size, stopping)
+                reporter.seconds["train"] += time.perf_counter() - began
         return None
 
     def iterate(self) -> None:
         began, waited = time.perf_counter(), self.world.wait_seconds
-        by_agent = self.team.collect()
-        collected = time.perf_counter()
-        self.team.learn(by_agent, self.steps / self.config.steps)
-        rollouts = [rollout for by_body in by_agent for by_shard in by_body for rollout in by_shard]
-        transitions = np.array([sum(rollout.valid.sum() for rollout in rollouts)], np.int64)
-        self.steps += int(self.world.allreduce(transitions, "sum")[0])
+        rollouts, collecting = self.team.iterate(self.steps / self.config.steps)
+        should_look = self.rebalancer.note(time.perf_counter() - began - (self.world.wait_seconds - waited))
+        counts = np.array(
+            [sum(np.count_nonzero(rollout.valid) for rollout in rollouts), should_look], np.int64
+        )
+        transitions, self.should_rebalance = self.world.allreduce(counts, "sum").tolist()
+        self.steps += transitions
         self.iteration += 1
 
         ended, waited = time.perf_counter(), self.world.wait_seconds - waited
         in_envs = sum(rollout.env_seconds for rollout in rollouts)
         phases = {
             "env": in_envs,
-            "act": collected - began - in_envs,
-            "learn": ended - collected - waited,
+            "act": collecting - in_envs,
+            "learn": ended - began - collecting - waited,
             "wait": waited,
         }
         for phase, seconds in phases.items():
@@ -85,13 +99,11 @@ class Trainer:
         """A new run."""
         self.copy_from_root()
         self.callbacks.start(None)
-        for body in self.team.bodies:
-            for shard in body.shards:
-                shard.start()
+        self.team.start()
 
     def load(self, checkpoint: Path) -> list[dict[str, Any]]:
         """Returns the states of this rank's shards, which may take long to restore."""
-        state, shards = self.checkpoints.load(checkpoint)
+        state, shards = self.checkpoints.load(checkpoint, self.team.hosting)
         with self.world.agreeing_on_input():
             try:
                 self.team.load_state_dict(state["agents"])
@@ -106,7 +118,8 @@ class Trainer:
         self.saved_iteration, self.weights_sha256 = self.iteration, self.team.sha256()
         return shards
 
-    def save(self, about_launch: dict[str, Any]) -> None:
+    def save(self, about_launch: dict[str, Any], waits: bool = True) -> None:
+        """Unless it `waits`, training goes on while rank 0's files are written."""
         began = time.perf_counter()
         if not self.team.is_finite():
             raise NonFiniteError("weights or normalizers are not finite, and were not saved")
@@ -119,7 +132,9 @@ class Trainer:
             self.copy_from_root()
         if self.world.is_root:
             policy = self.reporter.validator.policy_state(self.steps)
-            self.checkpoints.save(self._state(), policy, self._summary() | about_launch)
+            self.checkpoints.save(self._state(), policy, self._summary() | about_launch, self.team.hosting)
+            if waits:
+                self.checkpoints.writer.wait()
             log.debug("checkpoint at %d steps in %.3f s", self.steps, time.perf_counter() - began)
         else:
             self.checkpoints.send_shards()
@@ -143,7 +158,11 @@ class Trainer:
         """Validation envs, renderers and callbacks can crash, and must not take the trained steps along."""
         if self.steps >= self.config.steps:
             return True
-        is_cheap = self.world.is_root and time.perf_counter() >= self.next_cheap_save
+        is_cheap = (
+            self.world.is_root
+            and self.reporter.validates_here
+            and time.perf_counter() >= self.next_cheap_save
+        )
         return self.reporter.awaits_validation and self.world.any(is_cheap)
 
     def _state(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Short ways to train, and to build the parts of a trainer without a job around them."""
 
-import itertools
 import json
 import subprocess
 import sys
@@ -68,9 +67,12 @@ class Rig:
         self.algorithm = algorithm_named(config.algo)(config, tasks, Reducer(World(), config.shards), "cpu")
         self.gradient_note = accelerate(self.algorithm)
         self.bodies = self.algorithm.bodies
-        for body, index in itertools.product(self.bodies, range(config.shards)):
-            self.algorithm.add_shard(body, index, factories[body.name]).start()
+        for body in self.bodies:
+            self.algorithm.host(body, range(config.shards), factories[body.name])
+            for group in body.groups:
+                group.start()
         body = self.bodies[0]
+        self.group = body.groups[0]
         self.interface, self.model, self.streams, self.shards = (
             body.interface,
             body.model,

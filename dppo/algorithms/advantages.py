@@ -1,5 +1,6 @@
 """Advantages and value targets of every stream, from the critics as they are now."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from dppo.algorithms.base import Body
 from dppo.data.rollout import Rollout
-from dppo.data.rollout_buffer import RolloutBuffer
+from dppo.data.rollout_buffer import RolloutBuffer, Values
 from dppo.errors import NonFiniteError
 from dppo.maths import returns
 from dppo.maths.episodes import standardized_by_episode
@@ -40,6 +41,7 @@ class AdvantageEstimator:
     def __init__(self, body: Body, reducer: Reducer) -> None:
         self.body, self.model, self.config, self.reducer = body, body.model, body.config, reducer
         self.explained_variance: dict[str, float] = {}
+        self.known_values: list[Values] = []
 
     def begin_iteration(self, buffers: Sequence[RolloutBuffer], objectives: Sequence[Objective]) -> None:
         self.objectives = objectives
@@ -56,7 +58,7 @@ class AdvantageEstimator:
 
     def estimate(self, buffers: Sequence[RolloutBuffer], first: bool) -> None:
         """An iteration's `first` estimate is logged, and moves PopArt."""
-        tables = [self._table(buffer, shard) for shard, buffer in enumerate(buffers)]
+        tables = self._tables(buffers)
         valid = [table[buffer.rollout.valid.ravel()] for table, buffer in zip(tables, buffers, strict=True)]
         moments = self.reducer.moments_of(valid)
         self.advantage_moments = _column(moments, (slice(None), _ADVANTAGE))
@@ -67,31 +69,43 @@ class AdvantageEstimator:
                 self._update_critic(stream, _column(moments, index))
                 for shard, rows in zip(self.body.shards, valid, strict=True):
                     shard.metrics.add(f"{stream.name}/advantage", rows[:, index, _ADVANTAGE])
+        scales = {name: (float(own.mean), float(own.std)) for name, own in self.model.critics.items()}
         for buffer, table in zip(buffers, tables, strict=True):
             buffer.raw_advantages = table[..., _ADVANTAGE]
-            buffer.returns = self._for_critics(table[..., _TARGET])
+            buffer.returns = self._for_critics(table[..., _TARGET], scales)
             if first:
-                buffer.old_values = self._for_critics(table[..., _VALUE])
+                buffer.old_values = self._for_critics(table[..., _VALUE], scales)
 
     def values(self, buffer: RolloutBuffer, shard: int) -> list[Estimate]:
-        critics, zeros = buffer.values(), np.zeros((buffer.steps + 1, buffer.width))
+        critics = self.known_values[shard] if self.known_values else buffer.values()
+        zeros = np.zeros((buffer.steps + 1, buffer.width))
         return [
             Estimate(o.signals[shard], *critics.get(o.stream.name, (zeros, zeros[1:])))
             for o in self.objectives
         ]
 
-    def _table(self, buffer: RolloutBuffer, shard: int) -> np.ndarray:
-        """`[T * B, objectives, 4]`: advantage, target, value and the target less the value."""
-        config, rollout = self.config, buffer.rollout
-        table = np.empty((*rollout.valid.shape, len(self.objectives), 4))
-        for index, estimate in enumerate(self.values(buffer, shard)):
+    def _tables(self, buffers: Sequence[RolloutBuffer]) -> list[np.ndarray]:
+        """For each shard `[T * B, objectives, 4]`: advantage, target, value and the target less the value."""
+        self.known_values = self.body.fast_passes.values(buffers) if self.body.fast_passes else []
+        pairs = [(buffer.rollout, self.values(buffer, shard)) for shard, buffer in enumerate(buffers)]
+        # Each env's column is computed on its own, so shards of one length can lie side by side.
+        by_length = itertools.groupby(pairs, lambda pair: len(pair[0].valid))
+        return [table for _, alike in by_length for table in self._side_by_side(*zip(*alike, strict=True))]
+
+    def _side_by_side(
+        self, rollouts: Sequence[Rollout], estimates: Sequence[list[Estimate]]
+    ) -> list[np.ndarray]:
+        config, flags = self.config, _joined([(own.valid, own.terminated, own.ended) for own in rollouts])
+        table = np.empty((*flags[0].shape, len(self.objectives), 4))
+        for index, by_shard in enumerate(zip(*estimates, strict=True)):
             settings = self.objectives[index].stream.settings
-            steps, lam = _steps(rollout, settings, *estimate), np.where(rollout.valid, settings.lam, 1.0)
+            steps, lam = _steps(settings, *flags, *_joined(by_shard)), np.where(flags[0], settings.lam, 1.0)
             basis = _RETURN_OF_ADVANTAGE[config.advantage] if settings.has_critic else "discounted"
             found = {kind: _return(kind, steps, lam, config.n_steps) for kind in {basis, config.value_target}}
             values, target = steps.values, found[config.value_target]
             table[:, :, index] = np.stack([found[basis] - values, target, values, target - values], -1)
-        return table.reshape(-1, len(self.objectives), 4)
+        ends = itertools.accumulate((own.valid.shape[1] for own in rollouts), initial=0)
+        return [table[:, a:b].reshape(-1, *table.shape[2:]) for a, b in itertools.pairwise(ends)]
 
     def _standardize(self, buffers: Sequence[RolloutBuffer]) -> None:
         results = [buffer.raw_advantages.copy() for buffer in buffers]
@@ -116,7 +130,8 @@ class AdvantageEstimator:
                     column /= stream.popart.std
         weights = np.array([objective.weight for objective in self.objectives])
         for buffer, result in zip(buffers, results, strict=True):
-            buffer.advantages = self.model.upload(result * weights)
+            result *= weights if buffer.importance is None else weights * buffer.importance
+            buffer.advantages = self.model.upload(result)
 
     def _update_critic(self, stream: Stream, moments: Moments) -> None:
         if (critic := self.model.critics.get(stream.name)) is None:
@@ -128,11 +143,11 @@ class AdvantageEstimator:
             stream.popart.update(_column(moments, _TARGET))
             critic.rescale(stream.popart.mean, stream.popart.std)
 
-    def _for_critics(self, scaled: np.ndarray) -> dict[str, Tensor]:
+    def _for_critics(self, scaled: np.ndarray, scales: dict[str, tuple[float, float]]) -> dict[str, Tensor]:
         """`[T * B, objectives]` in scaled rewards -> each critic's column, in the units of its outputs."""
         return {
-            name: self.model.upload((scaled[:, index] - float(critic.mean)) / float(critic.std))
-            for index, (name, critic) in enumerate(self.model.critics.items())
+            name: self.model.upload((scaled[:, index] - mean) / std)
+            for index, (name, (mean, std)) in enumerate(scales.items())
         }
 
 
@@ -147,15 +162,18 @@ class _Steps(NamedTuple):
     gamma: np.ndarray
 
 
-def _steps(
-    rollout: Rollout, settings: StreamSettings, signal: np.ndarray, values: np.ndarray, at_limits: np.ndarray
-) -> _Steps:
-    skipped = ~rollout.valid
+def _joined(by_shard: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(arrays, 1) for arrays in zip(*by_shard, strict=True)]
+
+
+def _steps(settings: StreamSettings, *arrays: np.ndarray) -> _Steps:
+    valid, terminated, ended, signal, values, at_limits = arrays
+    skipped = ~valid
     gamma = np.where(skipped, 1.0, settings.gamma)
     if settings.episodic:
-        ended = rollout.ended | skipped
+        ended = ended | skipped
         next_values = np.where(ended, at_limits, values[1:])
-        return _Steps(signal, values[:-1], next_values, rollout.terminated | skipped, ended, gamma)
+        return _Steps(signal, values[:-1], next_values, terminated | skipped, ended, gamma)
     values, never = values.copy(), np.zeros_like(skipped)
     for t in np.flatnonzero(skipped.any(1))[::-1]:  # returns pass undiscounted over a step that only resets
         values[t, skipped[t]] = values[t + 1, skipped[t]]

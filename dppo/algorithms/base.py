@@ -1,12 +1,14 @@
 """What every algorithm is to the trainer: bodies that collect, and an optimizer that learns from them."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import nn
 
 from dppo.algorithms.schedule import LearningRate
@@ -15,15 +17,17 @@ from dppo.config.algorithms import BUILT_IN, Traits
 from dppo.config.refusals import check_options
 from dppo.data.buffer import Buffer
 from dppo.data.rollout import Rollout
-from dppo.data.rollout_buffer import RolloutBuffer
+from dppo.data.rollout_buffer import RolloutBuffer, Values
 from dppo.envs.factory import EnvFactory
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.layers import seeded
 from dppo.nets.trunk import share_trunk
-from dppo.optim.learner import Gradients, Learner
+from dppo.optim.learner import Kernel, Learner
 from dppo.optim.losses import Loss, LossSummary, Terms, Update, log_losses
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import FastActor, collect
+from dppo.rollout.actor import MakeActor
+from dppo.rollout.collector import Collector
+from dppo.rollout.group import ShardGroup
 from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface, action_facts
 from dppo.streams import Stream, streams_for
@@ -40,6 +44,14 @@ class BodySpec(NamedTuple):
     interface: Interface
 
 
+class Passes(Protocol):
+    """The methods of `RolloutBuffer` that have these names, for several buffers at once."""
+
+    def values(self, buffers: Sequence[RolloutBuffer]) -> list[Values]: ...
+
+    def current_log_probs(self, buffers: Sequence[RolloutBuffer]) -> list[np.ndarray]: ...
+
+
 @dataclass(eq=False)
 class Body:
     """An env with its model and reward streams. Only a multi-task run has more than one."""
@@ -49,10 +61,30 @@ class Body:
     interface: Interface
     model: ActorCritic
     streams: list[Stream]
+    acting_model: ActorCritic
+    """The model itself; with --overlap, a copy that stays as it is while the model learns."""
     shards: list[Shard] = field(default_factory=list)
     """This rank's."""
-    fast_actor: FastActor | None = None
-    """Set by the accelerator."""
+    groups: list[ShardGroup] = field(default_factory=list)
+    """The same shards, by their simulators."""
+    fast_actor: MakeActor | None = None
+    fast_passes: Passes | None = None
+    """Both are set by the accelerator."""
+
+    def collectors(self) -> Iterator[Collector]:
+        """Make all steps of one before asking for the next."""
+        return (Collector(group, self.acting_model, self.fast_actor) for group in self.groups)
+
+    @torch.no_grad()
+    def update_acting_model(self) -> None:
+        for own, learned in zip(
+            self.acting_model.state_dict().values(), self.model.state_dict().values(), strict=True
+        ):
+            own.copy_(learned)
+
+    def close(self) -> None:
+        for group in self.groups:
+            group.close()
 
     def rollout_buffers(self, rollouts: Sequence[Rollout]) -> list[RolloutBuffer]:
         return [
@@ -75,8 +107,8 @@ class Algorithm(ABC):
 
     traits = Traits()
     model_class: type[ActorCritic] = ActorCritic
-    fast_gradient: Callable[..., LossSummary] | None = None
-    """Set by the accelerator: takes the arguments of `loss`, and arrays to write its gradient to."""
+    fast_gradient: Callable[..., list[LossSummary]] | None = None
+    """Set by the accelerator: a `Kernel`, once it is given the arguments of all shards' losses."""
 
     def __init__(self, config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> None:
         self.config, self.reducer = config, reducer
@@ -88,6 +120,8 @@ class Algorithm(ABC):
             body.model.place_on(device)
             for stream in body.streams:
                 stream.attach(body.model, body.interface)
+            if config.overlap:
+                body.acting_model = copy.deepcopy(body.model)
         self.learner = self.make_learner(self.trained_parameters())
         self.rate = LearningRate(config)
         self.updates: list[Update] = []
@@ -117,17 +151,21 @@ class Algorithm(ABC):
     def make_buffer(self, body: Body, shard: Shard) -> Buffer | None:
         return None
 
-    def add_shard(self, body: Body, index: int, factory: EnvFactory) -> Shard:
-        body.shards.append(shard := Shard(index, factory, body.interface, body.model))
-        shard.buffer = self.make_buffer(body, shard)
-        return shard
+    def host(self, body: Body, indices: range, factory: EnvFactory) -> None:
+        """Gives the body new shards in place of any that it had. Even if it fails, `body.close` ends their envs."""
+        body.shards, body.groups = [Shard(index, body.config, body.model) for index in indices], []
+        for shard in body.shards:
+            shard.buffer = self.make_buffer(body, shard)
+        is_apart = len(indices) == 1 or factory.why_not_independent
+        for shards in [[shard] for shard in body.shards] if is_apart else [body.shards]:
+            body.groups.append(ShardGroup(shards, factory, body.interface))
 
     @property
     def shards(self) -> list[tuple[Body, Shard]]:
         return [(body, shard) for body in self.bodies for shard in body.shards]
 
     def collect(self) -> Rollouts:
-        return [[collect(shard, body.fast_actor) for shard in body.shards] for body in self.bodies]
+        return [[rollout for own in body.collectors() for rollout in own.finish()] for body in self.bodies]
 
     @np.errstate(all="ignore")  # what overflows is reported by name
     def iterate(self, rollouts: Rollouts, progress: float) -> None:
@@ -137,7 +175,7 @@ class Algorithm(ABC):
         self.learn(rollouts, progress)
         self.learner.check_weights()
         norms = [update.grad_norm for update in self.updates if update.grad_norm is not None]
-        for index, (_, shard) in enumerate(self.shards):
+        for index, (_, shard) in enumerate(self.shards if self.updates else ()):
             log_losses(shard.metrics, [update.by_shard[index] for update in self.updates])
             shard.metrics.add("update/grad_norm", norms)
 
@@ -146,15 +184,11 @@ class Algorithm(ABC):
         """`progress` runs from 0 to 1 over the run."""
 
     def gradient_step(
-        self,
-        loss: Callable[[Body, Shard], Terms | Loss],
-        kernel: Callable[[Shard, Gradients], LossSummary] | None = None,
+        self, loss: Callable[[Body, Shard], Terms | Loss], kernel: Kernel | None = None
     ) -> Update:
         """Calls `loss` for each of this rank's shards, and steps along the mean gradient of all ranks' samples."""
-        shards = self.shards
-        losses = [partial(_with_stream_terms, loss, body, shard) for body, shard in shards]
-        kernels = [partial(kernel, shard) for _, shard in shards] if kernel else []
-        self.updates.append(update := self.learner.step(losses, self.rate.value, kernels))
+        losses = [partial(_with_stream_terms, loss, body, shard) for body, shard in self.shards]
+        self.updates.append(update := self.learner.step(losses, self.rate.value, kernel))
         return update
 
     def adopt_weights(self) -> None:  # noqa: B027
@@ -193,7 +227,8 @@ class Algorithm(ABC):
         streams = streams_for(spec.config, self.reducer)
         critics = {stream.name: stream.starts_at_zero for stream in streams if stream.settings.has_critic}
         with seeded(spec.config.seed, "weights"):
-            return Body(*spec, self.model_class(spec.interface, spec.config, critics), streams)
+            model = self.model_class(spec.interface, spec.config, critics)
+        return Body(*spec, model, streams, acting_model=model)
 
 
 def _with_stream_terms(compute: Callable[[Body, Shard], Terms | Loss], body: Body, shard: Shard) -> Loss:

@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015), and its double form (van Hasselt et al. 2016)."""
 
 import math
+from itertools import accumulate, pairwise
 
 import numpy as np
 from torch import Tensor
@@ -11,24 +12,25 @@ from dppo.algorithms.q_network import of_actions
 from dppo.algorithms.replay_batches import ReplayBatch
 from dppo.config import Config
 from dppo.config.algorithms import BUILT_IN
-from dppo.data.replay import Replay
+from dppo.data.replay import ShardReplay
 from dppo.rollout.shard import Shard
 
 
 class Dqn(QLearning):
     traits = BUILT_IN["dqn"]
 
-    def sample(self, shard: Shard, replay: Replay) -> list[np.ndarray]:
+    def sample(self, shard: Shard, replay: ShardReplay) -> list[np.ndarray]:
         """A shard's part of a batch follows its part of the envs, so every transition is as likely."""
-        config, rng = self.config, shard.rng("replay")
-        # Shards whose part is no whole number take turns at the remainder.
-        offsets = (self.update_count + np.arange(config.minibatches)) % config.num_envs
-        first, last = (
-            (env * config.replay_batch + offsets) // config.num_envs
-            for env in (shard.envs.start, shard.envs.stop)
-        )
-        indices = replay.sample(int((last - first).sum()), config.n_steps, rng)
-        return np.split(indices, (last - first).cumsum()[:-1])
+        config, counts = self.config, []
+        for number in range(self.update_count, self.update_count + config.minibatches):
+            # Shards whose part is no whole number take turns at the remainder.
+            first, last = (
+                env * config.replay_batch + number % config.num_envs
+                for env in (shard.envs.start, shard.envs.stop)
+            )
+            counts.append(last // config.num_envs - first // config.num_envs)
+        indices = replay.sample(sum(counts), config.n_steps, shard.rng("replay"))
+        return [indices[first:last] for first, last in pairwise(accumulate(counts, initial=0))]
 
     def next_values(self, batch: ReplayBatch) -> Tensor:
         values = self.target.forward(batch.body, batch.next_obs)

@@ -30,7 +30,10 @@ class Exploration:
 
     def advance(self, rollouts: Rollouts) -> None:
         """Collective."""
-        made = [np.sum([(r.valid.sum(), len(r.episodes)) for r in own], 0) for own in rollouts]
+        made = [
+            (sum(np.count_nonzero(r.valid) for r in own), sum(len(r.episodes) for r in own))
+            for own in rollouts
+        ]
         self.counts += self.world.allreduce(np.array(made, np.int64), "sum")
         self._apply()
 

@@ -1,11 +1,15 @@
 """The iteration of an off-policy method: rollouts go into each shard's buffer, and updates draw from there."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
 
 from dppo.algorithms.base import Algorithm, Body, Rollouts
 from dppo.algorithms.normalization import update_normalizers
 from dppo.config.algorithms import Traits
 from dppo.data.buffer import Buffer
+from dppo.data.rollout import Rollout
 from dppo.rollout.shard import Shard
 from dppo.streams.objective import observe_raw
 
@@ -20,12 +24,15 @@ class OffPolicy(Algorithm):
     def update(self) -> None:
         """Makes an iteration's gradient steps, each with `gradient_step`."""
 
+    def store(self, body: Body, rollouts: Sequence[Rollout], signals: Sequence[np.ndarray]) -> None:
+        for shard, rollout, own_signals in zip(body.shards, rollouts, signals, strict=True):
+            assert shard.buffer is not None
+            shard.buffer.add(rollout, own_signals)
+
     def learn(self, rollouts: Rollouts, progress: float) -> None:
         for body, own in zip(self.bodies, rollouts, strict=True):
             signals = observe_raw(body.streams, body.shards, own, progress)
-            for shard, rollout, own_signals in zip(body.shards, own, signals, strict=True):
-                assert shard.buffer is not None
-                shard.buffer.add(rollout, own_signals)
+            self.store(body, own, signals)
             for stream in body.streams:
                 if stream.name in body.model.critics:
                     body.model.critics[stream.name].unit.fill_(stream.unit)

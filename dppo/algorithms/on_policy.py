@@ -11,6 +11,7 @@ from torch import nn
 
 from dppo.algorithms.advantages import AdvantageEstimator
 from dppo.algorithms.base import Algorithm, Body, BodySpec, Rollouts, Sizes
+from dppo.algorithms.decoupling import decouple
 from dppo.algorithms.normalization import update_normalizers
 from dppo.config import Config
 from dppo.data.rollout import Rollout
@@ -75,6 +76,8 @@ class OnPolicy(Algorithm):
         else:
             objectives = observe(body.streams, body.shards, rollouts, progress)
         buffers = body.rollout_buffers(rollouts)
+        if self.config.overlap:
+            decouple(body, buffers)
         self.estimators[body].begin_iteration(buffers, objectives)
         return buffers
 
@@ -88,11 +91,8 @@ class OnPolicy(Algorithm):
 
     def _step(self, buffers: Buffers, minibatch: int) -> None:
         parts = {shard: (buffer, buffer.minibatch_indices[minibatch]) for shard, buffer in buffers.items()}
-        fast = self.fast_gradient
-        update = self.gradient_step(
-            lambda _, shard: self.loss(*parts[shard]),
-            (lambda shard, gradients: fast(*parts[shard], gradients)) if fast else None,
-        )
+        kernel = self.fast_gradient and partial(self.fast_gradient, list(parts.values()))
+        update = self.gradient_step(lambda _, shard: self.loss(*parts[shard]), kernel)
         if self.critic_learner:
             losses = [partial(self.critic_loss, *part) for part in parts.values()]
             for _ in range(self.config.critic_steps):
@@ -105,10 +105,15 @@ class OnPolicy(Algorithm):
         if steps > 1:
             self.rate.adapt(self._last_epochs_kl())
         elif steps == 1:  # a minibatch's KL is from before its step, so it says nothing of this one
-            now = [
-                [self.loss(b, indices).summary() for indices in b.minibatch_indices] for b in buffers.values()
-            ]
-            self.rate.adapt(self._mean_kl(now))
+            now = [self._summaries(buffers, minibatch) for minibatch in range(self.config.minibatches)]
+            self.rate.adapt(self._mean_kl(list(zip(*now, strict=True))))
+
+    def _summaries(self, buffers: Buffers, minibatch: int) -> list[LossSummary]:
+        """Of each shard's loss, without a step."""
+        parts = [(buffer, buffer.minibatch_indices[minibatch]) for buffer in buffers.values()]
+        if self.fast_gradient:
+            return self.fast_gradient(parts, self.learner.rows.numpy())
+        return [self.loss(*part).summary() for part in parts]
 
     def _last_epochs_kl(self) -> float:
         epoch = self.updates[-self.config.minibatches :]

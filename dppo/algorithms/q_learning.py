@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -16,12 +17,14 @@ from dppo.algorithms.off_policy import OffPolicy
 from dppo.algorithms.q_network import QNetwork, of_actions
 from dppo.algorithms.replay_batches import ReplayBatch, replay_batches, replay_of
 from dppo.config import Config
-from dppo.data.replay import Replay
+from dppo.data.replay import Replay, ShardReplay
+from dppo.data.rollout import Rollout
 from dppo.nets.q import QModel
 from dppo.optim.losses import Loss
 from dppo.optim.optimizers import flatten
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import collect_jointly
+from dppo.rollout.collector import Collector, step_jointly
+from dppo.rollout.group import columns_of
 from dppo.rollout.shard import Shard
 from dppo.streams.objective import objective_weights
 
@@ -37,18 +40,29 @@ class QLearning(OffPolicy):
         self.target_weights = flatten(self.target.parameters()) if config.target_every else None
         self.exploration = Exploration(config, self.bodies, reducer.world)
         self.update_count = 0
+        self.target_version = object()
+        """Another one whenever the target network's weights have changed."""
         self._weigh_streams()
 
     @abstractmethod
-    def sample(self, shard: Shard, replay: Replay) -> list[np.ndarray]:
+    def sample(self, shard: Shard, replay: ShardReplay) -> list[np.ndarray]:
         """The shard's indices for each of this iteration's minibatches."""
 
     @abstractmethod
     def next_values(self, batch: ReplayBatch) -> Tensor:
         """Each critic's bootstrap `[critics, N]`, in the units of its outputs."""
 
-    def make_buffer(self, body: Body, shard: Shard) -> Replay:
-        return Replay(self.sizes(body.config).replay_rows, shard.num_envs, body.config.frames)
+    def make_buffer(self, body: Body, shard: Shard) -> ShardReplay:
+        """A rank's shards lie side by side in one replay, so that one gather serves them all."""
+        first, columns = body.shards[0], columns_of(body.shards)
+        if shard is first:
+            replay = Replay(self.sizes(body.config).replay_rows, columns[-1].stop, body.config.frames)
+        else:
+            replay = replay_of(first).replay
+        return ShardReplay(replay, columns[shard.index - first.index])
+
+    def store(self, body: Body, rollouts: Sequence[Rollout], signals: Sequence[np.ndarray]) -> None:
+        replay_of(body.shards[0]).replay.add(Rollout.joined(rollouts), np.concatenate(signals, 1))
 
     def networks(self) -> list[nn.Module]:
         return [*super().networks(), *self.target.models]
@@ -56,9 +70,9 @@ class QLearning(OffPolicy):
     def collect(self) -> Rollouts:
         if not self.online.concat:
             return super().collect()
-        in_lock_step = zip(*(body.shards for body in self.bodies), strict=True)
-        by_shard = [collect_jointly(shards, self.online.joint_scores) for shards in in_lock_step]
-        return list(zip(*by_shard, strict=True))
+        by_body = [[Collector(group, body.model) for group in body.groups] for body in self.bodies]
+        step_jointly(by_body, self.online.joint_scores)
+        return [[rollout for collector in own for rollout in collector.finish()] for own in by_body]
 
     def learn(self, rollouts: Rollouts, progress: float) -> None:
         self.exploration.advance(rollouts)
@@ -68,15 +82,16 @@ class QLearning(OffPolicy):
         self._weigh_streams()
         if self.exploration.is_warming_up:
             return
-        sources = {}
-        for body, shard in self.shards:
-            indices = self.sample(shard, replay_of(shard))
-            sources[shard] = replay_batches(self.bodies, body, shard, indices, self.online.concat)
-        for minibatch in range(self.config.minibatches):
-            batches = {shard: next(source) for shard, source in sources.items()}
+        sources = []
+        for body in self.bodies:
+            by_shard = [self.sample(shard, replay_of(shard)) for shard in body.shards]
+            sources.append(
+                replay_batches(self.bodies, body, list(zip(*by_shard, strict=True)), self.online.concat)
+            )
+        for minibatch, batches in enumerate(zip(*sources, strict=True)):
             if minibatch == 0:
-                for body in self.bodies:
-                    self._move_popart(body, [batches[shard] for shard in body.shards])
+                for body, batch in zip(self.bodies, batches, strict=True):
+                    self._move_popart(body, batch)
             for _ in range(self.config.epochs):
                 self._step(batches)
 
@@ -127,35 +142,38 @@ class QLearning(OffPolicy):
     def adopt_weights(self) -> None:
         self._copy_to_target(self.learner.weights)
 
-    def _step(self, batches: Mapping[Shard, ReplayBatch]) -> None:
-        fast = self.fast_gradient
-        update = self.gradient_step(
-            lambda _, shard: self.loss(batches[shard]),
-            (lambda shard, gradients: fast(batches[shard], gradients)) if fast else None,
-        )
+    def _step(self, batches: Sequence[ReplayBatch]) -> None:
+        """One batch for each body."""
+
+        def loss(body: Body, shard: Shard) -> Loss:
+            return self.loss(batches[self.bodies.index(body)].of_shard(shard.index - body.shards[0].index))
+
+        update = self.gradient_step(loss, self.fast_gradient and partial(self.fast_gradient, batches))
         if update.grad_norm is not None:
             self.update_count += 1
             if self.target_weights is not None and self.update_count % (self.config.target_every or 1) == 0:
-                self.target_weights.lerp_(self.learner.weights, self.config.target_rate)
+                rate = self.config.target_rate  # torch's lerp would round by the processor
+                self.target_weights.mul_(1 - rate).add_(self.learner.weights * rate)
+                self.target_version = object()
 
     @torch.no_grad()
-    def _move_popart(self, body: Body, batches: Sequence[ReplayBatch]) -> None:
+    def _move_popart(self, body: Body, batch: ReplayBatch) -> None:
         """The target network is rescaled too, so that the two can be averaged."""
-        streams, number = [stream for stream in body.streams if stream.settings.has_critic], batches[0].body
+        streams, number = [stream for stream in body.streams if stream.settings.has_critic], batch.body
         if not any(stream.popart for stream in streams):
             return
         mean, std = self.output_scales[number]
+        following = getattr(self.fast_gradient, "next_values", lambda b: self.next_values(b).cpu().numpy())
+        parts = map(batch.of_shard, range(len(body.shards)))
         targets = [
-            b.returns + b.discounts * (self.next_values(b).cpu().numpy() * std + mean)
-            if len(b)
-            else b.returns
-            for b in batches
+            b.returns + b.discounts * (following(b) * std + mean) if len(b) else b.returns for b in parts
         ]
         for index, stream in enumerate(streams):
             if stream.popart:
                 stream.popart.update(self.reducer.moments_of([own[index] for own in targets]))
                 for network in dict.fromkeys((self.online, self.target)):
                     network.models[number].critics[stream.name].rescale(stream.popart.mean, stream.popart.std)
+        self.target_version = object()
         self._weigh_streams()
 
     def _weigh_streams(self) -> None:
@@ -172,6 +190,7 @@ class QLearning(OffPolicy):
         if self.target_weights is None or weights is None:
             return
         self.target_weights.copy_(weights)
+        self.target_version = object()
         for ours, theirs in zip(self.models, self.target.models, strict=True):
             for own, other in zip(ours.critic_list.buffers(), theirs.critic_list.buffers(), strict=True):
                 other.copy_(own)

@@ -24,9 +24,9 @@ class QInputs:
     others_shown: Tensor | None = None
     """`[N, 1]`"""
 
-    def __getitem__(self, rows: slice) -> "QInputs":
+    def of_rows(self, rows: slice, copies: bool) -> "QInputs":
         def cut(inputs: Inputs) -> Inputs:
-            return {name: values[rows] for name, values in inputs.items()}
+            return {name: own[rows].clone() if copies else own[rows] for name, own in inputs.items()}
 
         shown = None if self.others_shown is None else self.others_shown[rows]
         return QInputs(cut(self.inputs), {body: cut(inputs) for body, inputs in self.others.items()}, shown)

@@ -1,13 +1,14 @@
-"""Turns indices into a shard's replay into what a temporal-difference loss needs."""
+"""Turns indices into a rank's replay into what a temporal-difference loss needs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, cycle
 
 import numpy as np
 
 from dppo.algorithms.base import Body
 from dppo.algorithms.q_network import QInputs
-from dppo.data.replay import Replay
+from dppo.data.replay import ShardReplay
 from dppo.rollout.shard import Shard
 from dppo.streams.objective import objectives_of
 
@@ -16,10 +17,12 @@ _BYTES_AT_ONCE = 1 << 20
 
 @dataclass
 class ReplayBatch:
-    """N samples of one shard."""
+    """N samples of a body's shards, one shard's after another's."""
 
     body: int
     """The number of its body within the agent."""
+    bounds: np.ndarray
+    """`[shards + 1]`: where each shard's samples start, and N."""
     obs: QInputs
     next_obs: QInputs
     actions: np.ndarray
@@ -33,9 +36,15 @@ class ReplayBatch:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def __getitem__(self, rows: slice) -> "ReplayBatch":
-        by_row = (self.obs[rows], self.next_obs[rows], self.actions[rows], self.next_actions[rows])
-        return ReplayBatch(self.body, *by_row, self.returns[:, rows], self.discounts[:, rows])
+    def of_shard(self, place: int) -> "ReplayBatch":
+        """In tensors of its own, since torch rounds by their alignment."""
+        return self.between(self.bounds[place : place + 2], copies=True)
+
+    def between(self, bounds: np.ndarray, copies: bool = False) -> "ReplayBatch":
+        rows = slice(bounds[0], bounds[-1])
+        obs, next_obs = self.obs.of_rows(rows, copies), self.next_obs.of_rows(rows, copies)
+        arrays = self.actions[rows], self.next_actions[rows], self.returns[:, rows], self.discounts[:, rows]
+        return ReplayBatch(self.body, bounds - bounds[0], obs, next_obs, *arrays)
 
     @property
     def truncated(self) -> np.ndarray:
@@ -43,43 +52,47 @@ class ReplayBatch:
 
 
 def replay_batches(
-    bodies: Sequence[Body], body: Body, shard: Shard, minibatches: Sequence[np.ndarray], concat: bool
+    bodies: Sequence[Body], body: Body, minibatches: Sequence[Sequence[np.ndarray]], concat: bool
 ) -> Iterator[ReplayBatch]:
-    """One for each array of indices. Small ones are gathered together, which saves most of the overhead."""
-    size = max(map(len, minibatches)) * body.interface.observations.bytes_per_observation * body.config.frames
-    together = max(1, _BYTES_AT_ONCE // max(size, 1))
+    """One for each minibatch, which has each shard's indices. Small ones are gathered together, to save overhead."""
+    size = (
+        sum(map(len, minibatches[0])) * body.interface.observations.bytes_per_observation * body.config.frames
+    )
+    together, shards = max(1, _BYTES_AT_ONCE // max(size, 1)), len(body.shards)
     for first in range(0, len(minibatches), together):
-        group = minibatches[first : first + together]
-        whole, end = _gather(bodies, body, shard, np.concatenate(group), concat), 0
-        for indices in group:
-            yield whole[end : (end := end + len(indices))]
+        parts = [own for minibatch in minibatches[first : first + together] for own in minibatch]
+        whole = _gather(bodies, body, parts, concat)
+        for start in range(0, len(parts), shards):
+            yield whole.between(whole.bounds[start : start + shards + 1]) if len(parts) > shards else whole
 
 
-def replay_of(shard: Shard) -> Replay:
-    assert isinstance(shard.buffer, Replay)
+def replay_of(shard: Shard) -> ShardReplay:
+    assert isinstance(shard.buffer, ShardReplay)
     return shard.buffer
 
 
-def _gather(
-    bodies: Sequence[Body], body: Body, shard: Shard, indices: np.ndarray, concat: bool
-) -> ReplayBatch:
-    replay, n_steps = replay_of(shard), body.config.n_steps
+def _gather(bodies: Sequence[Body], body: Body, parts: Sequence[np.ndarray], concat: bool) -> ReplayBatch:
+    """`parts` are the indices of each shard in turn."""
+    replay, n_steps, indices = replay_of(body.shards[0]).replay, body.config.n_steps, np.concatenate(parts)
     found = replay.transitions(indices, n_steps)
     objectives = objectives_of(body.streams, [found.signals])
-    gammas = [objective.stream.settings.gamma for objective in objectives]
+    powers = [
+        np.array([own.stream.settings.gamma**n for n in range(n_steps + 1)], float) for own in objectives
+    ]
     obs, next_obs = QInputs(body.model.prepare(found.obs)), QInputs(body.model.prepare(found.next_obs))
     if concat:
         # In half of the samples the other bodies are hidden, as they are when this one's saved policy plays.
-        shown = shard.rng("company").random((len(indices), 1)) < 0.5
+        draws = [shard.rng("company").random((len(own), 1)) for shard, own in zip(cycle(body.shards), parts)]
         for inputs, at in ((obs, indices), (next_obs, indices + replay.width * found.steps)):
-            inputs.others_shown = body.model.upload(shown).float()
+            inputs.others_shown = body.model.upload(np.concatenate(draws) < 0.5).float()
             for number, other in enumerate(bodies):
                 if other is not body:
-                    seen = replay_of(other.shards[body.shards.index(shard)]).observations(at)
-                    inputs.others[number] = other.model.prepare(seen)
-    returns = [
-        (own.signals[0] * g ** np.arange(n_steps)).sum(1) for own, g in zip(objectives, gammas, strict=True)
-    ]
-    discounts = np.array([gamma**found.steps * found.bootstraps for gamma in gammas])
-    number = bodies.index(body)
-    return ReplayBatch(number, obs, next_obs, found.actions, found.next_actions, np.array(returns), discounts)
+                    inputs.others[number] = other.model.prepare(
+                        replay_of(other.shards[0]).replay.observations(at)
+                    )
+    returns = np.array([(own.signals[0] * g[:-1]).sum(1) for own, g in zip(objectives, powers, strict=True)])
+    discounts = np.array([own[found.steps] * found.bootstraps for own in powers])
+    bounds = np.array([*accumulate(map(len, parts), initial=0)])
+    return ReplayBatch(
+        bodies.index(body), bounds, obs, next_obs, found.actions, found.next_actions, returns, discounts
+    )

@@ -7,14 +7,14 @@ from dppo.algorithms.q_learning import QLearning
 from dppo.algorithms.q_network import of_actions
 from dppo.algorithms.replay_batches import ReplayBatch
 from dppo.config.algorithms import BUILT_IN
-from dppo.data.replay import Replay
+from dppo.data.replay import ShardReplay
 from dppo.rollout.shard import Shard
 
 
 class Sarsa(QLearning):
     traits = BUILT_IN["sarsa"]
 
-    def sample(self, shard: Shard, replay: Replay) -> list[np.ndarray]:
+    def sample(self, shard: Shard, replay: ShardReplay) -> list[np.ndarray]:
         """Each step once. A rollout's last ones wait for the next, which shows the action that followed."""
         indices = replay.newly_complete(self.config.rollout_steps, self.config.n_steps)
         return np.array_split(shard.rng("minibatches").permutation(indices), self.config.minibatches)

@@ -33,7 +33,11 @@ class RunOptions:
         None,
         "Fixed groups of envs. Weights depend on this and not on the ranks.",
         least=1,
-        none="the ranks of the first launch",
+        none="on a CPU, at least 8 for plain PPO and 4 otherwise",
+    )
+    overlap: bool = option(
+        False,
+        "Collect the next rollout, with weights one update old, while the update's all-reduces are in flight.",
     )
     init_from: str | None = option(None, "Start from the weights and normalizers of this run or checkpoint.")
     preset: bool = option(
@@ -112,7 +116,7 @@ class NetworkOptions:
     state_dependent_std: bool = option(False, "The network outputs sigma.")
     numpy_path: bool = option(
         True,
-        "On a CPU, let NumPy kernels stand in for dense networks, recurrent memory and the built-in losses.",
+        "On a CPU, let compiled kernels stand in for dense networks, recurrent memory and the built-in losses.",
     )
 
 
@@ -395,7 +399,7 @@ class LaunchOptions:
 
     ranks: int | None = option(
         None,
-        "Start this many ranks here; auto or 0 is one a core.",
+        "Start this many ranks here; auto or 0 is one a core, and at most one a shard.",
         least=0,
         most=4096,
         per_launch=True,
@@ -403,6 +407,11 @@ class LaunchOptions:
     )
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one.", free=True)
     torch_threads: int = option(1, "Threads for the networks. Rounding depends on it.", least=1, most=4096)
+    portable: bool = option(
+        False,
+        "The same bits on any x86-64 processor with AVX2 also for what runs in torch, which is then slower.",
+    )
+    rebalance: bool = option(True, "Move shards from a rank that stays slow to faster ones.", free=True)
     sim_threads: int | None = option(
         None,
         "Threads for batched physics.",

@@ -57,6 +57,8 @@ REFUSALS = (
             lambda f: f.multi_task == "concat" and not f.value_based),
     Refusal("--multi-task concat joins the bodies in a layer: set --hidden",
             lambda f: f.multi_task == "concat" and not f.hidden),
+    Refusal("--multi-task concat steps all bodies together, so it takes no --overlap",
+            lambda f: f.multi_task == "concat" and f.overlap),
     Refusal("each body has a first hidden layer of its own and shares the rest, so it takes two or more",
             lambda f: f.multi_task == "heads" and len(f.hidden) < 2,
             lambda f: f.multi_task == "heads" and f.critic_hidden is not None and len(f.critic_hidden) < 2),

@@ -1,4 +1,4 @@
-"""A shard's past transitions, in rings of rows `[rows, B, ...]`. Row numbers count from the run's start.
+"""Past transitions of a rank's envs, in rings of rows `[rows, B, ...]`. Row numbers count from the run's start.
 
 A row holds the newest frame of what each env saw, and what followed. Windows and next observations
 are put together from neighbouring rows; only an observation at a time limit has no row of its own.
@@ -38,7 +38,7 @@ class NStepTransitions:
     """The action taken at `next_obs`; -1 if there is none."""
 
 
-class Replay(Buffer):
+class Replay:
     def __init__(self, capacity: int, width: int, frames: int) -> None:
         """`capacity` is in rows."""
         self.capacity, self.width, self.frames = capacity, width, frames
@@ -59,7 +59,7 @@ class Replay(Buffer):
         columns["status"] = (status * rollout.valid).astype(np.int8)
         columns["age"] = self._ages(rollout.starts)
         for name, values in columns.items():
-            self._write(name, self.count, values)
+            self.write(name, self.count, values)
         self.rings["status"][(self.count + steps) % self.length] = _NO_TRANSITION
 
         for number, index in enumerate(np.flatnonzero(rollout.ended).tolist()):
@@ -72,24 +72,6 @@ class Replay(Buffer):
         while self.finals and (oldest := next(iter(self.finals))) // self.width < self.count - self.capacity:
             del self.finals[oldest]
 
-    def sample(self, count: int, n_steps: int, rng: np.random.Generator) -> np.ndarray:
-        """Indices, as row * width + env, drawn evenly from the transitions whose n steps have been made."""
-        low, high = max(0, self.count - self.capacity) * self.width, (self.count - n_steps + 1) * self.width
-        if high <= low:
-            return np.zeros(0, np.int64)
-        indices = rng.integers(low, high, count)
-        for _ in range(_REDRAWS):
-            if not (missed := self._at("status", indices) == _NO_TRANSITION).any():
-                return indices
-            indices[missed] = rng.integers(low, high, missed.sum())
-        return indices[self._at("status", indices) != _NO_TRANSITION]
-
-    def newly_complete(self, rows: int, n_steps: int) -> np.ndarray:
-        """The indices whose n steps and next action became known in the latest rows."""
-        first, last = (max(0, self.count - n_steps - back) * self.width for back in (rows, 0))
-        indices = np.arange(first, last)
-        return indices[self._at("status", indices) != _NO_TRANSITION]
-
     def transitions(self, indices: np.ndarray, n_steps: int) -> NStepTransitions:
         ahead = indices[:, None] + self.width * np.arange(n_steps)
         status = self._at("status", ahead)
@@ -100,7 +82,7 @@ class Replay(Buffer):
         for index in np.flatnonzero(ending == _CUT).tolist():
             for name, frame in self.finals[following[index] - self.width].items():
                 _newest(name, next_obs[name], 1)[index] = frame
-        was_taken = (ending == _GOES_ON) & (self._at("status", following) != _NO_TRANSITION)
+        was_taken = (ending == _GOES_ON) & self.is_transition(following)
         return NStepTransitions(
             obs=self.observations(indices),
             actions=self._at("action", indices).astype(np.int64),
@@ -113,49 +95,40 @@ class Replay(Buffer):
 
     def observations(self, indices: np.ndarray, ages: np.ndarray | None = None) -> Obs:
         """`[N, frames, ...]`. An episode's first frame fills what its window lacks."""
-        ages = self._at("age", indices) if ages is None else ages
-        windows = indices[:, None] - self.width * np.minimum(np.arange(self.frames)[::-1], ages[:, None])
+        windows = indices[:, None]
+        if self.frames > 1:
+            ages = self._at("age", indices) if ages is None else ages
+            windows = windows - self.width * np.minimum(np.arange(self.frames)[::-1], ages[:, None])
         return {
             name.removeprefix(_OBS): self._at(name, indices if name == _OBS + MASK else windows)
             for name in self.rings
             if name.startswith(_OBS)
         }
 
-    def parts(self) -> Iterator[dict[str, Any]]:
-        """Its state in pieces of bounded size, so that saving it takes no second copy."""
-        row_bytes = sum(ring[0].nbytes for ring in self.rings.values())
-        stride = math.ceil(PART_BYTES / max(row_bytes, 1))
-        cut = np.array(list(self.finals), np.int64)
-        for first in range(max(0, self.count + 1 - self.length), self.count + bool(self.rings), stride):
-            rows = np.arange(first, min(first + stride, self.count + 1))
-            indices = cut[(cut // self.width >= first) & (cut // self.width <= rows[-1])].tolist()
-            names = self.finals[indices[0]] if indices else ()
-            yield {
-                "count": self.count,
-                "first": first,
-                "rings": {name: ring[rows % self.length] for name, ring in self.rings.items()},
-                "cut": np.array(indices, np.int64),
-                "finals": {name: np.stack([self.finals[index][name] for index in indices]) for name in names},
-            }
+    def is_transition(self, indices: np.ndarray) -> np.ndarray:
+        return self._at("status", indices) != _NO_TRANSITION
 
-    def load_part(self, part: dict[str, Any]) -> None:
-        self.count = part["count"]
-        for name, values in part["rings"].items():
-            self._write(name, part["first"], values)
-        for number, index in enumerate(part["cut"].tolist()):
-            self.finals[index] = {name: frames[number] for name, frames in part["finals"].items()}
+    def write(self, name: str, first: int, values: np.ndarray, columns: slice = slice(None)) -> None:
+        """Rows `[n, B, ...]` of a ring, from the row `first` on."""
+        if name not in self.rings:
+            self.rings[name] = np.zeros((self.length, self.width, *values.shape[2:]), values.dtype)
+        start = first % self.length
+        wraps = start + len(values) > self.length
+        rows = (
+            np.arange(start, start + len(values)) % self.length
+            if wraps
+            else slice(start, start + len(values))
+        )
+        self.rings[name][rows, columns] = values
 
     def _at(self, name: str, indices: np.ndarray) -> np.ndarray:
         ring = self.rings[name]
         return ring.reshape(-1, *ring.shape[2:]).take(indices % (self.length * self.width), 0)
 
-    def _write(self, name: str, first: int, values: np.ndarray) -> None:
-        if name not in self.rings:
-            self.rings[name] = np.zeros((self.length, *values.shape[1:]), values.dtype)
-        self.rings[name][np.arange(first, first + len(values)) % self.length] = values
-
     def _ages(self, starts: np.ndarray) -> np.ndarray:
         """`[T + 1, B]`: how many earlier frames of its episode each window reaches."""
+        if self.frames == 1:
+            return np.zeros(starts.shape, np.int16)
         times = np.arange(len(starts))[:, None]
         first = self.rings["age"][self.count % self.length] if self.count else 0
         began = np.maximum.accumulate(np.where(starts, times, -np.asarray(first, np.int64)))
@@ -169,6 +142,74 @@ class Replay(Buffer):
             last_seen = self.observations(np.array([self.count * self.width + env]))
             final = {name: _newest(name, values[0], 0) for name, values in last_seen.items()}
             self.finals[(self.count - 1) * self.width + env] = final
+
+
+class ShardReplay(Buffer):
+    """One shard's columns of a replay. It is saved as if it were a replay of that width."""
+
+    def __init__(self, replay: Replay, columns: slice) -> None:
+        self.replay, self.columns, self.width = replay, columns, columns.stop - columns.start
+
+    def add(self, rollout: Rollout, signals: np.ndarray) -> None:
+        raise TypeError("a replay takes the rollouts of all its shards together")
+
+    def sample(self, count: int, n_steps: int, rng: np.random.Generator) -> np.ndarray:
+        """The replay's indices, drawn evenly from the shard's transitions whose n steps have been made."""
+        replay = self.replay
+        low, high = (
+            max(0, replay.count - replay.capacity) * self.width,
+            (replay.count - n_steps + 1) * self.width,
+        )
+        if high <= low:
+            return np.zeros(0, np.int64)
+        indices = self._in_replay(rng.integers(low, high, count))
+        for _ in range(_REDRAWS):
+            if not np.count_nonzero(missed := ~replay.is_transition(indices)):
+                return indices
+            indices[missed] = self._in_replay(rng.integers(low, high, missed.sum()))
+        return indices[replay.is_transition(indices)]
+
+    def newly_complete(self, rows: int, n_steps: int) -> np.ndarray:
+        """The replay's indices whose n steps and next action became known in the latest rows."""
+        first, last = (max(0, self.replay.count - n_steps - back) * self.width for back in (rows, 0))
+        indices = self._in_replay(np.arange(first, last))
+        return indices[self.replay.is_transition(indices)]
+
+    def parts(self) -> Iterator[dict[str, Any]]:
+        """Its state in pieces of bounded size, so that saving it takes no second copy."""
+        replay, columns = self.replay, self.columns
+        row_bytes = sum(ring[0, columns].nbytes for ring in replay.rings.values())
+        stride = math.ceil(PART_BYTES / max(row_bytes, 1))
+        cut_rows, cut_envs = np.divmod(cut := np.array(list(replay.finals), np.int64), replay.width)
+        is_own = (cut_envs >= columns.start) & (cut_envs < columns.stop)
+        for first in range(
+            max(0, replay.count + 1 - replay.length), replay.count + bool(replay.rings), stride
+        ):
+            rows = np.arange(first, min(first + stride, replay.count + 1))
+            chosen = is_own & (cut_rows >= first) & (cut_rows <= rows[-1])
+            finals = [replay.finals[index] for index in cut[chosen].tolist()]
+            yield {
+                "count": replay.count,
+                "first": first,
+                "rings": {name: ring[rows % replay.length, columns] for name, ring in replay.rings.items()},
+                "cut": (cut_rows * self.width + cut_envs - columns.start)[chosen],
+                "finals": {
+                    name: np.stack([own[name] for own in finals]) for name in (finals[0] if finals else ())
+                },
+            }
+
+    def load_part(self, part: dict[str, Any]) -> None:
+        replay = self.replay
+        replay.count = part["count"]
+        for name, values in part["rings"].items():
+            replay.write(name, part["first"], values, self.columns)
+        for number, index in enumerate(self._in_replay(part["cut"]).tolist()):
+            replay.finals[index] = {name: frames[number] for name, frames in part["finals"].items()}
+        replay.finals = dict(sorted(replay.finals.items()))
+
+    def _in_replay(self, own: np.ndarray) -> np.ndarray:
+        """Indices as row * width + env, from the shard's width to the replay's."""
+        return own + own // self.width * (self.replay.width - self.width) + self.columns.start
 
 
 def _newest(name: str, values: np.ndarray, axis: int) -> np.ndarray:

@@ -1,10 +1,24 @@
 """What a shard's envs did in one iteration, as plain arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dppo.spaces.observations import Obs
+
+_PER_STEP = (
+    "starts",
+    "actions",
+    "outputs",
+    "signals",
+    "terminated",
+    "ended",
+    "valid",
+    "log_probs",
+    "actor_states",
+)
 
 
 @dataclass
@@ -52,6 +66,45 @@ class Rollout:
             episodes=np.zeros((0, 2 + costs)),
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence["Rollout"]) -> "Rollout":
+        """The rollouts of several shards, side by side."""
+        if len(parts) == 1:
+            return parts[0]
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts], 1) for name in parts[0]._per_step()
+        }
+        obs = {name: np.concatenate([part.obs[name] for part in parts], 1) for name in parts[0].obs}
+        finals, episodes = parts[0].final_obs, parts[0].episodes
+        if arrays["ended"].any():
+            order = np.argsort(np.concatenate([np.nonzero(part.ended)[0] for part in parts]), kind="stable")
+            finals = {name: np.concatenate([part.final_obs[name] for part in parts])[order] for name in obs}
+            episodes = np.concatenate([part.episodes for part in parts])[order]
+        return cls(obs, final_obs=finals, episodes=episodes, **arrays)
+
+    def split(self, columns: Sequence[slice]) -> list["Rollout"]:
+        """The rollout of each run of envs, in arrays of its own."""
+        if len(columns) == 1:
+            return [self]
+        envs, per_step, parts = np.nonzero(self.ended)[1], self._per_step(), []
+        for own in columns:
+            endings = (envs >= own.start) & (envs < own.stop) if len(envs) else slice(0)
+            arrays: dict[str, Any] = {name: values[:, own].copy() for name, values in per_step.items()}
+            arrays["obs"] = {name: values[:, own].copy() for name, values in self.obs.items()}
+            arrays["final_obs"] = {name: values[endings] for name, values in self.final_obs.items()}
+            parts.append(
+                Rollout(
+                    **arrays, episodes=self.episodes[endings], env_seconds=self.env_seconds / len(columns)
+                )
+            )
+        return parts
+
+    def clear_invalid_steps(self) -> None:
+        invalid = ~self.valid
+        for values in (*self.obs.values(), *self._per_step().values()):
+            values[: len(invalid)][invalid] = 0
+        self.starts[:-1][invalid] = True
+
     @property
     def truncated(self) -> np.ndarray:
         return self.ended & ~self.terminated
@@ -61,3 +114,6 @@ class Rollout:
         following = self.obs[field][1:].copy()
         following[self.ended] = self.final_obs[field]
         return following
+
+    def _per_step(self) -> dict[str, np.ndarray]:
+        return {name: values for name in _PER_STEP if (values := getattr(self, name)) is not None}

@@ -1,6 +1,8 @@
 """One shard's rollout on the device, with the advantages and targets that an on-policy method learns from."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -8,9 +10,12 @@ from torch import Tensor
 
 from dppo.data.rollout import Rollout
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
+from dppo.nets.encoders import Inputs
 from dppo.parallel.watchdog import beat
 
 _SAMPLES_IN_ONE_PASS = 4096
+Values = dict[str, tuple[np.ndarray, np.ndarray]]
+"""Each critic's values in scaled units: of `obs` `[T + 1, B]`, and at time limits `[T, B]`."""
 
 
 class RolloutBuffer:
@@ -33,7 +38,7 @@ class RolloutBuffer:
         self.rollout, self.model, self.rng = rollout, model, rng
         self.steps, self.width = rollout.valid.shape
         self.inputs = model.prepare({name: _flat(values) for name, values in rollout.obs.items()})
-        self.starts, self.actions = model.upload(rollout.starts), model.upload(_flat(rollout.actions))
+        self.actions = model.upload(_flat(rollout.actions))
         if rollout.log_probs is not None:
             self.old_log_probs = model.upload(rollout.log_probs.ravel())
         self.first_states = dict(states)
@@ -43,10 +48,16 @@ class RolloutBuffer:
             self.states[ACTOR] = model.upload(_flat(rollout.actor_states))
             self.first_states[ACTOR] = self.states[ACTOR][: self.width]
         self.minibatch_indices: list[np.ndarray] = []
+        self.importance: np.ndarray | None = None
+        """`[T * B, 1]`: each sample's weight in the policy's loss, if an older policy acted."""
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """`[T + 1, B]`"""
+        return self.model.upload(self.rollout.starts)
 
     @torch.no_grad()
-    def values(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Each critic's values in scaled units: of `obs` `[T + 1, B]`, and at time limits `[T, B]`."""
+    def values(self) -> Values:
         truncated, result = self.rollout.truncated, {}
         features = self.features([critic.tower_name for critic in self.model.critics.values()])
         for name, critic in self.model.critics.items():
@@ -57,22 +68,39 @@ class RolloutBuffer:
             result[name] = values.reshape(self.steps + 1, self.width), at_limits
         return result
 
+    @torch.no_grad()
+    def current_log_probs(self) -> np.ndarray:
+        """`[T * B]`: of the actions, under the policy as it is now. A recurrent actor's states become that one's."""
+        features, after = self.run_tower(ACTOR)
+        if after is not None:
+            self.keep_states(ACTOR, after)
+        outputs = self.model.policy_outputs(features, self.inputs)[: len(self.actions)]
+        return self.model.distribution.log_prob(outputs, self.actions).cpu().numpy()
+
     def features(self, towers: Iterable[str]) -> dict[str, list[Tensor]]:
         """Each tower's features of `obs` `[(T + 1) * B, size]`, and of the final observations at time limits.
 
         A recurrent tower sees a final observation with its state from before the reset.
         """
-        rollout, model, truncated, result = self.rollout, self.model, self.rollout.truncated, {}
+        model, truncated, result = self.model, self.rollout.truncated, {}
         for name in dict.fromkeys(towers):
             features, after = self.run_tower(name)
             result[name] = [features, features[:0]]
             if truncated.any():
-                finals = {key: obs[truncated[rollout.ended]] for key, obs in rollout.final_obs.items()}
                 states = {} if after is None else {name: after[:-1][model.upload(truncated)]}
-                result[name][1] = model.towers[name](Sequences(model.prepare(finals), states))[0]
+                result[name][1] = model.towers[name](Sequences(self.inputs_at_limits(), states))[0]
             if after is not None and name != ACTOR:
-                self.states[name] = torch.cat([self.first_states[name][None], after[:-1]]).flatten(0, 1)
+                self.keep_states(name, after)
         return result
+
+    def inputs_at_limits(self) -> Inputs:
+        """The final observations of the episodes that a time limit ended."""
+        at_limit = self.rollout.truncated[self.rollout.ended]
+        return self.model.prepare({name: obs[at_limit] for name, obs in self.rollout.final_obs.items()})
+
+    def keep_states(self, tower: str, after: Tensor) -> None:
+        """From its states after each step, `[T + 1, B, state_size]`."""
+        self.states[tower] = torch.cat([self.first_states[tower][None], after[:-1]]).flatten(0, 1)
 
     def run_tower(self, name: str) -> tuple[Tensor, Tensor | None]:
         """Features `[(T + 1) * B, size]` and states `[T + 1, B, state_size]`, in passes of bounded size."""
@@ -108,11 +136,14 @@ class RolloutBuffer:
             indices = np.minimum(times, self.steps - 1)[..., None] * self.width + np.arange(self.width)
             usable = valid[indices] & (times < self.steps)[..., None]
             units = np.where(usable, indices, ~indices).reshape(length, -1)[:, usable.any(0).ravel()]
+            units = units[:, rng.permutation(units.shape[1])]
         else:
-            units = np.flatnonzero(valid)
-        parts = np.array_split(units[..., rng.permutation(units.shape[-1])], minibatches, axis=-1)
+            rng.shuffle(units := valid.nonzero()[0])
+        size, longer = divmod(units.shape[-1], minibatches)
+        ends = accumulate((size + (part < longer) for part in range(minibatches)), initial=0)
+        parts = [units[..., first:last] for first, last in pairwise(ends)]
         # The first parts are the larger ones. Each shard rotates them differently, so that minibatches come out even.
-        split = minibatches - shard_index * (units.shape[-1] % minibatches) % minibatches
+        split = minibatches - shard_index * longer % minibatches
         self.minibatch_indices = parts[split:] + parts[:split]
 
 

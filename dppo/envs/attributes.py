@@ -19,10 +19,14 @@ _MOST_ENVS = 64
 _LIBRARIES = ("builtins", "abc", "typing", "gymnasium", "dppo", "threading", "subprocess", "multiprocessing")
 
 
-def checksums(simulator: Any) -> dict[str, int]:
+def checksums(simulator: Any, rows: slice) -> dict[str, int]:
     """By `Class.attribute`, over the user's own envs and wrappers. Native objects stay unseen."""
     sums: dict[str, int] = {}
-    for env in simulator.envs[:_MOST_ENVS] if isinstance(simulator, GymnasiumAdapter) else [simulator]:
+    if isinstance(simulator, GymnasiumAdapter):
+        envs = simulator.envs[rows][:_MOST_ENVS]
+    else:  # an independent one's attributes span several shards, and it has promised to keep no other state
+        envs = [] if simulator.independent else [simulator]
+    for env in envs:
         for layer in layers(env):
             own_classes = [cls for cls in reversed(type(layer).__mro__) if not _is_library(cls)]
             if not own_classes:

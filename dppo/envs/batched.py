@@ -52,6 +52,12 @@ class BatchedEnv(ABC):
     reseeds: bool = True
     """Whether an episode follows from its seed alone. If not, restoring replays the whole history."""
 
+    independent: bool = False
+    """Whether an env gets the same bits from its episodes' seeds and its actions, whatever envs are beside it.
+
+    A rank then steps all its shards in one batch. Each array or list in `state_dict` must have the envs first.
+    """
+
     reset_options: dict[str, Any] | None = None
     """What a curriculum wants of the episodes that `reset` is about to start. dppo sets it."""
 

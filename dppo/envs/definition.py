@@ -22,6 +22,10 @@ class EnvDefinition(ABC):
     robot: dict[str, Any]
     """What a controller outside dppo must know, as data that JSON can hold. It travels with the policy."""
 
+    def why_not_independent(self) -> str | None:
+        """None if its shards may share a simulator."""
+        return "its envs may depend on each other"
+
     @abstractmethod
     def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> BatchedEnv:
         """New copies of the env. `evaluation` asks for those of validation, eval and videos."""

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ class EnvFactory:
         """What evaluation's copies normalize their observations with."""
         self.has_mask_method = self.seeds_generator = self.draws_in_reset = False
         self._why_not_batched: str | None = None
-        self._is_examined = self._batch_has_picture = False
+        self._is_examined = self._batch_has_picture = self._batch_is_independent = False
 
     @property
     def is_unknown_code(self) -> bool:
@@ -90,6 +91,17 @@ class EnvFactory:
     @property
     def steps_singly(self) -> bool:
         return bool(self._why_not_batched)
+
+    @cached_property
+    def why_not_independent(self) -> str | None:
+        """None if a rank's shards may share one simulator. It is known once an env has been made."""
+        if self.definition:
+            if self.config.num_envs < 2 * (self.config.shards or 1):
+                return "a term may round otherwise in a shard of one env"
+            return self.definition.why_not_independent()
+        if self.is_batched and not self._batch_is_independent:
+            return "its envs may depend on each other; a BatchedEnv can declare them independent"
+        return None
 
     @property
     def notes(self) -> Sequence[str]:
@@ -257,6 +269,7 @@ class EnvFactory:
             raise InputError(f"{self.config.env} was asked for num_envs={count} and made a batch of {made}")
         if isinstance(env, BatchedEnv):
             self._batch_has_picture = type(env).render is not BatchedEnv.render
+            self._batch_is_independent = env.independent and env.reseeds
             return env
         modes = getattr(env, "metadata", {}).get("render_modes", ()) if self._takes_render_mode else ()
         self._batch_has_picture = "rgb_array" in (getattr(env, "render_mode", None), *modes)

@@ -1,19 +1,21 @@
 """The seeds and actions from which envs that can't save their state are restored."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 _RESET, _STEP = 0, 1
+Event = tuple[bool, np.ndarray, np.ndarray, Any]
+"""Whether it is a reset, the envs concerned, their seeds or actions `[B, ...]`, and a reset's options."""
 
 
 class Journal:
     """Keeps the events back to the start of the oldest running episode, or all if envs don't reseed."""
 
     def __init__(self, num_envs: int, reseeds: bool, limit: int) -> None:
-        self.reseeds = reseeds
+        self.reseeds, self.everyone = reseeds, np.ones(num_envs, bool)
         self.most_steps = limit // num_envs
         self.events: deque[tuple[int, np.ndarray, np.ndarray]] = deque()
         self.options: deque[Any] = deque()
@@ -36,13 +38,14 @@ class Journal:
             self._drop_oldest()
 
     def note_step(self, actions: np.ndarray, active: np.ndarray | None) -> None:
-        self.events.append((_STEP, np.ones(len(actions), bool) if active is None else active.copy(), actions))
+        if active is not None and not active.any():
+            return
+        self.events.append((_STEP, self.everyone if active is None else active.copy(), actions))
         self.steps += 1
         while self.steps > (self.most_steps if self.reseeds or not self.dropped else 0):
             self._drop_oldest()
 
-    def replay(self) -> Iterator[tuple[bool, np.ndarray, np.ndarray, Any]]:
-        """(is a reset, the envs concerned, their seeds or actions `[B, ...]`, a reset's options) for each event."""
+    def replay(self) -> Iterator[Event]:
         options_in_turn, options = iter(self.options), None
         for number, (kind, mask, values) in enumerate(self.events, self.dropped):
             if kind == _RESET:
@@ -81,3 +84,30 @@ class Journal:
         else:
             self.options.popleft()
         self.dropped += 1
+
+
+def replay_together(shards: Sequence[tuple[Journal, slice]], num_envs: int) -> Iterator[Event]:
+    """The events of shards that share a simulator, at its width. Their last steps were made together."""
+    queues = [deque(journal.replay()) for journal, _ in shards]
+    steps_left = [sum(not is_reset for is_reset, *_ in queue) for queue in queues]
+    for left in reversed(range(max(steps_left, default=-1) + 1)):
+        steps = []
+        for queue, (_, rows), own in zip(queues, shards, steps_left, strict=True):
+            while own >= left and queue:
+                is_reset, mask, values, options = queue.popleft()
+                if not is_reset:
+                    steps.append((rows, mask, values))
+                    break
+                yield True, *_widened([(rows, mask, values)], num_envs), options
+        if steps:
+            yield False, *_widened(steps, num_envs), None
+
+
+def _widened(
+    parts: Sequence[tuple[slice, np.ndarray, np.ndarray]], num_envs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    first = parts[0][2]
+    mask, values = np.zeros(num_envs, bool), np.zeros((num_envs, *first.shape[1:]), first.dtype)
+    for rows, own_mask, own_values in parts:
+        mask[rows], values[rows] = own_mask, own_values
+    return mask, values

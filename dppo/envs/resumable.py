@@ -1,30 +1,40 @@
-"""Training envs: seeded from their shard's stream, and restorable in mid-episode."""
+"""Training envs: seeded from their shard's generator, and restorable in mid-episode, shard by shard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dppo.envs.attributes import checksums
 from dppo.envs.encoded import EncodedEnv, EncodedStep
-from dppo.envs.journal import Journal
+from dppo.envs.journal import Journal, replay_together
+from dppo.envs.parts import cut, joined
 from dppo.errors import InputError
 from dppo.maths.seeds import draw_seeds
 from dppo.plugins import explain
 from dppo.spaces.observations import Obs
 
+State = dict[str, Any]
+
 
 class ResumableEnv:
-    def __init__(self, encoded: EncodedEnv, rng: np.random.Generator, restore_limit: int) -> None:
-        self.encoded, self.rng, self.restore_limit = encoded, rng, restore_limit
+    def __init__(
+        self,
+        encoded: EncodedEnv,
+        parts: Sequence[slice],
+        rngs: Sequence[np.random.Generator],
+        restore_limit: int,
+    ) -> None:
+        """`parts` holds each shard's envs, and `rngs` its generator."""
+        self.encoded, self.parts, self.rngs, self.restore_limit = encoded, parts, rngs, restore_limit
         self.simulator: Any = encoded.env
-        self.num_envs = encoded.num_envs
+        self.num_envs, self.firsts = encoded.num_envs, [rows.start for rows in parts]
         saves_itself = hasattr(self.simulator, "state_dict") and hasattr(self.simulator, "load_state_dict")
-        self.journal = None if saves_itself else self._new_journal()
+        self.journals = [] if saves_itself else [self._new_journal(rows) for rows in parts]
         self.earned = np.zeros((self.num_envs, 1 + len(encoded.cost_keys)))
         """The running episodes' signals, by which a replay is checked."""
         self.reset_options: dict[str, Any] | None = None
-        self.first_attributes = checksums(self.simulator) if self.journal else {}
+        self.first_attributes = [checksums(self.simulator, rows) for rows in parts] if self.journals else []
         self.unrestored: list[str] = []
         """The env's attributes that a replay did not bring back."""
 
@@ -43,86 +53,115 @@ class ResumableEnv:
 
     def reset(self, mask: np.ndarray) -> None:
         seeds = np.zeros(self.num_envs, np.int64)
-        seeds[mask] = draw_seeds(self.rng, int(np.count_nonzero(mask)))
-        if self.journal:
-            self.journal.note_reset(mask, seeds, self.reset_options)
+        for shard, count in enumerate(np.add.reduceat(mask, self.firsts, dtype=int).tolist()):
+            if count:
+                rows = self.parts[shard]
+                seeds[rows][mask[rows]] = draw_seeds(self.rngs[shard], count)
+                if self.journals:
+                    self.journals[shard].note_reset(mask[rows], seeds[rows], self.reset_options)
         self._reset(mask, seeds, self.reset_options)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> EncodedStep:
-        if self.journal:
-            self.journal.note_step(actions, active)
+        for journal, rows in zip(self.journals, self.parts, strict=False):
+            journal.note_step(actions[rows], None if active is None else active[rows])
         return self._step(actions, active)
 
-    def state_dict(self, why_no_env: str | None = None) -> dict[str, Any]:
-        """With `why_no_env`, it leaves the simulator out, and a resume starts new episodes for that reason."""
-        inner: dict[str, Any]
+    def state_dicts(self, why_no_env: str | None = None) -> list[State]:
+        """With `why_no_env`, they leave the simulator out, and a resume starts new episodes for that reason."""
+        inner: list[State]
         if why_no_env:
-            inner = {"lost": why_no_env}
-        elif self.journal:
-            inner = {"journal": self.journal.state_dict(), "attributes": self._changed_attributes()}
+            inner = [{"lost": why_no_env}] * len(self.parts)
+        elif self.journals:
+            inner = [
+                {"journal": journal.state_dict(), "attributes": self._changed_attributes(shard)}
+                for shard, journal in enumerate(self.journals)
+            ]
         else:
-            inner = {"own": self.simulator.state_dict()}
-        own = {"obs": self.obs, "earned": self.earned, "reset_options": self.reset_options}
-        return {"rng": self.rng.bit_generator.state, **own, **inner}
+            inner = cut({"own": self.simulator.state_dict()}, self.parts)
+        seen = cut({"obs": self.obs, "earned": self.earned}, self.parts)
+        return [
+            {"rng": rng.bit_generator.state, "reset_options": self.reset_options, **own, **of_simulator}
+            for rng, own, of_simulator in zip(self.rngs, seen, inner, strict=True)
+        ]
 
     def restore(
-        self,
-        state: dict[str, Any],
-        on_event: Callable[[], None] = lambda: None,
-        why_no_replay: str | None = None,
-    ) -> str | None:
-        """Returns why the envs could not be restored, in which case they start new episodes."""
-        self.rng.bit_generator.state, self.reset_options = state["rng"], state["reset_options"]
-        problem: str | None
-        if "lost" in state:
-            problem = state["lost"]
-        elif "journal" in state:
-            # An env that has since learned to save itself, or now runs batched, can still be replayed this once.
-            kept, self.journal = self.journal, self.journal or self._new_journal()
-            self.journal.load_state_dict(state["journal"])
-            problem, self.journal = why_no_replay or self._replay(self.journal, state, on_event), kept
-        elif self.journal:
-            problem = "the env saves its state in another way than it did"
-        else:
+        self, states: Sequence[State], on_event: Callable[[], None], why_no_replay: str | None
+    ) -> list[str | None]:
+        """Returns for each shard why its envs could not be restored, in which case they start new episodes."""
+        for rng, state in zip(self.rngs, states, strict=True):
+            rng.bit_generator.state, self.reset_options = state["rng"], state["reset_options"]
+        problems: list[str | None] = [state.get("lost") for state in states]
+        if any("journal" in state for state in states):
+            problems = [problem or why_no_replay for problem in problems]
+            self._replay(states, problems, on_event)
+        elif self.journals:
+            problems = [
+                problem or "the env saves its state in another way than it did" for problem in problems
+            ]
+        elif not all(problems):
             self._start_somehow()
-            self.simulator.load_state_dict(state["own"])
-            self.encoded.obs, problem = state["obs"], None
-        if problem:
-            self.journal = self.journal and self._new_journal()
-            self.reset(self.encoded.everyone)
-        return problem
+            fresh = cut(self.simulator.state_dict(), self.parts) if any(problems) else problems
+            own = [state.get("own", other) for state, other in zip(states, fresh, strict=True)]
+            self.simulator.load_state_dict(joined(own, self.parts))
+            self.encoded.obs = joined([state["obs"] for state in states], self.parts)
+        lost = np.zeros(self.num_envs, bool)
+        for shard, rows in enumerate(self.parts):
+            if problems[shard]:
+                lost[rows] = True
+                if self.journals:
+                    self.journals[shard] = self._new_journal(rows)
+        if lost.any():
+            self.reset(self.encoded.everyone if lost.all() else lost)
+        return problems
 
-    def _replay(self, journal: Journal, state: dict[str, Any], on_event: Callable[[], None]) -> str | None:
-        saved, earned = state["obs"], state["earned"]
-        if not journal.is_complete:
-            return (
-                "that takes more actions than --restore-limit keeps; raise it, or give the env a state_dict"
-            )
+    def _replay(
+        self, states: Sequence[State], problems: list[str | None], on_event: Callable[[], None]
+    ) -> None:
+        """Fills in `problems`. An env that has since learned to save itself can still be replayed this once."""
+        journals = self.journals or [self._new_journal(rows) for rows in self.parts]
+        for shard, (journal, state) in enumerate(zip(journals, states, strict=True)):
+            if not problems[shard]:
+                journal.load_state_dict(state["journal"])
+                if not journal.is_complete:
+                    problems[shard] = (
+                        "that takes more actions than --restore-limit keeps; raise it, or give the env a state_dict"
+                    )
+        shards = [shard for shard, problem in enumerate(problems) if not problem]
+        failure = None
         try:
-            if journal.reseeds:
+            if shards and self.simulator.reseeds:
                 self._start_somehow()
-            for is_reset, mask, values, options in journal.replay():
+            by_shard = [(journals[shard], self.parts[shard]) for shard in shards]
+            for is_reset, mask, values, options in replay_together(by_shard, self.num_envs):
                 if is_reset:
                     self._reset(mask, values, options)
                 else:
-                    self._step(values, mask)
+                    self.earned += self.encoded.step(values, mask).signals
                 on_event()
         except Exception as error:
-            return f"replaying its actions raised {explain(error)}"
-        if saved.keys() != self.obs.keys() or not all(np.array_equal(saved[k], self.obs[k]) for k in saved):
+            failure = f"replaying its actions raised {explain(error)}"
+        for shard in shards:
+            problems[shard] = failure or self._difference(states[shard], self.parts[shard])
+
+    def _difference(self, state: State, rows: slice) -> str | None:
+        saved = state["obs"]
+        if saved.keys() != self.obs.keys() or not all(
+            np.array_equal(saved[k], self.obs[k][rows]) for k in saved
+        ):
             return "the same seeds and actions gave other observations (`dppo check` tests an env's seeding)"
-        if not np.array_equal(earned, self.earned):
+        if not np.array_equal(state["earned"], self.earned[rows]):
             return (
                 "the same seeds and actions gave other rewards or costs; does it keep state between episodes?"
             )
-        now = checksums(self.simulator)
-        self.unrestored = [name for name, own in state.get("attributes", {}).items() if now.get(name) != own]
+        now = checksums(self.simulator, rows)
+        changed = (name for name, own in state.get("attributes", {}).items() if now.get(name) != own)
+        self.unrestored = list(dict.fromkeys((*self.unrestored, *changed)))
         return None
 
-    def _changed_attributes(self) -> dict[str, int]:
+    def _changed_attributes(self, shard: int) -> dict[str, int]:
         """What was set once, such as a port or a process id, may differ between launches and is no state."""
-        now = checksums(self.simulator)
-        return {name: own for name, own in now.items() if self.first_attributes.get(name) != own}
+        now = checksums(self.simulator, self.parts[shard])
+        return {name: own for name, own in now.items() if self.first_attributes[shard].get(name) != own}
 
     def _reset(self, mask: np.ndarray, seeds: np.ndarray, options: dict[str, Any] | None) -> None:
         if self.reset_options is not None:
@@ -132,7 +171,7 @@ class ResumableEnv:
 
     def _step(self, actions: np.ndarray, active: np.ndarray | None) -> EncodedStep:
         outcome = self.encoded.step(actions, active)
-        if self.journal:
+        if self.journals:
             self.earned += outcome.signals
         return outcome
 
@@ -140,5 +179,5 @@ class ResumableEnv:
         """Envs may expect a reset before anything else."""
         self._reset(self.encoded.everyone, np.zeros(self.num_envs, np.int64), self.reset_options)
 
-    def _new_journal(self) -> Journal:
-        return Journal(self.num_envs, self.simulator.reseeds, self.restore_limit)
+    def _new_journal(self, rows: slice) -> Journal:
+        return Journal(rows.stop - rows.start, self.simulator.reseeds, self.restore_limit)

@@ -19,10 +19,10 @@ from dppo.errors import InputError
 from dppo.evaluation import video, window
 from dppo.evaluation.episode_info import EpisodeInfo, EpisodeInfos, info_row
 from dppo.evaluation.scores import score_names
-from dppo.kernels.acting import outputs_by_row
-from dppo.maths.seeds import draw_seeds
+from dppo.maths.seeds import draw_seeds, generator
 from dppo.nets.actor_critic import ActorCritic
 from dppo.parallel.statistics import OUTCOME, Row
+from dppo.plugins import explain
 from dppo.policy.policy import Policy, action_generator
 from dppo.spaces.interface import Interface
 from dppo.spaces.observations import Obs
@@ -43,30 +43,46 @@ Act = Callable[[Obs, np.ndarray], np.ndarray]
 """From the observations, and which envs still play, to the actions."""
 
 
-def evaluate(
-    model: ActorCritic,
-    interface: Interface,
-    factory: EnvFactory,
-    episodes: int,
-    rng: np.random.Generator,
-    greedy: bool,
-    on_step: Callable[[], None] = lambda: None,
-    in_turn: bool = False,
-) -> Row:
+def play_validation(policy: Policy, factory: EnvFactory, in_turn: bool, on_step: Callable[[], None]) -> Row:
     """As `summarize` gives it, and the means of the infos. `in_turn` plays all episodes on one copy of the env."""
+    config, actors, model = factory.config, policy.actors, policy.model
+    factory.wrapper_statistics = policy.wrapper_statistics
+    rng, episodes = generator(config.seed, "validation"), config.validation_episodes
 
     def begin(seeds: np.ndarray) -> Act:
-        states = model.blank_states(len(seeds))
+        count, states, noise_rng = (
+            len(seeds),
+            model.blank_states(len(seeds)),
+            None if config.acts_greedily else rng,
+        )
+        stepper = actors and actors.begin(count)
 
         def act(obs: Obs, _playing: np.ndarray) -> np.ndarray:
             on_step()
-            return _act(model, obs, states, None if greedy else rng, len(seeds))
+            if not stepper:
+                return _act(model, obs, states, noise_rng, count)
+            return stepper.step(obs, model.distribution.draw_noise(noise_rng, (count,)) if noise_rng else 0.0)
 
         return act
 
     groups = in_groups(draw_seeds(rng, episodes), episodes if in_turn else MOST_AT_ONCE)
-    played = joined([_play(begin, interface, factory, seeds, in_turn) for seeds in groups])
-    return summarize(played, factory.config) | info_row(played.infos)
+    played = joined([_play(begin, policy.interface, factory, seeds, in_turn) for seeds in groups])
+    return summarize(played, config) | info_row(played.infos)
+
+
+def film_validation(
+    policy: Policy, factory: EnvFactory, path: Path, on_step: Callable[[], None]
+) -> str | None:
+    """Returns why there is no video, if there is none. A run is worth more than its video."""
+    config = factory.config
+    factory.wrapper_statistics = policy.wrapper_statistics
+    seed = int(draw_seeds(generator(config.seed, "validation"), 1)[0])
+    try:
+        path.parent.mkdir(exist_ok=True)
+        film(policy, factory, path, seed, config.video_seconds, config.acts_greedily, on_step)
+    except (Exception, SystemExit) as error:
+        return str(error if isinstance(error, rendering.RenderingError) else explain(error))
+    return None
 
 
 def play_at_random(interface: Interface, factory: EnvFactory, episodes: int, most_steps: int) -> Episodes:
@@ -84,7 +100,7 @@ def play_replayably(
     policy: Policy, factory: EnvFactory, seeds: np.ndarray, greedy: bool, in_turn: bool = False
 ) -> Episodes:
     """Each episode as `policy.reset(seed)` and `policy.act` would play it, whatever is played beside it."""
-    begin = _acting_together if policy.takes_batches else _acting_singly
+    begin = _acting_together if policy.actors else _acting_singly
 
     def with_noise(own: np.ndarray) -> Act:
         return begin(policy, [None if greedy else action_generator(seed) for seed in own.tolist()])
@@ -106,16 +122,16 @@ def _acting_singly(policy: Policy, rngs: Sequence[np.random.Generator | None]) -
 
 
 def _acting_together(policy: Policy, rngs: Sequence[np.random.Generator | None]) -> Act:
-    """Plain dense layers can take all envs in one call, and still round each as they would alone."""
+    """The compiled kernels take all envs in one call, and still round each as they would alone."""
+    assert policy.actors
+    stepper, distribution = policy.actors.begin(len(rngs)), policy.model.distribution
+    noise = np.zeros((len(rngs), distribution.noise), np.float32)
 
     def act(obs: Obs, playing: np.ndarray) -> np.ndarray:
-        distribution, outputs = policy.model.distribution, outputs_by_row(policy.model, obs["vector"])
-        actions = distribution.sample(outputs, None).clone()
         for row in np.flatnonzero(playing).tolist():
             if rng := rngs[row]:
-                noise = torch.from_numpy(distribution.draw_noise(rng, (1,)))
-                actions[row] = distribution.sample(outputs[row : row + 1], noise)[0]
-        return actions.numpy()
+                noise[row] = distribution.draw_noise(rng, (1,))
+        return stepper.step(obs, noise)
 
     return act
 

@@ -4,19 +4,24 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from dppo.algorithms.base import Body
 from dppo.envs.copies import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
 from dppo.envs.factory import EnvFactory
 from dppo.envs.normalizing import Statistics, statistics_of
-from dppo.envs.rendering import RenderingError
 from dppo.errors import InputError, TrainingError
 from dppo.evaluation.attempts import Attempts
 from dppo.evaluation.episode_info import info_row
-from dppo.evaluation.episodes import evaluate, film, limited_costs, meets_limits, play_at_random
+from dppo.evaluation.episodes import (
+    film_validation,
+    limited_costs,
+    meets_limits,
+    play_at_random,
+    play_validation,
+)
 from dppo.evaluation.scores import label, metric_name, missing_metric, score_names, standing
-from dppo.maths.seeds import draw_seeds, generator
 from dppo.parallel.statistics import Row
 from dppo.plugins import explain
 from dppo.policy.policy import Policy, policy_state
@@ -29,6 +34,8 @@ from dppo.text import brief
 _SHARE_OF_TIME = 0.08
 _STEPS_TO_FIND_A_METRIC = 1000
 _FIRST_GUESS_AT_VIDEO_SECONDS = 3.0
+Policies = dict[str, dict[str, Any]]
+"""Each body's, as a policy file holds it."""
 log = logging.getLogger(__name__)
 
 
@@ -55,7 +62,7 @@ class BodyValidator:
         """Returns whether the trial's copies may have harmed the training envs."""
         config, has_many = self.body.config, sum(shard.num_envs for shard in self.body.shards) > 1
         coupling = find_coupling(self.factory, self.body.interface) if has_many or is_validated else None
-        if coupling == "unrepeatable" and self.body.shards[0].env.journal is None:
+        if coupling == "unrepeatable" and not self.body.groups[0].env.journals:
             coupling = None  # an env with a state_dict may well change between episodes
         self.awaits_the_end = coupling in ("shared", "exclusive")
         if coupling == "shared" and has_many:
@@ -87,23 +94,27 @@ class BodyValidator:
         log.warning("%s That was under random actions; it may come later.", problem)
         return None
 
-    def play(self, on_step: Callable[[], None]) -> Row:
-        body, config = self.body, self.body.config
-        rng, episodes = generator(config.seed, "validation"), config.validation_episodes
-        self._wrapper_statistics()
+    @property
+    def in_turn(self) -> bool:
+        """Whether a validation plays all its episodes on one copy of the env."""
+        return self.awaits_the_end or bool(self.ignores_seed)
+
+    def play(self, state: dict[str, Any], on_step: Callable[[], None]) -> Row:
+        body, config, policy = self.body, self.body.config, Policy(state)
+        self.factory.wrapper_statistics = policy.wrapper_statistics
         if self.awaits_the_end:
-            for shard in body.shards:
-                shard.close()
+            body.close()
         if self.ignores_seed is None:
             self.ignores_seed = ignores_seed(self.factory, body.interface, on_step)
             if self.ignores_seed:
                 log.warning("%s %s. Validation plays in turn on one copy.", config.env, IGNORES_SEED)
-        in_turn = self.awaits_the_end or self.ignores_seed
-        greedy = config.acts_greedily
-        return evaluate(body.model, body.interface, self.factory, episodes, rng, greedy, on_step, in_turn)
+        if body.model.device.type != "cpu":
+            policy.model.place_on(str(body.model.device))
+            policy.actors = None
+        return play_validation(policy, self.factory, self.in_turn, on_step)
 
-    def note(self, row: Row, steps: int) -> Row:
-        body, config = self.body, self.body.config
+    def note(self, row: Row, state: dict[str, Any]) -> Row:
+        body, config, steps = self.body, self.body.config, state["steps"]
         self.latest = row | {"steps": steps}
         allowed = meets_limits(row, config)
         metric = config.best_metric
@@ -111,7 +122,7 @@ class BodyValidator:
             log.warning("%s Until it has, the return picks the best.", missing_metric(metric, row))
         if is_best := allowed and (self.best is None or standing(row, metric) >= standing(self.best, metric)):
             self.best = self.latest
-            self.best_policy = treefile.copied(self.policy_state(steps))
+            self.best_policy = state
         shown = {label(name): row[name] for name in score_names(row, metric)} | limited_costs(row, config)
         others = "".join(f", {name} {brief(value)}" for name, value in shown.items())
         note = " (best)" if is_best else "" if allowed else " (over the limit)"
@@ -122,23 +133,19 @@ class BodyValidator:
         )
         return {f"validation/{name}": value for name, value in row.items()}
 
-    def film(self, steps: int, folder: RunFolder, on_step: Callable[[], None]) -> None:
-        name, config = self.body.name, self.body.config
-        path = folder.videos / f"step-{steps:012d}{name and '-'}{name}.mp4"
-        seed = int(draw_seeds(generator(config.seed, "validation"), 1)[0])
-        try:
-            path.parent.mkdir(exist_ok=True)
-            policy = Policy(self.policy_state(steps))
-            film(policy, self.factory, path, seed, config.video_seconds, config.acts_greedily, on_step)
+    def video_path(self, steps: int, folder: RunFolder) -> Path:
+        return folder.videos / f"step-{steps:012d}{self.body.name and '-'}{self.body.name}.mp4"
+
+    def note_video(self, path: Path, problem: str | None) -> None:
+        if problem is None:
             log.info("video: %s", path)
-        except (Exception, SystemExit) as error:  # a run is worth more than its video
+        else:
             self.can_film = False
-            cause = error if isinstance(error, RenderingError) else explain(error)
-            log.warning("no video: %s. Training goes on; --no-video silences this.", str(cause).rstrip("."))
+            log.warning("no video: %s. Training goes on; --no-video silences this.", problem.rstrip("."))
 
     def _wrapper_statistics(self) -> Statistics:
         """Those of the first training env, which evaluation's copies then get. Until it runs, the saved ones."""
-        env = self.body.shards[0].env
+        env = self.body.groups[0].env
         if env.obs and hasattr(env.simulator, "first_env"):
             self.factory.wrapper_statistics = statistics_of(env.simulator.first_env)
         return self.factory.wrapper_statistics
@@ -149,6 +156,8 @@ class Validator:
         self.folder, self.by_body = folder, {own.body.name: own for own in by_body}
         self.began, self.seconds = time.monotonic(), 0.0
         self.video_seconds = _FIRST_GUESS_AT_VIDEO_SECONDS
+        self.played: dict[str, Row] = {}
+        """Each body's scores in the latest validation of this process."""
 
     @property
     def latest(self) -> Row | None:
@@ -176,37 +185,56 @@ class Validator:
     def open(self, tries_envs: bool) -> None:
         """Puts the best policy's file back as it was, since a killed launch may have moved it on."""
         self._write_best()
-        if tries_envs and not (self.validations.is_given_up or self._awaits_the_end):
+        if tries_envs and not (self.validations.is_given_up or self.awaits_the_end):
             problems = []
             with _surviving("validation is going to fail"), self.validations.recorded(is_whole=False):
                 problems = [problem for own in self.by_body.values() if (problem := own.try_envs())]
             if problems:
                 raise InputError(problems[0])
 
-    def validate(self, steps: int, is_last: bool, on_step: Callable[[], None]) -> Row:
+    def snapshot(self, steps: int) -> Policies:
+        return treefile.copied({name: own.policy_state(steps) for name, own in self.by_body.items()})
+
+    def validate(self, policies: Policies, is_last: bool, on_step: Callable[[], None]) -> Row:
         """Empty if it failed, or has to wait."""
-        began, played = time.monotonic(), {}
-        if not self.validations.is_given_up and (is_last or not self._awaits_the_end):
+        began, self.played, steps = time.monotonic(), {}, next(iter(policies.values()))["steps"]
+        if not self.validations.is_given_up and (is_last or not self.awaits_the_end):
             with _surviving(f"no validation at {steps:,} steps"), self.validations.recorded():
-                played = {name: own.play(on_step) for name, own in self.by_body.items()}
-        rows = {name: self.by_body[name].note(row, steps) for name, row in played.items()}
+                self.played = {name: own.play(policies[name], on_step) for name, own in self.by_body.items()}
+        self.seconds += time.monotonic() - began
+        return self.note(self.played, policies)
+
+    def note(self, played: dict[str, Row], policies: Policies) -> Row:
+        """Takes each body's scores, keeps the best policies, and returns the validation's part of the metric row."""
+        rows = {name: self.by_body[name].note(row, policies[name]) for name, row in played.items()}
         if rows and any(own.best is own.latest for own in self.by_body.values()):
             self._write_best()
-        self.seconds += time.monotonic() - began
         return merged_row(rows, "validation/return_mean") if rows else {}
 
-    def film(self, steps: int, is_last: bool, on_step: Callable[[], None]) -> None:
+    @property
+    def filmable(self) -> list[BodyValidator]:
+        return [own for own in self.by_body.values() if own.can_film]
+
+    def to_film(self, is_last: bool) -> list[BodyValidator]:
         """Videos are in no metric, so the clock may decide on them. Room is kept for the last one."""
+        has_time = self.seconds + 2 * self.video_seconds < _SHARE_OF_TIME * (time.monotonic() - self.began)
+        is_due = is_last or (has_time and not self.awaits_the_end)
+        return (
+            self.filmable if is_due and not (self.videos.is_given_up or self.validations.is_given_up) else []
+        )
+
+    def film(self, steps: int, is_last: bool, on_step: Callable[[], None]) -> None:
         began = time.monotonic()
-        has_time = self.seconds + 2 * self.video_seconds < _SHARE_OF_TIME * (began - self.began)
-        filming = [own for own in self.by_body.values() if own.can_film]
-        is_due = is_last or (has_time and not self._awaits_the_end)
-        if filming and is_due and not (self.videos.is_given_up or self.validations.is_given_up):
+        if filming := self.to_film(is_last):
             with self.videos.recorded():
                 for own in filming:
-                    own.film(steps, self.folder, on_step)
-            self.video_seconds = time.monotonic() - began
-            self.seconds += self.video_seconds
+                    policy, path = Policy(own.policy_state(steps)), own.video_path(steps, self.folder)
+                    own.note_video(path, film_validation(policy, own.factory, path, on_step))
+            self.note_video_seconds(time.monotonic() - began)
+
+    def note_video_seconds(self, seconds: float) -> None:
+        self.video_seconds = seconds
+        self.seconds += seconds
 
     def state_dict(self) -> dict[str, Any]:
         return {name: (own.latest, own.best, own.best_policy) for name, own in self.by_body.items()}
@@ -219,7 +247,7 @@ class Validator:
             own.latest, own.best, own.best_policy = state[name]
 
     @property
-    def _awaits_the_end(self) -> bool:
+    def awaits_the_end(self) -> bool:
         return any(own.awaits_the_end for own in self.by_body.values())
 
     def _write_best(self) -> None:

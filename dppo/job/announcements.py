@@ -4,6 +4,7 @@ import logging
 
 from dppo.config.resolve import as_flag
 from dppo.job.plan import Plan
+from dppo.job.sharding import notes_on_shards
 from dppo.text import counted
 from dppo.trainer import Trainer
 
@@ -23,7 +24,7 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
     for name, factory in factories.items():
         for note in factory.notes:
             log.info("  %s%s", name and f"{name}: ", note)
-    for note in trainer.team.gradient_notes:
+    for note in (*trainer.team.gradient_notes, *notes_on_shards(plan, ranks, factories)):
         log.info("%s", note)
     if plan.preset:
         log.info("%s", plan.preset)

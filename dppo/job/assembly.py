@@ -4,7 +4,8 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,21 +15,25 @@ from dppo.algorithms.base import BodySpec
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.errors import InputError
+from dppo.evaluation.background import Background
 from dppo.evaluation.validation import BodyValidator, Validator
+from dppo.evaluation.worker import Worker
 from dppo.job.allocator import keep_freed_memory
 from dppo.job.announcements import announce_end, announce_nothing_to_do, announce_start
 from dppo.job.footprint import check_fit
 from dppo.job.models import check_models_unchanged, model_records
 from dppo.job.plan import Plan, with_own_preset
 from dppo.job.resuming import changes_since, restore_envs
+from dppo.job.sharding import with_final_shards
 from dppo.job.transfer import take_weights
-from dppo.nets.threads import fixed_threads
+from dppo.nets.threads import fixed_arithmetic
+from dppo.parallel.hosting import Hosting
 from dppo.parallel.placement import RankPlacement, choose_device, simulator_threads
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import AgreedInputError, World
-from dppo.rollout.shard import Shard, share
+from dppo.rollout.shard import Shard
 from dppo.runs import treefile
 from dppo.runs.checkpoints import Checkpoints
 from dppo.runs.disk import make_folder, move, retried, why_unwritable, writing
@@ -63,9 +68,13 @@ def train(plan: Plan, job: JobContext) -> str | None:
     keep_freed_memory()
     with ExitStack() as stack:
         with world.agreeing_on_input():
-            config = (plan := with_own_preset(plan)).config
+            config = (plan := with_own_preset(plan, world.size)).config
             device = choose_device(config.device, job.placements, world.rank, torch.cuda.device_count())
-            stack.enter_context(fixed_threads(config.torch_threads))
+            plan = with_final_shards(plan, world.size, device) if world.is_root else plan
+        shards = world.broadcast(plan.shards)
+        plan = replace(plan, config=plan.config.replace(shards=shards))
+        with world.agreeing_on_input():
+            stack.enter_context(fixed_arithmetic(config))
             if device != "cpu":
                 _use_deterministic_gpu(device)
             trainer = _build(plan, job, device, stack)
@@ -82,6 +91,7 @@ def train(plan: Plan, job: JobContext) -> str | None:
         except AgreedInputError:
             raise
         except BaseException:
+            trainer.checkpoints.wait_briefly()
             if job.everyone.size > 1:
                 stack.pop_all()  # the job is about to abort, and an env's close() might hang
             raise
@@ -138,13 +148,13 @@ def _try_copies(trainer: Trainer, launch: int, is_new: bool) -> None:
     """On rank 0, before any episode that counts, since copies that share a simulator would spoil it."""
     validator = trainer.reporter.validator
     for body in validator.try_copies(launch, bool(trainer.reporter.validate_every)):
-        for shard in body.shards:
-            shard.close()
-            shard.open_env()
+        for group in body.groups:
+            group.close()
+            group.open()
         trainer.callbacks.apply_reset_options()
         if is_new:
-            for shard in body.shards:
-                shard.start()
+            for group in body.groups:
+                group.start()
 
 
 def _record_launch(plan: Plan, trainer: Trainer, launches: list[dict[str, Any]], is_first: bool) -> None:
@@ -178,14 +188,20 @@ def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Traine
         take_weights(team, config.init_from)
     callbacks = Callbacks(config, world, team.bodies)
     job.watchdog.set_timeout(config.hang_timeout)
-    for shard in team.add_shards(share(plan.shards, world.size, world.rank), factories):
-        stack.callback(shard.close)
-        _check_savable(shard)
+    stack.callback(team.close)
+    team.host(Hosting.even(plan.shards, world.size), factories)
+    for body in team.bodies:
+        _check_savable(body.shards[0])
     by_body = [BodyValidator(body, factories[body.name], plan.import_folders[-1]) for body in team.bodies]
     lock = RunLock(folder.path)
-    checkpoints = Checkpoints(folder, lock, world, team.bodies, plan.shards, config.keep_checkpoints)
+    checkpoints = Checkpoints(folder, lock, world, team.bodies, config.keep_checkpoints)
     job.watchdog.set_timeout(config.hang_timeout, starting=True)  # a dead job's lease takes time to expire
-    return Trainer(team, Reporter(team, Validator(folder, by_body)), checkpoints, callbacks)
+    cores = set().union(*(own.cores for own in job.placements if own.host == hosts[0]))
+    # A callback steers by each row before training goes on, and a worker's CPU would round otherwise than a GPU.
+    may_use_worker = world.size > 1 and device == "cpu" and not callbacks.callbacks
+    start_worker = partial(Worker, plan.import_folders, plan.first_folder, cores) if may_use_worker else None
+    background = Background(Validator(folder, by_body), start_worker, config.hang_timeout / 2)
+    return Trainer(team, Reporter(team, background), checkpoints, callbacks)
 
 
 def checked_specs(

@@ -11,6 +11,7 @@ from dppo.envs.factory import EnvFactory
 from dppo.job.assembly import checked_specs
 from dppo.job.footprint import bytes_per_rank, size
 from dppo.job.plan import make_plan, ranks_to_start, with_own_preset
+from dppo.job.sharding import notes_on_shards, with_final_shards
 from dppo.job.transfer import take_weights
 from dppo.parallel.connect import detect_launch
 from dppo.parallel.reductions import Reducer
@@ -24,7 +25,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
     plan = make_plan(given, ranks)
     for folder in plan.import_folders:
         plugins.add_import_folder(folder)
-    config = (plan := with_own_preset(plan)).config
+    config = (plan := with_final_shards(with_own_preset(plan, ranks), ranks, "cpu")).config
     factories = {name: EnvFactory(own, 1, plan.first_folder) for name, own in config.by_body().items()}
     specs = checked_specs(plan, factories, ranks, 1 if launch else ranks, is_root=True)
     algorithm = algorithm_named(config.algo)
@@ -51,6 +52,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
         plan.preset or "",
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",
         f"ranks: {ranks}, shards: {plan.shards}",
+        *notes_on_shards(plan, min(ranks, plan.shards), factories),
         f"global batch: {config.batch_size:,} steps ({config.num_envs * len(specs):,} envs x "
         f"{config.rollout_steps:,}), minibatch: {sizes.minibatch:,}",
         f"iterations: {iterations:,}" + (f", updates: {sizes.updates:,}" if sizes.updates else ""),

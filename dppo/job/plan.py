@@ -17,6 +17,7 @@ from dppo.config.resolve import (
     preset_values,
     resumed_config,
 )
+from dppo.config.shards import default_shards
 from dppo.errors import InputError
 from dppo.parallel.placement import usable_cores
 from dppo.plugins import Reference
@@ -36,6 +37,8 @@ class Plan:
     """For a new run, the user's own options."""
     preset: str | None = None
     """For a new run, a line that says what its preset set."""
+    shards_note: str | None = None
+    """For a new run, a line that says why it hasn't the default shards."""
     working_folder: str = field(default_factory=os.getcwd)
     """That of the launch. An env may change it later."""
 
@@ -43,6 +46,10 @@ class Plan:
     def shards(self) -> int:
         assert self.config.shards
         return self.config.shards
+
+    @property
+    def chooses_shards(self) -> bool:
+        return self.given is not None and not self.given.get("shards")
 
     @property
     def import_folders(self) -> list[str]:
@@ -81,11 +88,23 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
             f"Use --num-envs {ranks} or more, or fewer ranks."
         )
     launches = manifest["launches"] if manifest else []
-    config, preset = config.replace(shards=config.shards or ranks), _preset_note(preset_name(given), given)
-    return Plan(config, folder.fixed(), launches, given=given, preset=preset)
+    preset = _preset_note(preset_name(given), given)
+    return _with_shards(Plan(config, folder.fixed(), launches, given=given, preset=preset), ranks)
 
 
-def with_own_preset(plan: Plan) -> Plan:
+def _with_shards(plan: Plan, ranks: int) -> Plan:
+    if not plan.chooses_shards:
+        return plan
+    default = default_shards(plan.config)
+    note = (
+        f"This run has a shard for each of its {ranks} ranks, which is more than the default of {default}. So its "
+        f"weights are not those of the same command on up to {default} ranks; --shards {ranks} gives them anywhere."
+    )
+    config = plan.config.replace(shards=max(default, ranks))
+    return replace(plan, config=config, shards_note=note if ranks > default else None)
+
+
+def with_own_preset(plan: Plan, ranks: int) -> Plan:
     """The plan under the presets that users' code brings along: the env's own, or those of the algorithm's parent.
 
     Only ranks call this, since a process that starts or submits them must not import users' code.
@@ -104,11 +123,12 @@ def with_own_preset(plan: Plan) -> Plan:
         values = algorithm_defaults(algo) | preset_values(config.saved_values() | {"algo": algo}, preset)
         kept = [name for name in plan.kept if getattr(config, name) != values.get(name, UNSET)]
         return replace(plan, kept=kept)
-    if fixed := preset.keys() & {"env", "algo", "shards", "ranks", "out", "seed"}:
+    if fixed := preset.keys() & {"env", "algo", "shards", "ranks", "out", "seed", "portable"}:
         raise InputError(f"the preset of {config.env} can't set {min(fixed)}: give that as a flag")
-    given = {**plan.given, "algo": algo, "shards": plan.shards}
+    given = {**plan.given, "algo": algo}
     note = _preset_note(Reference.parse(config.env).name if preset else preset_name(given), given, preset)
-    return replace(plan, config=new_config(given, preset).replace(algo=config.algo), preset=note)
+    plan = _with_shards(replace(plan, config=new_config(given, preset), preset=note), ranks)
+    return replace(plan, config=plan.config.replace(algo=config.algo))
 
 
 def _preset_note(
@@ -124,6 +144,4 @@ def ranks_to_start(given: Mapping[str, Any]) -> int:
     ranks = given.get("ranks")
     if ranks != 0:
         return ranks or 1
-    plan = make_plan(given, 1)
-    fixed_shards = plan.launches or given.get("shards")
-    return min(usable_cores(), plan.shards if fixed_shards else plan.config.num_envs)
+    return min(usable_cores(), make_plan(given, 1).shards)

@@ -3,29 +3,25 @@
 import json
 import logging
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from dppo.algorithms.base import Body
 from dppo.config import Config
 from dppo.errors import InputError
 from dppo.job.plan import Plan
 from dppo.nets.q import QModel
-from dppo.parallel.world import World
 from dppo.runs import treefile
 from dppo.runs.checkpoints import planned_steps, saved_policies
 from dppo.runs.disk import read_bytes
 from dppo.runs.folder import SUMMARY
 from dppo.runs.provenance import ROUNDING_DEPENDS_ON
-from dppo.runs.stopping import PROGRESS_SECONDS, TIME_LIMIT, TIME_WARNING, Interrupted, Stopping
+from dppo.runs.replay_pace import ReplayPace, events_in, states_by_group
+from dppo.runs.stopping import TIME_LIMIT, TIME_WARNING, Stopping
 from dppo.spaces.interface import Interface
 from dppo.trainer import Trainer
 
-_SLICE_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
@@ -51,19 +47,19 @@ def changes_since(checkpoint: Path, plan: Plan, bodies: Sequence[Body], launch: 
 def restore_envs(plan: Plan, trainer: Trainer, states: Sequence[dict[str, Any]], stopping: Stopping) -> None:
     """Collective. Raises Interrupted on every rank if a stop comes in a long replay."""
     world, bodies = trainer.world, trainer.team.bodies
-    pairs = [(body, *pair) for body in bodies for pair in zip(body.shards, states, strict=True)]
-    lengths = [len(state[body.name]["env"].get("journal", {}).get("kinds", ())) for body, _, state in pairs]
-    pace, excuse, warnings = _ReplayPace(world, stopping, sum(lengths)), _why_not_replay(plan), set()
-    excuse = world.broadcast(excuse)
-    for body, shard, state in pairs:
-        if problem := shard.load_state_dict(state[body.name], pace.on_event, excuse):
-            warnings.add(
-                f"{body.config.env} can't be restored in mid-episode: {problem}. Its episodes start again, so this "
+    by_group, warnings = states_by_group(bodies, states), set()
+    pace = ReplayPace(world, stopping, sum(map(events_in, by_group.values())))
+    excuse = world.broadcast(_why_not_replay(plan))
+    for group, own in by_group.items():
+        if problems := group.load_state_dicts(own, pace.on_event, excuse):
+            warnings.update(
+                f"{group.config.env} can't be restored in mid-episode: {problem}. Its episodes start again, so this "
                 "run will differ from one that never stopped."
+                for problem in problems
             )
-        elif names := shard.env.unrestored:
+        elif names := group.env.unrestored:
             warnings.add(
-                f"{body.config.env} keeps state between episodes that a replay doesn't restore ({', '.join(names)}). "
+                f"{group.config.env} keeps state between episodes that a replay doesn't restore ({', '.join(names)}). "
                 "If its episodes depend on that, this run will differ from one that never stopped; give the env "
                 "state_dict and load_state_dict."
             )
@@ -71,35 +67,6 @@ def restore_envs(plan: Plan, trainer: Trainer, states: Sequence[dict[str, Any]],
     trainer.callbacks.apply_reset_options()
     for warning in sorted(set().union(*world.allgather(warnings))):
         log.warning("%s", warning)
-
-
-class _ReplayPace:
-    """The ranks replay in slices, and meet after each to show progress and to obey a stop."""
-
-    def __init__(self, world: World, stopping: Stopping, events: int) -> None:
-        self.world, self.stopping, self.events, self.done = world, stopping, events, 0
-        self.began = self.last_meeting = time.monotonic()
-        self.next_line = self.began + 2 * _SLICE_SECONDS
-
-    def on_event(self) -> None:
-        self.done += 1
-        if time.monotonic() - self.last_meeting > _SLICE_SECONDS:
-            self._meet(max(1, 1000 - 1000 * self.done // self.events))
-
-    def wait_for_the_others(self) -> None:
-        while self._meet(0):
-            pass
-
-    def _meet(self, thousandths_left: int) -> bool:
-        left = int(self.world.allreduce(np.array([thousandths_left], np.int64), "max")[0]) / 1000
-        reason, now = self.stopping.agreed_reason(), time.monotonic()
-        self.last_meeting = now
-        if left and reason:
-            raise Interrupted(reason)
-        if left and now >= self.next_line:
-            self.next_line, seconds = now + PROGRESS_SECONDS, (now - self.began) * left / max(1 - left, 0.001)
-            log.info("replaying the running episodes: %.0f%%, about %.0f s to go", 100 * (1 - left), seconds)
-        return bool(left)
 
 
 def _why_not_replay(plan: Plan) -> str | None:

@@ -1,57 +1,158 @@
-"""A dense actor's steps in NumPy, for a Gaussian with one sigma or for one categorical."""
+"""An actor's steps. An env gets the same bits whatever envs are beside it, so all shards share one pass."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from dppo.data.rollout import Rollout
-from dppo.kernels.mlp import NumpyMlp, filled
+from dppo.kernels.library import address, library
+from dppo.kernels.network import Network
 from dppo.nets.actor_critic import ACTOR, ActorCritic
-from dppo.nets.distributions import Gaussian
-from dppo.nets.normalizers import Normalizer
 from dppo.nets.q import QModel
+from dppo.rollout.actor import States
+from dppo.spaces.interface import MASK
+from dppo.spaces.observations import Obs
 
 
-def numpy_actor(model: ActorCritic, rollout: Rollout, noise: np.ndarray) -> Callable[[int], np.ndarray]:
-    """A `FastActor` of the collector."""
-    tower, head, policy = NumpyMlp.of(model.towers[ACTOR].mlp), _head(model), model.distribution
-    raw, clip = rollout.obs["vector"][:, :, 0], model.obs_clip
-    outputs, actions = rollout.outputs, rollout.actions
-    normalizer = dict(model.normalizers.items()).get("vector")
-    moments = (
-        (normalizer.shift.numpy(), normalizer.factor.numpy()) if isinstance(normalizer, Normalizer) else None
-    )
-    if is_gaussian := isinstance(policy, Gaussian):
-        noise = noise * np.exp(policy.get_parameter("log_std").detach().numpy())
+class Stepper:
+    """For a fixed number of envs. Its calls are bound to arrays of its own, which each step overwrites."""
 
-    def act(t: int) -> np.ndarray:
-        obs = raw[t]
-        if moments:
-            obs = obs - moments[0]
-            obs *= moments[1]
-            np.minimum(obs, filled(obs.shape, clip), out=obs)
-            np.maximum(obs, filled(obs.shape, -clip), out=obs)
-        outputs[t] = head.forward(tower.forward(obs.T)).T
-        if is_gaussian:
-            return np.add(outputs[t], noise[t], out=actions[t])
-        actions[t, :, 0] = (outputs[t] + noise[t]).argmax(1)
-        return actions[t]
+    def __init__(self, model: ActorCritic, network: Network, count: int) -> None:
+        self.model, self.network, policy = model, network, model.distribution
+        self.tower = tower = network.towers[ACTOR]
+        sizes = tower.width, tower.outputs, policy.outputs, policy.noise, policy.size
+        self.inputs, self.heads, self.outputs, self.noise, self.actions = (_floats(count, n) for n in sizes)
+        self.state = _floats(count, tower.memory.state_size if tower.memory else 0)
+        self.starts = np.zeros(count, bool)
+        self.vectors = {
+            name: _floats(count, tower.frames, field.shape[0])
+            for name, field in tower.fields.items()
+            if name in model.normalizers
+        }
+        self.raw = {name: own.copy() for name, own in self.vectors.items()}
+        self.standardizers = [self._standardizer(name) for name in self.vectors]
+        if len(tower.fields) == len(self.vectors) == 1:
+            self.inputs = tower.encode(self.vectors)  # a view
+        arrays = (
+            address(self.inputs),
+            address(self.starts, "bool"),
+            *map(address, (self.state, self.heads, self.state)),
+        )
+        self._run = partial(library().run_tower, ctypes.byref(tower.struct), 1, count, *arrays)
+        drawing = map(address, (self.outputs, self.noise, self.actions))
+        self._sample = partial(library().sample, ctypes.byref(network.policy), count, *drawing)
+        is_q = isinstance(model, QModel)
+        self.critic_weights = model.get_buffer("weights").numpy() if is_q else None
+        self.combinations = policy.get_buffer("combinations").numpy() if is_q else None
 
-    return act
+    def step(self, obs: Obs, noise: np.ndarray | float) -> np.ndarray:
+        """Returns a new array of the actions as the env decodes them. A noise of zero gives the greedy ones."""
+        for (name, raw), standardize in zip(self.raw.items(), self.standardizers, strict=True):
+            raw[...] = obs[name]
+            standardize()
+        if self.inputs.base is None:
+            self.inputs[...] = self.tower.encode(obs | self.vectors)
+        self._run()
+        size = self.outputs.shape[1]
+        if self.critic_weights is None:
+            self.outputs[...] = self.heads[:, :size]
+        else:
+            self.outputs[...] = weighted_sum(
+                self.heads.reshape(len(self.heads), -1, size), self.critic_weights
+            )
+        if MASK in obs:
+            masked = self.model.distribution.masked(
+                torch.from_numpy(self.outputs), torch.from_numpy(obs[MASK])
+            )
+            self.outputs[...] = masked.numpy()
+        self.noise[...] = noise
+        self._sample()
+        if self.combinations is None:
+            return self.actions.copy()
+        return self.combinations[self.actions[:, 0].astype(np.intp)]
+
+    def _standardizer(self, name: str) -> partial[None]:
+        raw, normalizer = self.raw[name], self.model.normalizers[name]
+        arrays = map(address, (raw, normalizer.get_buffer("shift"), normalizer.get_buffer("factor")))
+        rows, size = raw.shape[0] * raw.shape[1], raw.shape[2]
+        return partial(
+            library().standardize, rows, size, *arrays, self.model.obs_clip, address(self.vectors[name])
+        )
 
 
-def outputs_by_row(model: ActorCritic, obs: np.ndarray) -> torch.Tensor:
-    """Raw obs `[B, 1, D]` -> `[B, outputs]`. Each row has a product of its own, and so rounds as it would alone."""
-    inputs = model.prepare({"vector": obs})["vector"].numpy().swapaxes(1, 2)
-    features = NumpyMlp.of(model.towers[ACTOR].mlp).forward(inputs)
-    return torch.from_numpy(_head(model).forward(features)[..., 0])
+class CompiledActor:
+    """An `Actor` of the collector."""
+
+    def __init__(
+        self, stepper: Stepper, rollout: Rollout, noise: Sequence[np.ndarray], states: Sequence[States]
+    ) -> None:
+        self.stepper, self.rollout, self.noise, self.states = (
+            stepper,
+            rollout,
+            np.concatenate(noise, 1),
+            states,
+        )
+        stepper.tower.layers.refresh()
+        if stepper.tower.memory:
+            stepper.state[...] = torch.cat([own[ACTOR] for own in states]).numpy()
+            rollout.actor_states = _floats(len(self.noise), *stepper.state.shape)
+
+    def act(self, t: int) -> np.ndarray:
+        stepper, rollout = self.stepper, self.rollout
+        if rollout.actor_states is not None:
+            stepper.state[rollout.starts[t]] = 0
+            rollout.actor_states[t] = stepper.state
+        actions = stepper.step({name: values[t] for name, values in rollout.obs.items()}, self.noise[t])
+        rollout.outputs[t], rollout.actions[t] = stepper.outputs, stepper.actions
+        return actions
+
+    def finish(self) -> None:
+        stepper, rollout = self.stepper, self.rollout
+        if stepper.critic_weights is None:
+            rollout.log_probs = stepper.network.log_probs(rollout.outputs, rollout.actions)
+        if stepper.tower.memory:
+            parts = torch.from_numpy(stepper.state).split([len(own[ACTOR]) for own in self.states])
+            for own, part in zip(self.states, parts, strict=True):
+                own[ACTOR] = part.clone()
 
 
-def _head(model: ActorCritic) -> NumpyMlp:
-    """A Q network's is the weighted sum of its critics' heads, as they are now."""
-    if not isinstance(model, QModel):
-        return NumpyMlp.of(model.policy_head)
-    pairs = list(zip(model.weights, model.critics.values(), strict=True))
-    weight = torch.stack([factor * critic.head.weight for factor, critic in pairs]).sum(0)
-    return NumpyMlp((weight, torch.stack([factor * critic.head.bias for factor, critic in pairs]).sum(0)))
+class CompiledActors:
+    """A `MakeActor`. Only one of the actors that it makes may be at work at a time."""
+
+    def __init__(self, model: ActorCritic) -> None:
+        self.model, self.network, self.steppers = model, Network(model), dict[int, Stepper]()
+
+    def stepper(self, count: int) -> Stepper:
+        if count not in self.steppers:
+            self.steppers[count] = Stepper(self.model, self.network, count)
+        return self.steppers[count]
+
+    def begin(self, count: int) -> Stepper:
+        """A new stepper at the start of its episodes, with the weights as they are now."""
+        stepper = Stepper(self.model, self.network, count)
+        stepper.tower.layers.refresh()
+        return stepper
+
+    def __reduce__(self) -> tuple[type, tuple[ActorCritic]]:
+        """A copy of a policy must point to its own weights."""
+        return CompiledActors, (self.model,)
+
+    def __call__(
+        self, rollout: Rollout, noise: Sequence[np.ndarray], states: Sequence[States]
+    ) -> CompiledActor:
+        return CompiledActor(self.stepper(rollout.valid.shape[1]), rollout, noise, states)
+
+
+def weighted_sum(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Of the critics' values `[N, critics, actions]`, always in their order -> `[N, actions]`"""
+    total = values[:, 0] * weights[0]
+    for critic in range(1, len(weights)):
+        total += values[:, critic] * weights[critic]
+    return total
+
+
+def _floats(*shape: int) -> np.ndarray:
+    return np.zeros(shape, np.float32)

@@ -6,6 +6,7 @@ It depends on the config alone, so every rank and every resume comes to the same
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,26 +20,33 @@ from dppo.algorithms.q_network import QInputs
 from dppo.algorithms.replay_batches import ReplayBatch
 from dppo.data.rollout import Rollout
 from dppo.data.rollout_buffer import RolloutBuffer
-from dppo.kernels.acting import numpy_actor
+from dppo.kernels.acting import CompiledActors
+from dppo.kernels.optimizer import adam_update
 from dppo.kernels.recurrence import recur
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.memory import Memory
+from dppo.optim import optimizers
 from dppo.optim.losses import LossSummary
-from dppo.spaces.interface import Interface
+from dppo.rollout.actor import MakeActor, TorchActor
+from dppo.spaces.interface import MASK, Interface
 
-_SAMPLES = 64
+_STEPS, _ENVS = 2, 32
 _TOLERANCE = 2e-4
 
 
 @torch.no_grad()
 def acting_agrees(model: ActorCritic, interface: Interface) -> bool:
     try:
-        rollout, noise = _made_up_step(model, interface, np.random.default_rng(0))
-    except ValueError:  # it has weights of other shapes than a dense network's
+        compiled = CompiledActors(model)
+    except ValueError:  # it has weights of other shapes than a plain network's
         return False
-    obs = {name: values[0] for name, values in rollout.obs.items()}
-    actions, outputs = model.act(obs, {}, torch.from_numpy(noise[0]))
-    return _agree([rollout.actions[0]], [actions]) and _agree([rollout.outputs[0]], [outputs])
+    ours, theirs = (
+        _made_up_rollout(model, interface, actor, 0) for actor in (compiled, partial(TorchActor, model))
+    )
+    allowed = theirs.outputs > -1e8  # a masked logit would hide the others
+    return _agree([ours.actions], [theirs.actions]) and _agree(
+        [ours.outputs * allowed], [theirs.outputs * allowed]
+    )
 
 
 def recurrence_agrees(memory: Memory) -> bool:
@@ -51,30 +59,47 @@ def recurrence_agrees(memory: Memory) -> bool:
     return _agree(*([y.detach(), *torch.autograd.grad(y.sin().sum(), gates)] for y in (ours, theirs)))
 
 
-def gradient_agrees(algorithm: OnPolicy | QLearning, kernel: Callable[..., LossSummary]) -> bool:
+def adam_agrees() -> bool:
+    ours, theirs = (np.random.default_rng(0).random((4, 50), np.float32) for _ in range(2))
+    for update, arrays in ((adam_update, ours), (optimizers.adam_update, theirs)):
+        update(*arrays, 0.9, 0.99, 0.1, 0.01)
+    return np.array_equal(ours, theirs)
+
+
+def passes_agree(body: Body) -> bool:
+    assert body.fast_passes
+    rollout = _made_up_rollout(body.model, body.interface, CompiledActors(body.model), 0)
+    buffer = _rollout_buffer(body.model, rollout, np.random.default_rng(0))
+    (ours,), theirs = body.fast_passes.values([buffer]), buffer.values()
+    return not theirs or _agree(*([part for pair in own.values() for part in pair] for own in (ours, theirs)))
+
+
+def gradient_agrees(algorithm: OnPolicy | QLearning, kernel: Callable[..., list[LossSummary]]) -> bool:
     """A second try keeps rounding at the kink of a ReLU or a clip from passing for a difference."""
     return all(any(_trial(algorithm, body, kernel, seed) for seed in (0, 1)) for body in algorithm.bodies)
 
 
 def _trial(
-    algorithm: OnPolicy | QLearning, body: Body, kernel: Callable[..., LossSummary], seed: int
+    algorithm: OnPolicy | QLearning, body: Body, kernel: Callable[..., list[LossSummary]], seed: int
 ) -> bool:
     rng, parameters = np.random.default_rng(seed), algorithm.learner.parameters
+    row = torch.zeros(1, len(algorithm.learner.weights))
     with _perturbed_weights(algorithm, rng):
-        rollout, _ = _made_up_step(body.model, body.interface, rng)
-        arguments: tuple[Any, ...]
+        rollout = _made_up_rollout(body.model, body.interface, CompiledActors(body.model), seed)
         if isinstance(algorithm, QLearning):
-            arguments = (_replay_batch(algorithm.bodies.index(body), body.model, rollout, rng),)
+            batch = _replay_batch(algorithm.bodies.index(body), body.model, rollout, rng)
+            (found,), loss = kernel([batch], row.numpy()), algorithm.loss(batch)
         else:
-            arguments = _rollout_buffer(body.model, rollout, rng), np.arange(_SAMPLES)
-        gradients: dict[Tensor, np.ndarray] = {p: np.zeros(p.shape, np.float32) for p in parameters}
-        found, loss = kernel(*arguments, gradients).sums, algorithm.loss(*arguments)
+            buffer = _rollout_buffer(body.model, rollout, rng)
+            buffer.shuffle(1, _STEPS, 0, rng)
+            part = buffer, buffer.minibatch_indices[0]
+            (found,), loss = kernel([part], row.numpy()), algorithm.loss(*part)
         total = torch.stack([weight * value for weight, value in loss.terms.values()]).sum()
         expected = torch.autograd.grad(total, parameters, allow_unused=True, materialize_grads=True)
     sums = loss.summary().sums
-    if found.keys() != sums.keys() or not _agree(list(gradients.values()), expected):
+    if found.sums.keys() != sums.keys() or not _agree(optimizers.views(row[0], parameters), expected):
         return False
-    return _agree([float(found[name]) for name in sums], [float(value) for value in sums.values()])
+    return _agree([float(found.sums[name]) for name in sums], [float(value) for value in sums.values()])
 
 
 @contextmanager
@@ -89,33 +114,53 @@ def _perturbed_weights(algorithm: Algorithm, rng: np.random.Generator) -> Iterat
         weights.copy_(saved)
 
 
-def _made_up_step(
-    model: ActorCritic, interface: Interface, rng: np.random.Generator
-) -> tuple[Rollout, np.ndarray]:
-    policy, fields = model.distribution, interface.observations.fields
-    obs = {name: 3 * _normal(rng, 2, _SAMPLES, 1, *field.shape) for name, field in fields.items()}
-    rollout = Rollout.blank(1, {name: own[0] for name, own in obs.items()}, policy.size, policy.outputs, 0)
-    rollout.obs, noise = obs, _normal(rng, 1, _SAMPLES, policy.noise)
-    numpy_actor(model, rollout, noise)(0)
-    return rollout, noise
+def _made_up_rollout(model: ActorCritic, interface: Interface, make_actor: MakeActor, seed: int) -> Rollout:
+    rng, policy, shape = np.random.default_rng(seed), model.distribution, (_STEPS + 1, _ENVS)
+    obs, frames = dict[str, np.ndarray](), interface.frames
+    for name, field in interface.observations.fields.items():
+        if counts := field.categories:
+            obs[name] = rng.integers(counts, size=(*shape, frames, len(counts))) + np.cumsum(counts) - counts
+        else:
+            obs[name] = 3 * _normal(rng, *shape, frames, *field.shape)
+    if interface.mask_key:
+        counts = interface.actions.categories
+        obs[MASK] = rng.random((*shape, sum(counts))) < 0.7
+        obs[MASK][..., np.cumsum(counts) - 1] = True
+    rollout = Rollout.blank(
+        _STEPS, {name: own[0] for name, own in obs.items()}, policy.size, policy.outputs, 0
+    )
+    rollout.obs, rollout.starts, rollout.valid[:] = obs, rng.random(shape) < 0.3, True
+    rollout.ended[0, 0], rollout.final_obs = True, {name: own[-1, :1] for name, own in obs.items()}
+    actor = make_actor(rollout, [_normal(rng, _STEPS, _ENVS, policy.noise)], [_made_up_states(model, rng)])
+    for t in range(_STEPS):
+        actor.act(t)
+    actor.finish()
+    return rollout
+
+
+def _made_up_states(model: ActorCritic, rng: np.random.Generator) -> dict[str, Tensor]:
+    return {name: torch.tensor(_normal(rng, *own.shape)) for name, own in model.blank_states(_ENVS).items()}
 
 
 def _rollout_buffer(model: ActorCritic, rollout: Rollout, rng: np.random.Generator) -> RolloutBuffer:
-    rollout.log_probs = model.log_probs(rollout.outputs, rollout.actions)
-    buffer = RolloutBuffer(rollout, model, {}, rng)
-    buffer.old_log_probs += torch.from_numpy(1.2 * _normal(rng, _SAMPLES))
-    buffer.advantages = torch.from_numpy(3 * _normal(rng, _SAMPLES, len(model.critics) or 1))
-    buffer.returns = {name: torch.from_numpy(3 * _normal(rng, _SAMPLES)) for name in model.critics}
-    buffer.old_values = {name: torch.from_numpy(_normal(rng, _SAMPLES)) for name in model.critics}
+    buffer, samples = RolloutBuffer(rollout, model, _made_up_states(model, rng), rng), _STEPS * _ENVS
+    for name in model.critic_memories:
+        buffer.states[name] = buffer.first_states[name].repeat(_STEPS + 1, 1)
+    buffer.old_log_probs += torch.from_numpy(1.2 * _normal(rng, samples))
+    buffer.advantages = torch.from_numpy(3 * _normal(rng, samples, len(model.critics) or 1))
+    buffer.returns = {name: torch.from_numpy(3 * _normal(rng, samples)) for name in model.critics}
+    buffer.old_values = {name: torch.from_numpy(_normal(rng, samples)) for name in model.critics}
     return buffer
 
 
 def _replay_batch(number: int, model: ActorCritic, rollout: Rollout, rng: np.random.Generator) -> ReplayBatch:
-    obs, next_obs = (QInputs(model.prepare({"vector": own})) for own in rollout.obs["vector"])
-    actions, next_actions = (rng.integers(low, model.distribution.outputs, _SAMPLES) for low in (0, -1))
-    shape = len(model.critics), _SAMPLES
+    obs, next_obs = (
+        QInputs(model.prepare({name: own[t] for name, own in rollout.obs.items()})) for t in (0, 1)
+    )
+    actions, next_actions = (rng.integers(low, model.distribution.outputs, _ENVS) for low in (0, -1))
+    shape = len(model.critics), _ENVS
     returns, discounts = 2 * rng.normal(size=shape), rng.random(shape)
-    return ReplayBatch(number, obs, next_obs, actions, next_actions, returns, discounts)
+    return ReplayBatch(number, np.array([0, _ENVS]), obs, next_obs, actions, next_actions, returns, discounts)
 
 
 def _normal(rng: np.random.Generator, *shape: int) -> np.ndarray:

@@ -9,25 +9,27 @@ import torch
 from torch import nn
 
 from dppo.algorithms import PPO, A2c, DoubleDqn, Dqn, Sarsa
-from dppo.algorithms.base import Algorithm
+from dppo.algorithms.base import Algorithm, Body
 from dppo.algorithms.on_policy import OnPolicy
 from dppo.algorithms.q_learning import QLearning
 from dppo.config import Config
-from dppo.kernels import checks
-from dppo.kernels.acting import numpy_actor
-from dppo.kernels.mlp import ACTIVATIONS
-from dppo.kernels.policy_gradient import PolicyGradientKernel, a2c_surrogate, ppo_surrogate
+from dppo.kernels import checks, optimizer
+from dppo.kernels.acting import CompiledActors
+from dppo.kernels.library import ACTIVATIONS, MOST_LAYERS, Unavailable, library
+from dppo.kernels.network import Network
+from dppo.kernels.policy_gradient import CompiledPasses, PolicyGradientKernel
 from dppo.kernels.q_gradient import QKernel
 from dppo.kernels.recurrence import recur
 from dppo.nets.actor_critic import ActorCritic
-from dppo.nets.distributions import Categoricals, Gaussian
+from dppo.nets.distributions import Categoricals, Gaussian, Mixed
 from dppo.nets.memory import Memory
+from dppo.nets.q import Exploring
+from dppo.optim.optimizers import Adam
 from dppo.spaces.interface import Interface
-from dppo.spaces.observations import CRITIC
 
 _KERNELS: dict[type, Callable[[Any], Any]] = {
-    PPO: partial(PolicyGradientKernel, surrogate=ppo_surrogate),
-    A2c: partial(PolicyGradientKernel, surrogate=a2c_surrogate),
+    PPO: partial(PolicyGradientKernel, is_clipped=True),
+    A2c: partial(PolicyGradientKernel, is_clipped=False),
     Dqn: partial(QKernel, next_action="target's best"),
     DoubleDqn: partial(QKernel, next_action="online's best"),
     Sarsa: partial(QKernel, next_action="taken"),
@@ -41,7 +43,7 @@ _LOSS_METHODS = (
     "targets",
     "next_values",
 )
-_EDITED = "gives other numbers than its NumPy kernel, so it has probably been edited"
+_EDITED = "gives other numbers than its compiled kernel, so it has probably been edited"
 log = logging.getLogger(__name__)
 
 
@@ -50,37 +52,75 @@ def accelerate(algorithm: Algorithm) -> str:
     """Installs the kernels that fit, and returns a line that says how gradients are computed."""
     if not algorithm.config.numpy_path or algorithm.bodies[0].model.device.type != "cpu":
         return "Gradients come from autograd."
-    for memory in nn.ModuleList(algorithm.networks()).modules():
-        if isinstance(memory, Memory):
-            memory.kernel = recur if checks.recurrence_agrees(memory) else None
-            if not memory.kernel:
-                log.warning("the recurrent memory %s. It runs in torch, which is slower.", _EDITED)
-    reasons = []
-    for body in algorithm.bodies:
-        reasons.append(why_not_dense(body.model, body.interface, body.config))
-        body.fast_actor = None if reasons[-1] else numpy_actor
+    try:
+        library()
+    except Unavailable as error:
+        log.warning("%s. All runs in torch, which is slower and rounds otherwise.", error)
+        return "Gradients come from autograd."
+    _install_general_kernels(algorithm)
+    reasons = [_install_passes(algorithm, body) for body in algorithm.bodies]
     reason = next(filter(None, reasons), None) or _install_gradient(algorithm)
     if reason and reason.endswith(_EDITED):
         log.warning("%s. It runs in torch, which is slower; --no-numpy-path silences this.", reason)
     if reason:
         return f"Gradients come from autograd, because {reason}."
-    return "Gradients come from NumPy kernels, which agree with autograd."
+    return "Gradients come from compiled kernels, which agree with autograd."
 
 
-def why_not_dense(model: ActorCritic, interface: Interface, config: Config) -> str | None:
-    """Why the NumPy kernels can't run this model, if they can't."""
-    policy, fields = model.distribution, set(interface.observations.fields)
-    if fields - {CRITIC + "vector"} != {"vector"} or config.frames > 1 or config.encoder:
-        return "the observation is not one plain vector"
-    if config.memory or config.layer_norm or config.feature_norm or config.activation not in ACTIVATIONS:
-        return "the network has other layers than dense ones with tanh or relu"
-    if not all(len(tower.mlp.layers) for tower in model.towers.values()):
-        return "a network has no hidden layer"
-    is_gaussian = type(policy) is Gaussian and not config.state_dependent_std
-    is_one_choice = isinstance(policy, Categoricals) and len(interface.actions.categories) == 1
-    if interface.mask_key or not (is_gaussian or is_one_choice):
-        return "the policy is neither a Gaussian with a fixed sigma nor one unmasked choice"
+def compiled_actors(model: ActorCritic, interface: Interface, config: Config) -> CompiledActors | None:
+    """For a saved policy, if the kernels can run it."""
+    try:
+        return (
+            CompiledActors(model)
+            if config.numpy_path and not why_not_compiled(model, interface, config)
+            else None
+        )
+    except Unavailable:
+        return None
+
+
+def why_not_compiled(model: ActorCritic, interface: Interface, config: Config) -> str | None:
+    """Why the kernels can't run this model, if they can't."""
+    has_images = any(field.kind == "image" for field in interface.observations.fields.values())
+    if has_images or config.encoder or any([*tower.encoder.parameters()] for tower in model.towers.values()):
+        return "the observation's encoder has weights"
+    if config.layer_norm or config.feature_norm or config.activation not in ACTIVATIONS:
+        return "the network has other layers than dense ones with tanh, relu or elu, and memory"
+    if max(len(config.hidden), len(config.critic_hidden or ())) + len(model.critics) + 3 > MOST_LAYERS:
+        return "the network is too deep for the kernels"
+    kinds = {type(part) for part in model.distribution.modules()}
+    if kinds - {Gaussian, Categoricals, Mixed, Exploring} or (
+        Gaussian in kinds and config.state_dependent_std
+    ):
+        return "the policy is not made of choices and of Gaussians with a fixed sigma"
+    if config.torch_threads > 1:
+        return "the kernels would use only one of the --torch-threads"
     return None if checks.acting_agrees(model, interface) else f"the network {_EDITED}"
+
+
+def _install_general_kernels(algorithm: Algorithm) -> None:
+    """Those that serve any model."""
+    for memory in nn.ModuleList(algorithm.networks()).modules():
+        if isinstance(memory, Memory):
+            memory.kernel = recur if checks.recurrence_agrees(memory) else None
+            if not memory.kernel:
+                log.warning("the recurrent memory %s. It runs in torch, which is slower.", _EDITED)
+    algorithm.learner.reducer.add_rows = optimizer.add_rows
+    if isinstance(adam := algorithm.learner.optimizer, Adam) and checks.adam_agrees():
+        adam.update = optimizer.adam_update
+
+
+def _install_passes(algorithm: Algorithm, body: Body) -> str | None:
+    """Those that take no gradient. Returns why it didn't, if it didn't."""
+    if reason := why_not_compiled(body.model, body.interface, body.config):
+        return reason
+    if isinstance(algorithm, OnPolicy):
+        body.fast_passes = CompiledPasses(body.model, Network(body.model))
+        if not checks.passes_agree(body):
+            body.fast_passes = None
+            return f"the critic {_EDITED}"
+    body.fast_actor = CompiledActors(body.acting_model)
+    return None
 
 
 def _install_gradient(algorithm: Algorithm) -> str | None:

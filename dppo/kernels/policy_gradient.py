@@ -1,155 +1,155 @@
-"""The gradient of `PolicyGradient.loss` for a dense model, derived by hand."""
+"""The passes of a policy gradient over its rollout buffers: values, log-probabilities, and the loss's gradient."""
 
-import math
-from collections.abc import Callable
+import ctypes
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dppo.algorithms.base import Algorithm
-from dppo.data.rollout_buffer import RolloutBuffer
-from dppo.kernels.mlp import NumpyMlp
-from dppo.nets.actor_critic import ACTOR
-from dppo.nets.distributions import Gaussian
-from dppo.optim.learner import Gradients
+from dppo.data.rollout_buffer import RolloutBuffer, Values
+from dppo.kernels import library as c
+from dppo.kernels.library import address, library
+from dppo.kernels.network import Network, offsets_of
+from dppo.nets.actor_critic import ACTOR, ActorCritic
 from dppo.optim.losses import LossSummary
+from dppo.spaces.interface import MASK
 
-Surrogate = Callable[[np.ndarray, np.ndarray, np.ndarray, float], tuple[float, np.ndarray]]
-"""Log-probabilities, log-ratios, advantages `[objectives, N]` and clip -> the loss and its gradient by the first."""
-
-
-def ppo_surrogate(
-    _: np.ndarray, log_ratio: np.ndarray, advantages: np.ndarray, clip: float
-) -> tuple[float, np.ndarray]:
-    ratio = np.exp(log_ratio)
-    free, clipped = ratio * advantages, np.minimum(np.maximum(ratio, 1 - clip), 1 + clip) * advantages
-    return -np.minimum(free, clipped).sum(), -(free * (free <= clipped)).sum(0)
+_SUMS = ["policy/kl", "policy/clip_fraction", "policy/loss", "policy/entropy", "policy/sigma_penalty"]
+"""As in c/policy_gradient.h, after the number of samples and before the value losses."""
 
 
-def a2c_surrogate(
-    log_probs: np.ndarray, _: np.ndarray, advantages: np.ndarray, __: float
-) -> tuple[float, np.ndarray]:
-    grad = -advantages.sum(0)
-    return float(grad @ log_probs), grad
+class CompiledPasses:
+    """Stands in for the methods of `RolloutBuffer` that have these names, for several buffers at once."""
 
+    def __init__(self, model: ActorCritic, network: Network) -> None:
+        self.model, self.network = model, network
+        self.encoded: WeakKeyDictionary[RolloutBuffer, dict[str, np.ndarray]] = WeakKeyDictionary()
 
-class _Table:
-    """A buffer's tensors side by side, so that one `take` gathers a minibatch."""
+    def inputs(self, buffer: RolloutBuffer) -> dict[str, np.ndarray]:
+        """Each tower's, `[(T + 1) * B, width]`."""
+        if buffer not in self.encoded:
+            self.encoded[buffer] = {
+                name: own.encode(buffer.inputs) for name, own in self.network.towers.items()
+            }
+        return self.encoded[buffer]
 
-    def __init__(self, buffer: RolloutBuffer) -> None:
-        self.advantages = buffer.advantages
-        # A critic reads all fields in their order, and the actor only `vector`, which is the first or the last.
-        fields = list(buffer.model.towers.values())[-1].encoder.fields
-        obs = torch.cat([buffer.inputs[name][: len(buffer.actions), 0] for name in fields], 1)
-        width = fields["vector"].shape[0]
-        self.actor_rows = slice(width) if next(iter(fields)) == "vector" else slice(-width, None)
-        matrices = [obs, buffer.actions, buffer.advantages]
-        vectors = [buffer.old_log_probs, *buffer.returns.values(), *buffer.old_values.values()]
-        self.values = np.column_stack([column.numpy() for column in (*matrices, *vectors)])
-        ends = np.cumsum([matrix.shape[1] for matrix in matrices]).tolist()
-        self.rows = list(map(slice, [0, *ends], [*ends, None]))
+    def values(self, buffers: Sequence[RolloutBuffer]) -> list[Values]:
+        self.network.refresh()
+        by_tower: dict[str, list[tuple[str, float, float]]] = {}
+        for name, critic in self.model.critics.items():
+            by_tower.setdefault(critic.tower_name, []).append((name, float(critic.mean), float(critic.std)))
+        results: list[Values] = [{} for _ in buffers]
+        for buffer, result in zip(buffers, results, strict=True):
+            truncated = buffer.rollout.truncated
+            for tower, critics in by_tower.items():
+                outputs, after = self._run(buffer, tower)
+                finals = self._at_limits(buffer, tower, after) if truncated.any() else outputs[:0]
+                for column, (name, mean, std) in enumerate(critics, -len(critics)):
+                    at_limits = np.zeros(truncated.shape)
+                    at_limits[truncated] = finals[:, column].astype(float) * std + mean
+                    result[name] = (
+                        outputs[:, column].astype(float).reshape(-1, buffer.width) * std + mean,
+                        at_limits,
+                    )
+                if after is not None and tower != ACTOR:
+                    buffer.keep_states(tower, torch.from_numpy(after))
+        return results
+
+    def current_log_probs(self, buffers: Sequence[RolloutBuffer]) -> list[np.ndarray]:
+        self.network.refresh()
+        results, policy = [], self.model.distribution
+        for buffer in buffers:
+            heads, after = self._run(buffer, ACTOR)
+            if after is not None:
+                buffer.keep_states(ACTOR, torch.from_numpy(after))
+            outputs = torch.from_numpy(heads[:, : policy.outputs].copy())
+            outputs = policy.masked(outputs, buffer.inputs[MASK]) if MASK in buffer.inputs else outputs
+            results.append(self.network.log_probs(outputs.numpy(), buffer.actions.numpy()))
+        return results
+
+    def _run(self, buffer: RolloutBuffer, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+        tower, inputs = self.network.towers[name], self.inputs(buffer)[name]
+        if not tower.memory:
+            return tower.run(inputs), None
+        return tower.run_sequences(inputs, buffer.rollout.starts, buffer.first_states[name].numpy())
+
+    def _at_limits(self, buffer: RolloutBuffer, name: str, after: np.ndarray | None) -> np.ndarray:
+        tower, truncated = self.network.towers[name], buffer.rollout.truncated
+        inputs = tower.encode(buffer.inputs_at_limits())
+        if after is None:
+            return tower.run(inputs)
+        return tower.run_sequences(inputs, np.zeros((1, len(inputs)), bool), after[:-1][truncated])[0]
 
 
 class PolicyGradientKernel:
-    def __init__(self, algorithm: Algorithm, surrogate: Surrogate) -> None:
-        self.algorithm, self.surrogate = algorithm, surrogate
-        self.tables: WeakKeyDictionary[RolloutBuffer, _Table] = WeakKeyDictionary()
-        self.networks = {
-            (model := body.model): (
-                {name: NumpyMlp.of(tower.mlp) for name, tower in model.towers.items()},
-                NumpyMlp.of(model.policy_head),
-                {
-                    name: (critic.tower_name, NumpyMlp.of(critic.head))
-                    for name, critic in model.critics.items()
-                },
+    """The gradient of `PolicyGradient.loss`, with PPO's surrogate or with A2C's."""
+
+    def __init__(self, algorithm: Algorithm, is_clipped: bool) -> None:
+        self.algorithm, self.is_clipped = algorithm, is_clipped
+        offsets = offsets_of(algorithm.learner.parameters)
+        self.passes = {b.model: CompiledPasses(b.model, Network(b.model, offsets)) for b in algorithm.bodies}
+        self.names = _SUMS + [f"{name}/value_loss" for name in algorithm.bodies[0].model.critics]
+        self.known: list[torch.Tensor] = []
+        """The advantages of the buffers that `structs` describes. New ones come with new targets and states."""
+
+    def __call__(
+        self, parts: Sequence[tuple[RolloutBuffer, np.ndarray]], rows: np.ndarray
+    ) -> list[LossSummary]:
+        """`parts` has each shard's buffer and its indices in the minibatch."""
+        config = self.algorithm.config
+        if len(self.known) != len(parts) or any(
+            a is not b.advantages for a, (b, _) in zip(self.known, parts, strict=True)
+        ):
+            self._describe(parts)
+        for passes in self.passes.values():
+            passes.network.refresh()
+        weights = config.policy_coef, config.value_coef, config.entropy_coef, config.sigma_penalty
+        settings = c.LossSettings(self.is_clipped, config.clip, config.value_clip or 0.0, *weights)
+        indices = np.concatenate([own for _, own in parts], None)
+        counts, sums = (
+            np.array([own.shape[-1] for _, own in parts]),
+            np.zeros((len(parts), 1 + len(self.names))),
+        )
+        library().policy_gradients(
+            *(
+                ctypes.byref(settings),
+                self.structs,
+                len(parts),
+                address(indices, "int64"),
+                address(counts, "int64"),
+            ),
+            *(address(rows), rows.shape[1], address(sums, "float64"), sums.shape[1]),
+        )
+        summaries = []
+        for samples, *own in sums.tolist():
+            summaries.append(LossSummary(int(samples), by_name := dict(zip(self.names, own, strict=True))))
+            if not config.sigma_penalty:
+                del by_name["policy/sigma_penalty"]
+        return summaries
+
+    def _describe(self, parts: Sequence[tuple[RolloutBuffer, np.ndarray]]) -> None:
+        self.known, self.structs = (
+            [buffer.advantages for buffer, _ in parts],
+            (c.RolloutBuffer * len(parts))(),
+        )
+        self.kept = []
+        for index, (buffer, indices) in enumerate(parts):
+            passes = self.passes[buffer.model]
+            network = passes.network
+            tables = [
+                [address(inputs) for inputs in passes.inputs(buffer).values()],
+                [address(buffer.states[name]) if name in buffer.states else 0 for name in network.towers],
+                [address(values) for values in buffer.returns.values()],
+                [address(values) for values in buffer.old_values.values()],
+            ]
+            self.kept.append(pointers := [(ctypes.c_void_p * len(table))(*table) for table in tables])
+            self.structs[index] = c.RolloutBuffer(
+                *(ctypes.addressof(network.tower_structs), len(network.towers), buffer.advantages.shape[1]),
+                *(len(indices) if indices.ndim == 2 else 1, ctypes.addressof(network.policy)),
+                *map(ctypes.addressof, pointers),
+                *map(address, (buffer.actions, buffer.old_log_probs, buffer.advantages)),
+                address(buffer.rollout.starts, "bool"),
+                address(buffer.inputs[MASK], "bool") if MASK in buffer.inputs else None,
             )
-            for body in algorithm.bodies
-        }
-
-    def __call__(self, buffer: RolloutBuffer, indices: np.ndarray, gradients: Gradients) -> LossSummary:
-        if not len(indices):
-            return LossSummary(0, {})
-        if (table := self.tables.get(buffer)) is None or table.advantages is not buffer.advantages:
-            table = self.tables[buffer] = _Table(buffer)
-        config, (towers, policy_head, value_heads) = self.algorithm.config, self.networks[buffer.model]
-        batch = np.ascontiguousarray(table.values.take(indices, 0).T)
-        obs, actions, advantages, (old_log_probs, *critic_rows) = (batch[rows] for rows in table.rows)
-        sums: dict[str, float] = {}
-
-        def grad_by(log_probs: np.ndarray) -> np.ndarray:
-            log_ratio = log_probs - old_log_probs
-            change = np.expm1(log_ratio)
-            sums["policy/kl"] = (change - log_ratio).sum()
-            sums["policy/clip_fraction"] = int(np.count_nonzero(np.abs(change) > config.clip))
-            sums["policy/loss"], grad = self.surrogate(log_probs, log_ratio, advantages, config.clip)
-            return config.policy_coef * grad
-
-        features = {
-            name: net.forward(obs[table.actor_rows] if name == ACTOR else obs) for name, net in towers.items()
-        }
-        outputs, policy = policy_head.forward(features[ACTOR]), buffer.model.distribution
-        if isinstance(policy, Gaussian):
-            grad = self._gaussian(outputs, actions, policy.log_std, grad_by, sums, gradients)
-        else:
-            grad = self._categorical(outputs, actions[0].astype(np.intp), grad_by, sums)
-        grads = {ACTOR: policy_head.backward(grad, gradients, to_input=True)}
-
-        for index, (name, (tower, head)) in enumerate(value_heads.items()):
-            target, old = critic_rows[index :: len(value_heads)]
-            grad, sums[f"{name}/value_loss"] = self._value(head.forward(features[tower])[0], target, old)
-            grad = head.backward(grad[None], gradients, to_input=True)
-            grads[tower] = grads[tower] + grad if tower in grads else grad
-        for name, grad in grads.items():
-            towers[name].backward(grad, gradients, to_input=False)
-        return LossSummary(len(indices), sums)
-
-    def _gaussian(
-        self,
-        mean: np.ndarray,
-        actions: np.ndarray,
-        parameter: Tensor,
-        grad_by: Callable[[np.ndarray], np.ndarray],
-        sums: dict[str, float],
-        gradients: Gradients,
-    ) -> np.ndarray:
-        config, (size, count), log_std = self.algorithm.config, mean.shape, parameter.detach().numpy()
-        inverse_std = np.exp(-log_std)[:, None]
-        distance = (actions - mean) * inverse_std
-        squares = distance * distance
-        constant = float(log_std.sum()) + size * 0.5 * math.log(math.tau)
-        grad = grad_by(-0.5 * squares.sum(0) - constant)
-        sums["policy/entropy"] = count * (constant + 0.5 * size)
-        gradients[parameter][:] = squares @ grad - (grad.sum() + config.entropy_coef * count)
-        if config.sigma_penalty:
-            variance = np.exp(2 * log_std)
-            sums["policy/sigma_penalty"] = count * variance.mean()
-            gradients[parameter][:] += (2 * config.sigma_penalty * count / size) * variance
-        return distance * inverse_std * grad
-
-    def _categorical(
-        self,
-        logits: np.ndarray,
-        actions: np.ndarray,
-        grad_by: Callable[[np.ndarray], np.ndarray],
-        sums: dict[str, float],
-    ) -> np.ndarray:
-        log_probs = logits - logits.max(0)
-        log_probs -= np.log(np.exp(log_probs).sum(0))
-        probs, taken = np.exp(log_probs), (actions, np.arange(len(actions)))
-        entropy, grad = -(probs * log_probs).sum(0), grad_by(log_probs[taken])
-        sums["policy/entropy"] = entropy.sum()
-        if self.algorithm.config.sigma_penalty:
-            sums["policy/sigma_penalty"] = 0.0
-        result = probs * (self.algorithm.config.entropy_coef * (log_probs + entropy) - grad)
-        result[taken] += grad
-        return result
-
-    def _value(self, value: np.ndarray, target: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, float]:
-        error = grad = value - target
-        if (clip := self.algorithm.config.value_clip) is not None:
-            clipped = old + np.clip(value - old, -clip, clip) - target
-            held = (np.abs(value - old) > clip) & (np.abs(clipped) > np.abs(error))
-            error, grad = np.where(held, clipped, error), error * ~held
-        return self.algorithm.config.value_coef * grad, 0.5 * float(error @ error)

@@ -14,6 +14,7 @@ from dppo import plugins
 from dppo.errors import NonFiniteError
 from dppo.job.plan import Plan, make_plan
 from dppo.launch.membership import Member, joining, read_on_root, wrong_rank_count
+from dppo.launch.portable import pin_torch
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.world import AgreedInputError, World
 from dppo.runs.folder import RunFolder
@@ -34,6 +35,9 @@ def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool 
         plan = read_on_root(world, lambda: _plan_for(world, read_options()))
         for folder in plan.import_folders:
             plugins.add_import_folder(folder)
+        with world.agreeing_on_input():
+            if plan.config.portable:
+                pin_torch()
         watchdog.set_timeout(plan.config.hang_timeout, starting=True)
         try:
             with printing(plan.config.log_level if world.is_root else "error"):

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 _LARGEST_EXPONENT, _LARGEST_SINGLE_EXPONENT = 1000, 127
+_MOST_BITS_OF_A_TERM = 50
 _DIGIT = 2.0**46  # so that 100,000 shards add up within int64
 _PLACE_VALUES = _DIGIT ** np.arange(-4, 2)
 _LEAST_IN_DIGITS, _MOST_IN_DIGITS = _PLACE_VALUES[0] * 2**52, _PLACE_VALUES[-1] * _DIGIT
@@ -39,8 +40,21 @@ def scale_for(largest: np.ndarray, terms: int) -> np.ndarray:
 
 
 def single_scale_for(largest: float, terms: int) -> float:
-    """The same for one magnitude, as a number that float32 can hold."""
-    return math.ldexp(1.0, min(62 - terms.bit_length() - math.frexp(largest)[1], _LARGEST_SINGLE_EXPONENT))
+    """The same for one magnitude, as a number that float32 can hold. A term stays within a double's whole numbers."""
+    bits = min(62 - terms.bit_length(), _MOST_BITS_OF_A_TERM)
+    return math.ldexp(1.0, min(bits - math.frexp(largest)[1], _LARGEST_SINGLE_EXPONENT))
+
+
+def add_rows(rows: np.ndarray, scale: float, total: np.ndarray) -> float:
+    """Writes the sum of float32 rows `[terms, N]` to int64 `total` `[N]`, and returns their largest magnitude.
+
+    The sum is meaningless if that is too large for the scale.
+    """
+    total[:] = 0
+    with np.errstate(all="ignore"):
+        for row in rows:
+            total += np.rint(row * scale).astype(np.int64)  # scaling by a power of two is exact
+    return float(np.maximum(rows.max(), -rows.min()))
 
 
 def integer_sum(rows: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -172,7 +172,7 @@ class Categoricals(Distribution):
 
     def __init__(self, counts: Sequence[int]) -> None:
         super().__init__()
-        self.size = len(counts)
+        self.size, self.counts = len(counts), list(counts)
         self.outputs = self.noise = sum(counts)
         self.is_ragged = len(set(counts)) > 1
         places, sizes = torch.arange(max(counts)), torch.tensor(counts).unsqueeze(1)

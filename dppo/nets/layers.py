@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from dppo.maths.seeds import draw_seeds, generator
 from dppo.nets.normalizers import FeatureNorm
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU, "gelu": nn.GELU}
+_MOST_GRAM_SCHMIDT_WORK = 1024**3
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
@@ -25,10 +27,26 @@ def seeded(seed: int, purpose: str) -> Iterator[None]:
 
 
 def initialized(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
-    nn.init.orthogonal_(layer.weight, gain)
+    make_orthogonal(layer.weight, gain)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
     return layer
+
+
+@torch.no_grad()
+def make_orthogonal(weight: Tensor, gain: float) -> None:
+    """By Gram-Schmidt, which gives the same bits on every processor. LAPACK doesn't, and is left the large layers."""
+    shape = len(weight), weight[0].numel()
+    if not gain:
+        weight.zero_()
+    elif min(shape) ** 2 * max(shape) > _MOST_GRAM_SCHMIDT_WORK:
+        nn.init.orthogonal_(weight, gain)
+    else:
+        rows = np.random.default_rng(int(torch.randint(2**62, ()))).standard_normal(sorted(shape))
+        for index, row in enumerate(rows):
+            row -= np.einsum("k,kn", np.einsum("kn,n", rows[:index], row), rows[:index])
+            row /= math.sqrt(np.einsum("n,n", row, row))
+        weight.copy_(torch.from_numpy(gain * (rows if rows.shape == shape else rows.T)).reshape(weight.shape))
 
 
 class Mlp(nn.Module):

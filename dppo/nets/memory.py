@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from dppo.nets.layers import Head
+from dppo.nets.layers import Head, make_orthogonal
 
 
 class Memory(nn.Module):
@@ -22,7 +22,7 @@ class Memory(nn.Module):
         self.from_input, self.from_state = Head(inputs, gates, 0.0), nn.Linear(size, gates)
         for layer in (self.from_input, self.from_state):
             for block in layer.weight.split(size):
-                nn.init.orthogonal_(block)
+                make_orthogonal(block, 1.0)
             nn.init.zeros_(layer.bias)
 
     def forward(self, x: Tensor, state: Tensor, starts: Tensor | None = None) -> Tensor:

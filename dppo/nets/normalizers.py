@@ -36,7 +36,7 @@ class Normalizer(nn.Module):
             rows = np.broadcast_arrays(moments.count, moments.mean, moments.m2)
             self.moments.copy_(torch.tensor(np.array(rows)))
             self.shift.copy_(self.moments[1])
-            self.factor.copy_(torch.tensor((moments.variance + self.epsilon) ** -0.5))
+            self.factor.copy_(torch.tensor(1 / np.sqrt(moments.variance + self.epsilon)))
 
 
 class FeatureNorm(Normalizer):

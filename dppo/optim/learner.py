@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from dppo.config import Config
 from dppo.errors import NonFiniteError
 from dppo.optim.losses import Loss, LossSummary, Update
-from dppo.optim.optimizers import flatten, optimizer_for, views
+from dppo.optim.optimizers import flatten, optimizer_for
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.watchdog import beat
 
-Gradients = Mapping[Tensor, np.ndarray]
-"""For each parameter, the array to which its gradient is written."""
+Kernel = Callable[[np.ndarray], list[LossSummary]]
+"""Writes each shard's flat gradient to its row of `[shards, weights]`."""
 log = logging.getLogger(__name__)
 
 
@@ -30,41 +30,26 @@ class Learner:
         self.weights = flatten(self.parameters)
         self.optimizer = optimizer_for(config, self.parameters, self.weights)
         self.reducer, self.max_norm = reducer, config.max_grad_norm
-        self.gradient = torch.empty_like(self.weights)
-        self._allocate(0)
+        self.rows = self.weights.new_zeros(0, len(self.weights))
         self._checked_terms, self._warnings = set[str](), set[str]()
 
-    def step(
-        self,
-        losses: Sequence[Callable[[], Loss]],
-        lr: float,
-        kernels: Sequence[Callable[[Gradients], LossSummary]] = (),
-    ) -> Update:
-        """Collective; one loss for each shard. `kernels` write the same gradients without autograd."""
+    def step(self, losses: Sequence[Callable[[], Loss]], lr: float, kernel: Kernel | None = None) -> Update:
+        """Collective; one loss for each shard. A `kernel` gives the same gradients without autograd."""
         if len(self.rows) != len(losses):
-            self._allocate(len(losses))
-        summaries = []
-        for index, compute in enumerate(losses):
-            if kernels:
-                summaries.append(kernels[index](self.arrays[index]))
-                if not summaries[-1].samples:
-                    self.rows[index].zero_()
-            else:
-                self._check_new_terms(loss := compute())
-                self._differentiate(loss.terms.values(), self.rows[index])
-                summaries.append(loss.summary())
-            beat()
+            self.rows = self.weights.new_zeros(len(losses), len(self.weights))
+        summaries = kernel(self.rows.numpy()) if kernel else list(map(self._by_autograd, losses, self.rows))
+        beat()
         mean, samples = self.reducer.mean_gradient(self.rows.cpu().numpy(), sum(s.samples for s in summaries))
         if mean is None:
             self._name_broken_terms(losses)
         if not samples:
             return Update(summaries, None)
-        norm = math.sqrt(np.dot(mean, mean))
+        norm = math.sqrt(np.einsum("i,i", mean, mean))  # BLAS would round by the processor
         if not math.isfinite(norm):
             self._name_broken_terms(losses)
         if self.max_norm is not None and norm > self.max_norm:
             mean *= self.max_norm / norm
-        self.optimizer.step(self.gradient.copy_(torch.from_numpy(mean)), lr)
+        self.optimizer.step(torch.from_numpy(mean).to(self.weights.device), lr)
         return Update(summaries, norm)
 
     def check_weights(self) -> None:
@@ -87,13 +72,11 @@ class Learner:
                     "the loss term %r has no effect: it reaches no weight that its optimizer trains", name
                 )
 
-    def _allocate(self, shards: int) -> None:
-        self.rows = self.weights.new_zeros(shards, len(self.weights))  # a kernel writes only its body's part
-        self.arrays: list[Gradients] = [
-            {p: view.numpy() for p, view in zip(self.parameters, views(row, self.parameters), strict=True)}
-            for row in self.rows
-            if row.is_cpu
-        ]
+    def _by_autograd(self, compute: Callable[[], Loss], row: Tensor) -> LossSummary:
+        self._check_new_terms(loss := compute())
+        self._differentiate(loss.terms.values(), row)
+        beat()
+        return loss.summary()
 
     def _differentiate(self, terms: Iterable[tuple[float, Tensor]], row: Tensor) -> None:
         weighted = [weight * value for weight, value in terms if weight and value.requires_grad]

@@ -65,14 +65,24 @@ class Update(NamedTuple):
 
 def log_losses(metrics: MetricAccumulator, summaries: Sequence[LossSummary]) -> None:
     """Adds each minibatch's means."""
-    for name in dict.fromkeys(name for summary in summaries for name in summary.sums):
-        having = [summary for summary in summaries if summary.samples and name in summary.sums]
-        metrics.add(name, sums_of(having, name) / [summary.samples for summary in having])
+    by_names: dict[tuple[str, ...], list[LossSummary]] = {}
+    for summary in summaries:
+        if summary.samples:
+            by_names.setdefault(tuple(summary.sums), []).append(summary)
+    for names, own in by_names.items():
+        sums = _numbers([value for summary in own for value in summary.sums.values()])
+        means = sums.reshape(len(own), len(names)).T / [summary.samples for summary in own]
+        for name, values in zip(names, means, strict=True):
+            metrics.add(name, values)
 
 
 def sums_of(summaries: Sequence[LossSummary], name: str) -> np.ndarray:
-    """`[summaries]`. Tensors leave their device together, not one at a time."""
-    sums: list[Any] = [summary.sums[name] for summary in summaries]
-    if sums and all(isinstance(value, Tensor) for value in sums):
-        return torch.stack(sums).cpu().numpy().astype(np.float64)
-    return np.array([float(value) for value in sums])
+    """`[summaries]`"""
+    return _numbers([summary.sums[name] for summary in summaries])
+
+
+def _numbers(values: list[Any]) -> np.ndarray:
+    """Tensors leave their device together, not one at a time."""
+    if values and all(isinstance(value, Tensor) for value in values):
+        return torch.stack(values).cpu().numpy().astype(np.float64)
+    return np.fromiter(map(float, values), float)

@@ -5,7 +5,7 @@ imports the compiler, so Adam and RMSprop are spelt out here.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,16 @@ from dppo import plugins
 from dppo.config import Config
 from dppo.errors import InputError, suggest
 
+_LEAST_MOMENT = 1e-30
+
+
+def adam_update(
+    weights: Any, mean: Any, square: Any, grad: Any, first: float, second: float, rate: float, eps: float
+) -> None:
+    _average(mean, grad, first)
+    _average(square, grad * grad, second)
+    _descend(weights, mean, square, rate, eps)
+
 
 class Adam:
     betas = (0.9, 0.999)
@@ -23,15 +33,20 @@ class Adam:
         self.weights, self.eps = weights, eps
         self.mean, self.square = torch.zeros_like(weights), torch.zeros_like(weights)
         self.steps = 0
+        self.update: Callable[..., None] = adam_update
+        """The accelerator puts a quicker one in its place."""
         self._arrays = [_quickest(tensor) for tensor in (weights, self.mean, self.square)]
 
     def step(self, gradient: Tensor, lr: float) -> None:
         self.steps += 1
-        (weights, mean, square), grad, (first, second) = self._arrays, _quickest(gradient), self.betas
-        _average(mean, grad, first)
-        _average(square, grad * grad, second)
+        first, second = self.betas
         root_of_bias = math.sqrt(1 - second**self.steps)
-        _descend(weights, mean, square, lr * root_of_bias / (1 - first**self.steps), self.eps * root_of_bias)
+        rate = lr * root_of_bias / (1 - first**self.steps)
+        self.update(*self._arrays, _quickest(gradient), first, second, rate, self.eps * root_of_bias)
+        if self.steps % 100 == 0:
+            # The moments of a dead ReLU's weights would decay into subnormal numbers, on which a CPU is very slow.
+            for moment in self._arrays[1:]:
+                moment *= abs(moment) > _LEAST_MOMENT
 
     def state_dict(self) -> dict[str, Any]:
         return {"mean": self.mean, "square": self.square, "steps": self.steps}

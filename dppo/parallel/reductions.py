@@ -1,7 +1,7 @@
 """Reductions over shards whose results don't depend on which rank hosts which shard."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from dppo.maths.moments import Moments
 from dppo.parallel.world import World
 
 _LARGEST_USUAL_GRADIENT = 2.0**16
-_LEAST_USUAL_UNITS = 2.0**28  # of the largest entry, which so keeps more bits than a float32 has
+_LEAST_USUAL_UNITS = 2.0**24  # of the largest entry, which so keeps all its bits
 
 
 class Reducer:
@@ -19,7 +19,9 @@ class Reducer:
     def __init__(self, world: World, shards: int) -> None:
         self.world = world
         self.shards = shards
-        self._usual_scale = fixed_point.single_scale_for(_LARGEST_USUAL_GRADIENT, shards)
+        self._usual_scale = fixed_point.single_scale_for(_LARGEST_USUAL_GRADIENT / 2, shards)
+        self.add_rows: Callable[[np.ndarray, float, np.ndarray], float] = fixed_point.add_rows
+        """The accelerator puts a quicker one in its place."""
         self._was_usual = True
         """Of the last gradient. It decides only which all-reduce comes first, and never the result."""
 
@@ -46,45 +48,43 @@ class Reducer:
         """
         if self.shards == 1:  # nothing to add up
             return rows[0] * np.float32(1 / max(samples, 1)), samples
-        own = float(max(rows.max(), -rows.min()))
+        total = np.zeros(rows.shape[1] + 3, np.int64)  # and the samples, and two votes on the scale
+        own = self.add_rows(rows, self._usual_scale, total[:-3])
         if self._was_usual:
             is_small_enough, is_large_enough = self._suits_usual_scale(own)
-            counts = samples, not is_small_enough, is_large_enough
-            total = self._integer_sum(rows if is_small_enough else rows[:0], self._usual_scale, counts)
-            if not total[-2] and total[-1]:
-                return _mean(total, self._usual_scale)
+            total[-3:] = samples, not is_small_enough, is_large_enough
+            summed = self.world.allreduce(total, "sum")
+            if not summed[-2] and summed[-1]:
+                return _mean(summed, self._usual_scale)
         largest = self.world.allreduce(np.array([math.inf if math.isnan(own) else own]), "max")[0]
         if math.isinf(largest):
             return None, samples
         self._was_usual = all(self._suits_usual_scale(largest))
         scale = self._usual_scale if self._was_usual else fixed_point.single_scale_for(largest, self.shards)
-        return _mean(self._integer_sum(rows, scale, (samples, 0, 0)), scale)
+        self.add_rows(rows, scale, total[:-3])
+        total[-3] = samples
+        return _mean(self.world.allreduce(total, "sum"), scale)
 
     def _suits_usual_scale(self, largest: float) -> tuple[bool, bool]:
         return largest < _LARGEST_USUAL_GRADIENT, largest * self._usual_scale >= _LEAST_USUAL_UNITS
 
-    def _integer_sum(self, rows: np.ndarray, scale: float, counts: tuple[int, int, int]) -> np.ndarray:
-        """`[N + 3]`: the scaled rows and then the counts, summed over all ranks."""
-        total = np.empty(rows.shape[1] + 3, np.int64)
-        # Scaling by a power of two is exact in the rows' own precision.
-        total[:-3], total[-3:] = rows[0] * scale if len(rows) else 0, counts
-        for row in rows[1:]:
-            total[:-3] += (row * scale).astype(np.int64)
-        return self.world.allreduce(total, "sum")
-
     def moments(self, parts: Sequence[Moments]) -> Moments:
-        """Merges in two passes, the mean and then the spread around it, so that nothing cancels."""
-        shape = np.shape(parts[0].mean)
+        means = np.array([part.mean for part in parts], float)
+        counts = np.empty(means.shape)
+        for row, part in zip(counts.reshape(len(parts), -1), parts, strict=True):
+            row[:] = np.ravel(part.count) if isinstance(part.count, np.ndarray) else part.count
+        return self.merged(counts, means, np.array([part.m2 for part in parts], float))
+
+    def merged(self, counts: np.ndarray, means: np.ndarray, m2: np.ndarray) -> Moments:
+        """Each is `[local shards, ...]`. It merges the mean and then the spread around it, so that nothing cancels."""
         if self.shards == 1:
-            (part,) = parts
-            mean, m2 = np.array(part.mean, float), np.array(part.m2, float)
-            return Moments(np.full(shape, part.count, float), mean, m2)
-        counts = np.array([np.full(shape, part.count, float).ravel() for part in parts])
-        means = np.array([np.ravel(part.mean) for part in parts])
-        count, total = self.sum(np.concatenate([counts, counts * means], 1)).reshape(2, counts.shape[1])
+            return Moments(counts[0, ...], means[0, ...], m2[0, ...])
+        shape, flat = means.shape[1:], (len(means), means[0].size)
+        counts, means = counts.reshape(flat), means.reshape(flat)
+        count, total = self.sum(np.concatenate([counts, counts * means], 1)).reshape(2, flat[1])
         mean = total / np.maximum(count, 1)
-        m2 = self.sum(np.array([np.ravel(part.m2) for part in parts]) + counts * (means - mean) ** 2)
-        return Moments(count.reshape(shape), mean.reshape(shape), m2.reshape(shape))
+        spread = self.sum(m2.reshape(flat) + counts * (means - mean) ** 2)
+        return Moments(count.reshape(shape), mean.reshape(shape), spread.reshape(shape))
 
     def moments_of(self, samples: Sequence[np.ndarray]) -> Moments:
         """The global moments of each shard's samples `[N, ...]`."""
@@ -96,7 +96,7 @@ class Reducer:
 
 def _mean(total: np.ndarray, scale: float) -> tuple[np.ndarray, int]:
     mean, samples = total[:-3].astype(np.float32), int(total[-3])
-    mean /= scale
+    mean *= 1 / scale
     mean *= 1 / max(samples, 1)
     return mean, samples
 

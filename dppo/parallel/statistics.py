@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,32 +15,55 @@ Row = dict[str, float]
 OUTCOME = re.compile(r"final_info/(.*/)?(\w*success|solved|fell)")
 """Some envs report these only when they are true, so an episode that ends without one counts as 0."""
 _EMPTY = (0.0, 0.0, 0.0, np.inf, -np.inf)
+_MOST_WAITING = 1 << 14
 
 
 class MetricAccumulator:
-    """Count, mean, M2, minimum and maximum by name."""
+    """Count, mean, M2, minimum and maximum by name. Samples wait, and are then summed up together."""
 
     def __init__(self) -> None:
-        self.entries: dict[str, tuple[float, ...]] = {}
+        self._entries: dict[str, tuple[float, ...]] = {}
+        self._waiting: dict[str, list[np.ndarray]] = {}
+        self._count = 0
+
+    @property
+    def entries(self) -> dict[str, tuple[float, ...]]:
+        self._sum_up()
+        return self._entries
 
     def add(self, name: str, samples: Any) -> None:
-        samples = np.asarray(samples, np.float64).ravel()
-        if not samples.size:
-            return
-        count, mean, m2, low, high = self.entries.get(name, _EMPTY)
-        own_mean = float(np.add.reduce(samples)) / samples.size
-        deviations = samples - own_mean
-        merged = Moments(float(samples.size), own_mean, float(np.dot(deviations, deviations)))
-        if count:
-            merged = Moments(count, mean, m2).merge(merged)
-        low, high = min(low, float(np.minimum.reduce(samples))), max(high, float(np.maximum.reduce(samples)))
-        self.entries[name] = (merged.count, float(merged.mean), float(merged.m2), low, high)
+        samples = np.array(samples, np.float64).ravel()
+        if samples.size:
+            self._waiting.setdefault(name, []).append(samples)
+            self._count += samples.size
+            if self._count > _MOST_WAITING:
+                self._sum_up()
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self.entries)
+        """It sums nothing up, so that the time of a checkpoint changes no rounding."""
+        waiting = {name: np.concatenate(own) for name, own in self._waiting.items()}
+        return {"tally": dict(self._entries), "samples": waiting}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.entries = dict(state)
+        self._entries = dict(state["tally"])
+        self._waiting = {name: [own] for name, own in state.get("samples", {}).items()}
+        self._count = sum(own.size for (own,) in self._waiting.values())
+
+    @np.errstate(all="ignore")
+    def _sum_up(self) -> None:
+        if not self._waiting:
+            return
+        counts = np.array([sum(map(len, own)) for own in self._waiting.values()])
+        samples, firsts = np.concatenate([*chain(*self._waiting.values())]), counts.cumsum() - counts
+        means = np.add.reduceat(samples, firsts) / counts
+        squares = np.add.reduceat(np.square(samples - means.repeat(counts)), firsts)
+        table = [counts, means, squares, np.fmin.reduceat(samples, firsts), np.fmax.reduceat(samples, firsts)]
+        for name, new in zip(self._waiting, np.array(table).T.tolist(), strict=True):
+            if old := self._entries.get(name):
+                both = Moments(*old[:3]).merge(Moments(*new[:3]))
+                new = both.count, float(both.mean), float(both.m2), min(old[3], new[3]), max(old[4], new[4])
+            self._entries[name] = tuple(new)
+        self._waiting, self._count = {}, 0
 
 
 class Summarizer:
@@ -50,8 +74,9 @@ class Summarizer:
         self.names: list[str] = []
 
     def __call__(self, accumulators: Sequence[MetricAccumulator]) -> dict[str, float]:
-        new = {name for own in accumulators for name in own.entries}.difference(self.names)
-        entries = [[own.entries.get(name, _EMPTY) for name in self.names] for own in accumulators]
+        by_shard = [own.entries for own in accumulators]
+        new = set().union(*by_shard).difference(self.names)
+        entries = [[own.get(name, _EMPTY) for name in self.names] for own in by_shard]
         table = np.reshape(entries, (len(accumulators), len(self.names), len(_EMPTY)))
         has_new = np.full((len(table), 1), bool(new))
         largest = self.reducer.max(np.hstack([-table[..., 3], table[..., 4], has_new]))
@@ -59,8 +84,8 @@ class Summarizer:
             self.names = sorted(set(self.names).union(*self.reducer.world.allgather(new)))
             return self(accumulators)
         for accumulator in accumulators:
-            accumulator.entries = {}
-        moments = self.reducer.moments([Moments(*rows[:, :3].T) for rows in table])
+            accumulator.entries.clear()
+        moments = self.reducer.merged(*table[..., :3].transpose(2, 0, 1))
         negated_low, high = np.split(largest[:-1], 2)
         episodes = dict(zip(self.names, moments.count, strict=True)).get("episode/return", 0)
         row = {"episode/count": float(episodes)} if episodes else {}

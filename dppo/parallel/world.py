@@ -33,6 +33,7 @@ class World:
         self.size: int = comm.Get_size() if comm else 1
         self.wait_seconds = 0.0
         self.on_wait: Callable[[], None] = lambda: None
+        self._work: Callable[[], bool] | None = None
 
     @property
     def is_root(self) -> bool:
@@ -124,7 +125,19 @@ class World:
             message = self.broadcast(str(found), first)
             raise AgreedInputError(f"{message} (on rank {first})" if first else message) from found
 
+    @contextmanager
+    def meanwhile(self, work: Callable[[], bool]) -> Iterator[None]:
+        """Calls `work` in place of waiting, until it returns False. It must make no collective."""
+        self._work = work
+        try:
+            yield
+        finally:
+            self._work = None
+
     def wait(self, request: Any, on_poll: Callable[[], None] | None = None) -> None:
+        while self._work and not request.Test():
+            if not self._work():
+                self._work = None
         start = now = time.perf_counter()
         while not request.Test():
             if nap := nap_seconds(now - start):

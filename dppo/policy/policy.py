@@ -14,8 +14,8 @@ from dppo.config import Config
 from dppo.config.schema import stored_config
 from dppo.envs.normalizing import Statistics
 from dppo.errors import InputError
-from dppo.kernels.acting import outputs_by_row
-from dppo.kernels.choice import why_not_dense
+from dppo.kernels.acting import Stepper
+from dppo.kernels.choice import compiled_actors
 from dppo.maths.seeds import generator
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
 from dppo.nets.options import OPTION
@@ -86,9 +86,8 @@ class Policy:
         with torch.random.fork_rng(devices=[]):
             self.model = model_class(self.interface, self.config, dict.fromkeys(state["critics"], False))
         self.model.load_state_dict(state["model"])
-        may_be_dense = self.config.numpy_path and model_class is ActorCritic
-        self.takes_batches = may_be_dense and not why_not_dense(self.model, self.interface, self.config)
-        """Whether `outputs_by_row` runs it, which gives many envs the actions that each would get alone."""
+        self.actors = compiled_actors(self.model, self.interface, self.config)
+        """The kernels that run it, if they can. They give many envs the actions that each would get alone."""
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the last episode. `seed` fixes the sampling of actions from here on."""
@@ -111,12 +110,20 @@ class Policy:
             batch = Sequences(self.model.prepare(self._window), self._states)
             for name in self.model.critic_memories:
                 self._states[name] = self.model.towers[name](batch)[1][0]
-        if self.takes_batches:
-            actions = distribution.sample(outputs_by_row(self.model, self._window["vector"]), noise)
+        if self.actors:
+            actions = self._compiled_step(self.actors.stepper(1), noise)
         else:
-            actions, _ = self.model.act(self._window, self._states, noise)
-        batched = self.interface.actions.decode(distribution.to_unit_range(actions).numpy())
-        return tree.unstack(self.action_space, batched, 1)[0]
+            actions = distribution.to_unit_range(self.model.act(self._window, self._states, noise)[0]).numpy()
+        return tree.unstack(self.action_space, self.interface.actions.decode(actions), 1)[0]
+
+    def _compiled_step(self, stepper: Stepper, noise: torch.Tensor | None) -> np.ndarray:
+        stepper.tower.layers.refresh()  # the caller may have changed the weights
+        if ACTOR in self._states:
+            stepper.state[...] = self._states[ACTOR].numpy()
+        actions = stepper.step(self._window, 0.0 if noise is None else noise.numpy())
+        if ACTOR in self._states:
+            self._states[ACTOR] = torch.tensor(stepper.state)
+        return actions
 
     @torch.no_grad()
     def value(self, obs: Any, stream: str = "reward") -> float:

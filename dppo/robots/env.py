@@ -115,6 +115,13 @@ class MujocoTaskEnv(BatchedEnv):
         self._fire(Event)  # last, so that the policy learns of a push only from its effect
         return Step(self._observations(), reward, terminated, truncated, info)
 
+    def fire_now(self, ids: np.ndarray) -> None:
+        """Draws these envs' timed commands anew, and has their timed events happen."""
+        for due in self.due.values():
+            due[ids] = 0
+        self._fire(Command)
+        self._fire(Event)
+
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
         """Gymnasium's goal interface, for a task with a `goal`. Goals are `[..., K]`."""
         if not self.task.goal:

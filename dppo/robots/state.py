@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from dppo.errors import InputError
+from dppo.maths import libm
 from dppo.robots import randomness
 from dppo.robots.names import Names, nearest
 from dppo.robots.simulation import Simulation
@@ -20,6 +22,14 @@ _RIGHT = np.array([2, 2, 3, 2, 1, 3, 3, 3, 1, 3, 3, 2, 3, 3, 1, 2, 1, 2])
 _SIGNS = 2.0 * np.array([-1, 1, 1, 1, -1, 1, 1, 1, -1, -1, -1, 1, 1, -1, -1, -1, 1, -1])[:, None]
 _IDENTITY = np.eye(3).reshape(9, 1)
 _POSITIONS = {"body": "xpos", "geom": "geom_xpos", "site": "site_xpos"}
+
+
+class _PortableNumpy(ModuleType):
+    """NumPy, with elementary functions that round alike on every processor."""
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, value := libm.FUNCTIONS.get(name) or getattr(np, name))
+        return value
 
 
 @dataclass
@@ -43,7 +53,7 @@ class SimState:
     Its arrays are read-only. A term must treat each env on its own, and keep no state outside `remember`.
     """
 
-    xp = np
+    xp: Any = _PortableNumpy("numpy")
     """The array library. Terms that use it and not NumPy itself don't depend on where the physics runs."""
 
     terminated: Array = None
@@ -126,7 +136,7 @@ class SimState:
 
     def normal(self, size: int = 1) -> Array:
         """`[B, size]`, standard."""
-        return np.sqrt(-2 * np.log1p(-self.uniform(size=size))) * np.cos(self.uniform(0, math.tau, size))
+        return np.sqrt(-2 * libm.log1p(-self.uniform(size=size))) * np.cos(self.uniform(0, math.tau, size))
 
     # Any field
 

@@ -1,5 +1,6 @@
 """MujocoTask: a model and named terms, from which dppo makes batches of envs."""
 
+import contextlib
 import dataclasses
 import inspect
 import math
@@ -16,11 +17,12 @@ from dppo import plugins
 from dppo.envs.definition import EnvDefinition
 from dppo.envs.mujoco.record import model_record
 from dppo.envs.single import SingleEnv
-from dppo.errors import InputError
+from dppo.errors import InputError, NonFiniteError
 from dppo.robots import overrides
 from dppo.robots.actions import Action, Control
 from dppo.robots.calls import call, call_for_numbers
 from dppo.robots.env import MujocoTaskEnv
+from dppo.robots.independence import is_independent
 from dppo.robots.loading import Model, compiled, load_spec
 from dppo.robots.markers import Marker
 from dppo.robots.names import find_one, names_of, nearest
@@ -148,6 +150,12 @@ class MujocoTask(EnvDefinition):
     def visual_model(self) -> mujoco.MjModel:
         """The task's model with its looks, which the simulated one lacks."""
         return compiled(self._spec, self._source)
+
+    def why_not_independent(self) -> str | None:
+        with contextlib.suppress(NonFiniteError):  # training reports it
+            if is_independent(lambda count: MujocoTaskEnv(self, self._scene, count, 1, None)):
+                return None
+        return "a term's last bits depend on the size of its batch, as those of a matrix product do"
 
     def labelled(self, group: str) -> dict[str, Any]:
         """A group's terms by the names that messages and overrides use, such as `rewards.torque`."""

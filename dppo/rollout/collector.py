@@ -1,95 +1,46 @@
-"""Plays the policy in a shard's envs. No collective happens here."""
+"""Plays the policy in a group's envs. No collective happens here."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dppo.data.rollout import Rollout
-from dppo.maths.episodes import ages, episode_totals
-from dppo.nets.actor_critic import ACTOR, ActorCritic
-from dppo.rollout.infos import InfoLog
-from dppo.rollout.shard import Shard
+from dppo.nets.actor_critic import ActorCritic
+from dppo.rollout.actor import MakeActor, TorchActor
+from dppo.rollout.group import ShardGroup
+from dppo.rollout.logs import InfoLog, log_episodes
 from dppo.spaces.observations import Obs
 
-FastActor = Callable[[ActorCritic, Rollout, np.ndarray], Callable[[int], np.ndarray]]
-"""From a rollout and its noise, a function that chooses and records the actions of step t, and returns them."""
 
+class Collector:
+    """Steps a group's envs through one rollout, and writes down what happens."""
 
-@torch.no_grad()
-def collect(shard: Shard, fast_actor: FastActor | None = None) -> Rollout:
-    recorder = _Recorder(shard)
-    act = fast_actor(shard.model, recorder.rollout, recorder.noise) if fast_actor else recorder.act
-    for t in range(recorder.steps):
-        recorder.begin_step(t)
-        recorder.step(t, act(t))
-        if recorder.is_over:
-            break
-    return recorder.finish()
-
-
-@torch.no_grad()
-def collect_jointly(
-    shards: Sequence[Shard], policy_outputs: Callable[[Sequence[Obs]], Sequence[Tensor]]
-) -> list[Rollout]:
-    """One shard of each body in lock-step, for a policy without memory that sees them all."""
-    recorders = list(map(_Recorder, shards))
-    for t in range(recorders[0].steps):
-        by_body = policy_outputs([shard.env.obs for shard in shards])
-        for recorder, outputs in zip(recorders, by_body, strict=True):
-            if not recorder.is_over:
-                recorder.begin_step(t)
-                recorder.step(t, recorder.act(t, outputs))
-    return [recorder.finish() for recorder in recorders]
-
-
-class _Recorder:
-    """Steps a shard's envs through one rollout, and writes down what happens."""
-
-    def __init__(self, shard: Shard) -> None:
-        config, model, policy = shard.config, shard.model, shard.model.distribution
-        self.shard, self.model, self.episodes, self.steps = shard, model, shard.episodes, config.rollout_steps
+    def __init__(self, group: ShardGroup, model: ActorCritic, fast_actor: MakeActor | None = None) -> None:
+        config, policy, shards = group.config, model.distribution, group.shards
+        self.group, self.env, self.steps, self.t = group, group.env, config.rollout_steps, 0
         costs = len(config.constraint_keys)
-        self.rollout = Rollout.blank(self.steps, shard.env.obs, policy.size, policy.outputs, costs)
-        self.noise = policy.draw_noise(shard.rng("actions"), (self.steps, shard.num_envs))
-        self.active = np.ones(shard.num_envs, bool) if config.reset_mode == "rollout" else None
+        self.rollout = Rollout.blank(self.steps, self.env.obs, policy.size, policy.outputs, costs)
+        self.active = np.ones(self.env.num_envs, bool) if config.reset_mode == "rollout" else None
         self.finals, self.infos = [self.rollout.final_obs], InfoLog()
-        self.acting_states = [name for name in self.episodes.recurrent if name not in model.critic_memories]
-        self.on_device: dict[str, list[Tensor]] = {}
-        """By the rollout's field, each step's values. They leave the device together, at the end."""
+        self._record_observation(0, np.concatenate([shard.episodes.starts for shard in shards]))
+        noise = [policy.draw_noise(shard.rng("actions"), (self.steps, shard.num_envs)) for shard in shards]
+        arguments = self.rollout, noise, [shard.episodes.recurrent for shard in shards]
+        self.actor = fast_actor(*arguments) if fast_actor else TorchActor(model, *arguments)
 
     @property
-    def is_over(self) -> bool:
-        return self.active is not None and not self.active.any()
+    def is_done(self) -> bool:
+        return self.t == self.steps or (self.active is not None and not self.active.any())
 
-    def begin_step(self, t: int) -> None:
-        self._record_observation(t)
-        states = self.episodes.recurrent
-        for name in self.acting_states:
-            states[name] = states[name] * self.model.upload(~self.episodes.starts[:, None])
-            if name == ACTOR:
-                self.on_device.setdefault("actor_states", []).append(states[name])
-
-    def act(self, t: int, outputs: Tensor | None = None) -> np.ndarray:
-        """Returns the actions as the env decodes them. The policy's `outputs` may be known already."""
-        model, states = self.model, self.episodes.recurrent
-        noise = torch.from_numpy(self.noise[t]).to(model.device)
-        if outputs is None:
-            actions, outputs = model.act(self.shard.env.obs, states, noise)
-        else:
-            actions = model.choose(outputs, states, noise)
-        self.on_device.setdefault("outputs", []).append(outputs)
-        self.on_device.setdefault("actions", []).append(actions)
-        return model.distribution.to_unit_range(actions).cpu().numpy()
-
-    def step(self, t: int, actions: np.ndarray) -> None:
-        began, rollout, env, active = time.perf_counter(), self.rollout, self.shard.env, self.active
+    def step(self, actions: np.ndarray | None = None) -> None:
+        t, rollout, env, active = self.t, self.rollout, self.env, self.active
+        actions = self.actor.act(t) if actions is None else actions
+        began = time.perf_counter()
         step = env.step(actions, active)
         ended = step.ended if active is None or t < self.steps - 1 else step.valid
         rollout.signals[t], rollout.valid[t] = step.signals, step.valid
-        self.episodes.starts = ended | ~step.valid  # an env that made no step is being reset
         self.infos.add(t, step.info)
         if np.count_nonzero(ended):
             rollout.terminated[t], rollout.ended[t] = step.terminated, ended
@@ -99,35 +50,78 @@ class _Recorder:
             else:
                 self.active = active & ~ended
         rollout.env_seconds += time.perf_counter() - began
+        self.t += 1
+        self._record_observation(self.t, ended | ~step.valid)  # an env that made no step is being reset
+        if self.is_done:
+            self.actor.finish()
 
-    def finish(self) -> Rollout:
-        shard, rollout = self.shard, self.rollout
+    def finish(self) -> list[Rollout]:
+        """Makes the steps that are left, and returns each shard's rollout."""
+        while not self.is_done:
+            self.step()
+        group, rollout = self.group, self.rollout
         if self.active is not None:
-            shard.start()
-            self.episodes.starts = np.ones(shard.num_envs, bool)
-        self._record_observation(self.steps)
-        rollout.final_obs = {key: np.concatenate([own[key] for own in self.finals]) for key in shard.env.obs}
-        for name, tensors in self.on_device.items():
-            values = np.zeros((self.steps, *tensors[0].shape), np.float32)
-            values[: len(tensors)] = torch.stack(tensors).cpu().numpy()
-            setattr(rollout, name, values)
-        rollout.log_probs = self.model.log_probs(rollout.outputs, rollout.actions)
-        self._log_episodes()
-        return rollout
+            group.start()
+            self._record_observation(self.steps, self.env.encoded.everyone)
+            rollout.clear_invalid_steps()  # how many there are depends on the other shards
+        rollout.final_obs = {key: np.concatenate([own[key] for own in self.finals]) for key in self.env.obs}
+        for shard, columns in zip(group.shards, group.columns, strict=True):
+            shard.episodes.starts = rollout.starts[-1, columns].copy()
+        log_episodes(group, rollout)
+        self.infos.log(group, rollout)
+        return rollout.split(group.columns)
 
-    def _record_observation(self, t: int) -> None:
-        for name, values in self.shard.env.obs.items():
+    def _record_observation(self, t: int, starts: np.ndarray) -> None:
+        for name, values in self.env.obs.items():
             self.rollout.obs[name][t] = values
-        self.rollout.starts[t] = self.episodes.starts
+        self.rollout.starts[t] = starts
 
-    def _log_episodes(self) -> None:
-        rollout, config, metrics = self.rollout, self.shard.config, self.shard.metrics
-        discounts = config.gamma ** ages(rollout.valid, rollout.ended, self.episodes.totals[:, 0])
-        discounted = rollout.signals[..., 0] * discounts
-        per_step = np.concatenate([rollout.valid[..., None], rollout.signals, discounted[..., None]], -1)
-        totals, self.episodes.totals = episode_totals(per_step, rollout.ended, self.episodes.totals)
-        rollout.episodes = totals[:, :-1]
-        names = "length", "return", *config.cost_names, "discounted_return"
-        for name, column in zip(names, totals.T, strict=True):
-            metrics.add(f"episode/{name}", column)
-        self.infos.log(metrics, rollout.valid, rollout.ended)
+
+class Interleaved:
+    """Collectors that step in the gaps of other work. They log only in `finish`, so the gaps change nothing."""
+
+    def __init__(self, collectors: Iterator[Collector]) -> None:
+        self.upcoming, self.begun, self.seconds = collectors, list[Collector](), 0.0
+        self.errors = np.geterr()
+
+    def advance(self) -> bool:
+        """Makes one step, and returns False if none was left."""
+        began = time.perf_counter()
+        if not self.begun or self.begun[-1].is_done:
+            if (following := next(self.upcoming, None)) is None:
+                return False
+            self.begun.append(following)
+        with np.errstate(**self.errors):  # the env's own, and not those of the update
+            self.begun[-1].step()
+        self.seconds += time.perf_counter() - began
+        return True
+
+    def finish(self) -> list[Rollout]:
+        while self.advance():
+            pass
+        began, rollouts = time.perf_counter(), [own for collector in self.begun for own in collector.finish()]
+        self.seconds += time.perf_counter() - began
+        return rollouts
+
+
+@torch.no_grad()
+def step_jointly(
+    by_body: Sequence[Sequence[Collector]], policy_outputs: Callable[[Sequence[Obs]], Sequence[Tensor]]
+) -> None:
+    """Steps all bodies in lock-step, for a policy without memory that sees one shard of each."""
+    while not all(collector.is_done for own in by_body for collector in own):
+        obs = [
+            [
+                {name: values[columns] for name, values in c.env.obs.items()}
+                for c in own
+                for columns in c.group.columns
+            ]
+            for own in by_body
+        ]
+        by_shard = [policy_outputs(of_bodies) for of_bodies in zip(*obs, strict=True)]
+        for own, outputs in zip(by_body, map(iter, zip(*by_shard, strict=True)), strict=True):
+            for collector in own:
+                of_group = [next(outputs) for _ in collector.group.shards]
+                if not collector.is_done:
+                    assert isinstance(collector.actor, TorchActor)
+                    collector.step(collector.actor.act(collector.t, of_group))

@@ -10,79 +10,91 @@ step-N/summary.json            what `dppo info` shows
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dppo.algorithms.base import Body
 from dppo.errors import InputError
+from dppo.parallel.hosting import Hosting
 from dppo.parallel.watchdog import beat
 from dppo.parallel.world import World
-from dppo.plugins import explain
-from dppo.rollout.shard import share
 from dppo.runs import treefile
 from dppo.runs.disk import make_folder, move, read_bytes, replace_file, sync_folder, write_durably, writing
 from dppo.runs.folder import POLICY, SUMMARY, RunFolder
 from dppo.runs.lock import RunLock
+from dppo.runs.shard_files import encode_shards, load_buffer_part
+from dppo.runs.writer import Writer
 
 STATE = "state.safetensors"
+_SECONDS_BEFORE_FAILING = 2.0
 log = logging.getLogger(__name__)
 
 
 class Checkpoints:
     def __init__(
-        self,
-        folder: RunFolder,
-        lock: RunLock,
-        world: World,
-        bodies: Sequence[Body],
-        shard_count: int,
-        keep: int,
+        self, folder: RunFolder, lock: RunLock, world: World, bodies: Sequence[Body], keep: int
     ) -> None:
-        self.folder, self.lock, self.world = folder, lock, world
-        self.bodies, self.shard_count, self.keep = bodies, shard_count, keep
+        self.folder, self.lock, self.world, self.bodies, self.keep = folder, lock, world, bodies, keep
+        self.writer = Writer()
         self.shard_files: list[int] = []
         """How many files each shard has in the newest checkpoint."""
 
     def send_shards(self) -> None:
         """The other ranks' part in `save`."""
-        for place in range(len(self.bodies[0].shards)):
-            for data in self._encoded(place):
+        for files in encode_shards(self.bodies):
+            for data in files:
                 self.world.send(data, 0)
                 beat()
             self.world.send(None, 0)
 
-    def save(self, state: Mapping[str, Any], policy: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
-        """On rank 0."""
-        final = self.folder.checkpoint(summary["steps"])
-        draft = self.folder.checkpoints / ".partial"
+    def save(
+        self,
+        state: Mapping[str, Any],
+        policy: Mapping[str, Any],
+        summary: Mapping[str, Any],
+        hosting: Hosting,
+    ) -> None:
+        """On rank 0. The checkpoint appears once the `writer` is done."""
+        final, draft = self.folder.checkpoint(summary["steps"]), self.folder.checkpoints / ".partial"
+        self.writer.wait()
         self.lock.verify()
-        try:
-            with writing(final):
+
+        def on_draft(action: Callable[..., object], *arguments: Any) -> None:
+            try:
+                with writing(final):
+                    action(*arguments)
+            except BaseException:
                 shutil.rmtree(draft, ignore_errors=True)
-                make_folder(draft)
-                self.shard_files = files = [0] * self.shard_count
-                for index, rank in self._hosts():
-                    received = iter(partial(self.world.receive, rank), None)
-                    for data in received if rank else self._encoded(index):
-                        write_durably(draft / _shard_file(index, files[index]), data)
-                        files[index] += 1
-                        beat()
-                write_durably(draft / STATE, treefile.encode({**state, "shard_files": files}))
-                write_durably(draft / POLICY, treefile.encode(policy))
-                write_durably(draft / SUMMARY, json.dumps(summary, indent=1).encode())
-                sync_folder(draft)
-                self.lock.verify()
-                move(draft, final)
-                sync_folder(final.parent)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        self._prune()
+                raise
+
+        def write(name: str, data: bytes) -> None:
+            self.writer.submit(partial(on_draft, write_durably, draft / name, data), len(data))
+
+        self.writer.submit(partial(shutil.rmtree, draft, ignore_errors=True))
+        self.writer.submit(partial(on_draft, make_folder, draft))
+        own, self.shard_files = encode_shards(self.bodies), [0] * len(hosting.hosts)
+        for index, rank in enumerate(hosting.hosts):
+            for data in iter(partial(self.world.receive, rank), None) if rank else next(own):
+                write(_shard_file(index, self.shard_files[index]), data)
+                self.shard_files[index] += 1
+                beat()
+        write(STATE, treefile.encode({**state, "shard_files": self.shard_files}))
+        write(POLICY, treefile.encode(policy))
+        write(SUMMARY, json.dumps(summary, indent=1).encode())
+        self.writer.submit(partial(on_draft, self._publish, draft, final))
+        self.writer.submit(self._prune)
+
+    def wait_briefly(self) -> None:
+        """For a job that is failing, and may as well keep the checkpoint that is being written."""
+        wait([future for future, _ in self.writer.tasks], _SECONDS_BEFORE_FAILING)
 
     def amend(self, state: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
         """On rank 0, for the newest checkpoint. A resume goes by the state alone, so a kill in between does no harm."""
         path = self.folder.checkpoint(summary["steps"])
+        self.writer.wait()
         self.lock.verify()
         replace_file(path / SUMMARY, json.dumps(summary, indent=1).encode())
         replace_file(path / STATE, treefile.encode({**state, "shard_files": self.shard_files}))
@@ -95,12 +107,12 @@ class Checkpoints:
         agreed: Path | None = self.world.broadcast(path)
         return agreed
 
-    def load(self, path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    def load(self, path: Path, hosting: Hosting) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """Collective. Fills the buffers, and returns the shared state and those of this rank's shards."""
         is_root = self.world.is_root
         state = treefile.decode(self.world.broadcast(treefile.encode(_read_state(path)) if is_root else None))
         self.shard_files, mine = state["shard_files"], list[dict[str, Any]]()
-        for index, rank in self._hosts():
+        for index, rank in enumerate(hosting.hosts):
             if not (is_root or rank == self.world.rank):
                 continue
             for part in range(self.shard_files[index]):
@@ -109,16 +121,17 @@ class Checkpoints:
                 if rank != self.world.rank:
                     self.world.send(data, rank)
                 elif part:
-                    body, piece = treefile.decode(data)
-                    if (buffer := self.bodies[body].shards[len(mine) - 1].buffer) is None:
-                        raise InputError(
-                            f"{file} holds a buffer, and the run's algorithm no longer makes one"
-                        )
-                    buffer.load_part(piece)
+                    load_buffer_part(self.bodies, len(mine) - 1, data, file)
                 else:
                     mine.append(treefile.decode(data))
                 beat()
         return state, mine
+
+    def _publish(self, draft: Path, final: Path) -> None:
+        sync_folder(draft)
+        self.lock.verify()
+        move(draft, final)
+        sync_folder(final.parent)
 
     def _prune(self) -> None:
         """What can't be deleted now, such as a file that is open over NFS, gets another try next time."""
@@ -130,26 +143,6 @@ class Checkpoints:
                 shutil.rmtree(old, ignore_errors=True)
         except (OSError, InputError) as error:
             log.warning("an old checkpoint could not be deleted: %s", error)
-
-    def _encoded(self, place: int) -> Iterator[bytes]:
-        """The files of this rank's shard at `place`."""
-        shards = {body.name: body.shards[place] for body in self.bodies}
-        try:
-            data = treefile.encode({name: shard.state_dict() for name, shard in shards.items()})
-        except Exception as error:  # the weights are worth more than the running episodes
-            cause = f"saving it raised {explain(error)}"
-            log.warning("the checkpoint lacks the env's state, since %s", cause)
-            data = treefile.encode({name: shard.state_dict(cause) for name, shard in shards.items()})
-        yield data
-        for number, shard in enumerate(shards.values()):
-            if shard.buffer is not None:
-                yield from (treefile.encode((number, part)) for part in shard.buffer.parts())
-
-    def _hosts(self) -> Iterator[tuple[int, int]]:
-        """Each shard and the rank that hosts it."""
-        for rank in range(self.world.size):
-            for index in share(self.shard_count, self.world.size, rank):
-                yield index, rank
 
     def _newest_intact(self) -> Path | None:
         damaged: dict[Path, str] = {}

@@ -1,6 +1,7 @@
 """Scalers that free learning from a signal's units. Their statistics are global."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -39,21 +40,29 @@ class SignalScaler:
         """The statistics take these signals in first, so that even the first rollout is in scale."""
         if self.kind == "none":
             return signals
-        measured = list(map(self._measure, signals, shards, rollouts))
-        new = self.reducer.moments_of(measured)
+        measured = self._returns(signals, shards, rollouts) if self.kind == "return" else signals
+        new = self.reducer.moments_of([own[r.valid] for own, r in zip(measured, rollouts, strict=True)])
         if new.count and self.seen.count and (self.forgetting or self.kind == "batch"):
             self.seen = self.seen.blend(new, 1.0 if self.kind == "batch" else self.forgetting)
         else:
             self.seen = self.seen.merge(new)
-        return [signal / self.divisor for signal in signals]
+        divisor = self.divisor
+        return [signal / divisor for signal in signals]
 
-    def _measure(self, signal: np.ndarray, shard: Shard, rollout: Rollout) -> np.ndarray:
-        if self.kind == "return":
-            sums = shard.episodes.discounted_sums
-            so_far = sums.get(self.name, np.zeros(1))
-            signal = running_returns(signal, rollout.ended & self.episodic, self.gamma, so_far)
-            sums[self.name] = signal[-1] * ~(rollout.starts[-1] & self.episodic)
-        return signal[rollout.valid]
+    def _returns(
+        self, signals: list[np.ndarray], shards: Sequence[Shard], rollouts: Sequence[Rollout]
+    ) -> list[np.ndarray]:
+        """Each shard's running discounted sums `[T, B]`, from one loop over time."""
+        carried = [shard.episodes.discounted_sums.get(self.name) for shard in shards]
+        so_far = [
+            np.zeros(s.shape[1]) if own is None else own for s, own in zip(signals, carried, strict=True)
+        ]
+        ended = np.concatenate([rollout.ended for rollout in rollouts], 1) & self.episodic
+        joint = running_returns(np.concatenate(signals, 1), ended, self.gamma, np.concatenate(so_far))
+        by_shard = [joint[:, a:b] for a, b in pairwise(accumulate(map(len, so_far), initial=0))]
+        for shard, rollout, sums in zip(shards, rollouts, by_shard, strict=True):
+            shard.episodes.discounted_sums[self.name] = sums[-1] * ~(rollout.starts[-1] & self.episodic)
+        return by_shard
 
     def state_dict(self) -> dict[str, Any]:
         return self.seen.state_dict()

@@ -117,8 +117,8 @@ class Callbacks:
     def apply_reset_options(self) -> None:
         for body in self.bodies:
             if body.name in self.reset_options:
-                for shard in body.shards:
-                    shard.env.set_reset_options(self.reset_options[body.name])
+                for group in body.groups:
+                    group.env.set_reset_options(self.reset_options[body.name])
 
     def _set_reset_options(self) -> None:
         wanted: dict[str, dict[str, Any]] = {}

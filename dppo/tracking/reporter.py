@@ -3,11 +3,13 @@
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from dppo.evaluation.validation import Validator
+from dppo.evaluation.background import Background
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.statistics import Row, Summarizer
 from dppo.runs.bodies import merged_row
@@ -25,8 +27,9 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self, team: Team, validator: Validator) -> None:
-        self.team, self.validator, self.world = team, validator, team.reducer.world
+    def __init__(self, team: Team, background: Background) -> None:
+        self.team, self.background, self.world = team, background, team.reducer.world
+        self.validator = validator = background.validator
         self.config = config = team.config
         self.over_shards = {body.name: Summarizer(team.reducer) for body in team.bodies}
         self.over_ranks = Reducer(self.world, self.world.size)
@@ -50,13 +53,28 @@ class Reporter:
     def awaits_validation(self) -> bool:
         return bool(self.pending and self.pending["validate"] and self.validate_every)
 
+    @property
+    def validates_here(self) -> bool:
+        """On rank 0, whether the pending row's validation is played in this process."""
+        return (
+            self.awaits_validation
+            and self.pending is not None
+            and self._is_here(self.pending["row"]["steps"])
+        )
+
+    @property
+    def films_here(self) -> bool:
+        return self.may_film and not self.background.is_ready
+
     def open(self, steps: int) -> None:
-        self.last_row = (steps, self.seconds["train"])
+        self.last_row, self.first_step = (steps, self.seconds["train"]), steps
         if self.world.is_root:
             self.validator.open(tries_envs=bool(self.validate_every) and not self.awaits_validation)
             self.metrics = MetricsLog(self.validator.folder, self.config.tensorboard, self.saved_lengths)
             self.wandb.open()
             self.progress = Progress(self.config, steps)
+            if not self.validate_every:
+                self._write(self.background.release({}))
 
     def gather(self, before: int, steps: int, iteration: int) -> None:
         """Collective, after each iteration. Leaves a row `pending` if one is due, which depends on the steps alone."""
@@ -82,6 +100,7 @@ class Reporter:
 
     def publish(self, stopping: Stopping) -> Row | None:
         """Collective. Validates, and writes and returns the pending row. A stop may leave it for the next launch."""
+        self._write(self.background.poll())
         if not self.pending:
             return None
         row: Row = self.pending["row"]
@@ -94,18 +113,31 @@ class Reporter:
                 return None
             row, self.may_film = row | scores, True
         began, self.pending = time.perf_counter(), None
-        if self.metrics:
-            self.metrics.write(row)
-            self.wandb.write(row)
+        if not (held := self.background.held):
+            self._write([row])
+        elif (
+            held["rows"][-1]["steps"] < row["steps"]
+        ):  # rows stay in order, behind one that awaits its scores
+            held["rows"].append(row)
         self.seconds["train"] += time.perf_counter() - began
         return row
+
+    def catch_up(self, stopping: Stopping) -> bool:
+        """Collective, once a stopped run is saved. Returns whether rows that awaited the worker could be written."""
+        rows: list[Row] = []
+        if self.world.is_root and self.background.held and self.background.playing:
+            with suppress(Interrupted):
+                self._write(rows := self.background.settle(stopping.watching("validation")))
+        return bool(self.world.broadcast(bool(rows), on_poll=stopping.pass_on_signal))
 
     def film(self, steps: int, stopping: Stopping) -> None:
         """Collective, once a validation is safe in a checkpoint."""
         if not self.may_film:
             return
         began, self.may_film = time.perf_counter(), False
-        if self.world.is_root:
+        if not self._is_here(steps):
+            self.background.film(steps)
+        elif self.world.is_root:
             try:
                 self.validator.film(steps, steps >= self.config.steps, stopping.watching("video"))
             except Interrupted as stop:
@@ -120,24 +152,26 @@ class Reporter:
             "return_mean": self._mean_return(),
             "validation": validator.latest,
             "best": validator.best,
-            "awaits_row": bool(self.pending),
+            "awaits_row": bool(self.pending or self.background.held),
         }
 
     def state_dict(self) -> dict[str, Any]:
         """On rank 0."""
         assert self.metrics
         own: dict[str, Any] = {"seconds": self.seconds, "returns": self.returns, "pending": self.pending}
-        own |= {"wrapper_statistics": self.validator.wrapper_statistics()}
+        own |= {"wrapper_statistics": self.validator.wrapper_statistics(), "held": self.background.held}
         return own | {"metrics": self.metrics.state_dict(), "validator": self.validator.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.returns, self.pending = state["seconds"], state["returns"], state.get("pending")
         self.saved_lengths = state["metrics"]
+        self.background.held = state.get("held") if self.world.is_root else None
         self.validator.load_state_dict(state["validator"])
         for name, statistics in state.get("wrapper_statistics", {}).items():
             self.validator.by_body[name].factory.wrapper_statistics = statistics
 
     def close(self) -> None:
+        self.background.close()
         if self.metrics and self.progress:
             self.progress.close()
             self.metrics.close()
@@ -146,8 +180,15 @@ class Reporter:
     def _validate(self, pending: dict[str, Any], stopping: Stopping) -> Row | None:
         """None if it is put off."""
         try:
-            steps = pending["row"]["steps"]
-            return self.validator.validate(steps, steps >= self.config.steps, stopping.watching("validation"))
+            steps, on_step = pending["row"]["steps"], stopping.watching("validation")
+            self._write(self.background.settle(on_step))
+            policies = self.validator.snapshot(steps)
+            if not self._is_here(steps):
+                self.background.begin(pending["row"], policies)
+                return {}
+            scores = self.validator.validate(policies, steps >= self.config.steps, on_step)
+            self.background.consider(policies, (self.config.steps - steps) / max(steps - self.first_step, 1))
+            return scores
         except Interrupted as stop:
             if not is_lack_of_time(str(stop)):
                 return None
@@ -158,7 +199,18 @@ class Reporter:
             "this validation is left out, since two launches ran out of time in it. Allow more time, or lower "
             "--validation-episodes or --evaluation-step-limit."
         )
+        self._write(self.background.release({}))
         return {}
+
+    def _is_here(self, steps: int) -> bool:
+        """After the last step there is no training to go on with."""
+        return not self.background.is_ready or steps >= self.config.steps
+
+    def _write(self, rows: Sequence[Row]) -> None:
+        if self.metrics:
+            for row in rows:
+                self.metrics.write(row)
+                self.wandb.write(row)
 
     def _warn_of_divergence(self, rows: dict[str, Row], steps: int) -> None:
         if not self.has_diverged and any(row.get("info/diverged_max") for row in rows.values()):

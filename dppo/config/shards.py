@@ -1,0 +1,27 @@
+"""How many shards a run on a CPU gets by default. It follows from the config, so that the ranks don't matter."""
+
+from dppo.config.algorithms import BUILT_IN
+from dppo.config.schema import Config
+
+_MOST = 256
+
+
+def default_shards(config: Config) -> int:
+    """As many as stay cheap. Shards share one pass through the compiled kernels, and make one each through torch."""
+    is_compiled_ppo = (
+        config.algo == "ppo"
+        and config.numpy_path
+        and config.distribution == "gaussian"
+        and config.activation in ("tanh", "relu", "elu")
+        and config.hidden
+        and not (config.memory or config.curiosity or config.encoder or config.atari)
+        and not (config.layer_norm or config.feature_norm or config.state_dependent_std)
+    )
+    shards, least_envs, least_samples = (8, 32, 256) if is_compiled_ppo else (4, 128, 1024)
+    is_off_policy = config.algo in BUILT_IN and BUILT_IN[config.algo].off_policy
+    samples = (
+        config.replay_batch if is_off_policy else config.num_envs * config.rollout_steps // config.minibatches
+    )
+    while 2 * shards <= min(config.num_envs // least_envs, samples // least_samples, _MOST):
+        shards *= 2
+    return min(shards, config.num_envs)

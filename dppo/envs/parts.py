@@ -1,0 +1,41 @@
+"""Cuts the state of independent envs into that of each shard, and puts it together again."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dppo.errors import InputError
+
+
+def cut(state: Any, parts: Sequence[slice]) -> list[Any]:
+    """`state` is an array or a list with an entry for each env, or a dict of such states."""
+    if len(parts) == 1:
+        return [state]
+    if isinstance(state, dict):
+        by_key = {key: cut(own, parts) for key, own in state.items()}
+        return [{key: own[index] for key, own in by_key.items()} for index in range(len(parts))]
+    if not (isinstance(state, list) or getattr(state, "ndim", 0)) or len(state) != parts[-1].stop:
+        raise InputError(
+            "an independent BatchedEnv's state_dict may hold only arrays and lists with an entry for each env, "
+            f"and it holds {state!r:.60}"
+        )
+    return [state[rows] for rows in parts]
+
+
+def joined(states: Sequence[Any], parts: Sequence[slice]) -> Any:
+    """An array that only some shards have is zero in the others."""
+    if len(parts) == 1:
+        return states[0]
+    first = next(state for state in states if state is not None)
+    if isinstance(first, dict):
+        keys = dict.fromkeys(key for state in states for key in state)
+        return {key: joined([state.get(key) for state in states], parts) for key in keys}
+    if isinstance(first, list):
+        return [entry for state in states for entry in state]
+    first = np.asarray(first)
+    whole = np.zeros((parts[-1].stop, *first.shape[1:]), first.dtype)
+    for state, rows in zip(states, parts, strict=True):
+        if state is not None:
+            whole[rows] = state
+    return whole

@@ -1,0 +1,15 @@
+"""A gradient step's passes over all weights, each as one loop. They give the same bits as their NumPy versions."""
+
+import numpy as np
+
+from dppo.kernels.library import address, library
+
+
+def add_rows(rows: np.ndarray, scale: float, total: np.ndarray) -> float:
+    return float(library().add_rows(address(rows), *rows.shape, scale, address(total, "int64")))
+
+
+def adam_update(
+    weights: np.ndarray, mean: np.ndarray, square: np.ndarray, grad: np.ndarray, *settings: float
+) -> None:
+    library().adam_update(len(weights), *map(address, (weights, mean, square, grad)), *settings)

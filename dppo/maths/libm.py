@@ -1,0 +1,37 @@
+"""Elementary functions that give the same bits on every processor.
+
+NumPy has other code for them on a processor with AVX-512, and it rounds otherwise. These call the C library's.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_NAMES = (
+    "exp exp2 expm1 log log1p log2 log10 tan tanh sinh cosh asin acos atan atan2 asinh acosh atanh cbrt pow"
+)
+
+
+def _through_libm(name: str) -> Callable[..., Any]:
+    of_arrays, of_numbers = getattr(np, name), getattr(math, name)
+
+    def function(*arguments: Any, **options: Any) -> Any:
+        # NumPy settles the shape, the type, and whatever isn't finite, for which `math` would raise.
+        result = of_arrays(*arguments, **options)
+        if options or len(arguments) != of_arrays.nin or result.dtype.kind != "f":
+            return result
+        finite = np.isfinite(result := np.asarray(result))
+        columns = (np.broadcast_to(values, result.shape)[finite].tolist() for values in arguments)
+        result[finite] = np.fromiter(map(of_numbers, *columns), float)
+        return result[()]
+
+    return function
+
+
+FUNCTIONS = {name: _through_libm(name) for name in _NAMES.split()}
+"""By their names in NumPy."""
+FUNCTIONS |= {f"arc{name[1:]}": own for name, own in FUNCTIONS.items() if name[0] == "a"}
+FUNCTIONS["power"] = FUNCTIONS["pow"]
+exp, log1p = FUNCTIONS["exp"], FUNCTIONS["log1p"]

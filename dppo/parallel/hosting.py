@@ -1,0 +1,39 @@
+"""Which rank hosts which shards. Each has a run of adjacent ones, and at least one."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass
+class Hosting:
+    counts: list[int]
+    """Of each rank's shards."""
+
+    @classmethod
+    def even(cls, shards: int, ranks: int) -> "Hosting":
+        size, longer = divmod(shards, ranks)
+        return cls([size + (rank < longer) for rank in range(ranks)])
+
+    @classmethod
+    def balanced(cls, shards: int, seconds: Sequence[float]) -> "Hosting":
+        """The one whose slowest rank is done soonest, given each rank's seconds for a shard."""
+        counts, ends = [1] * len(seconds), [(2 * own, rank) for rank, own in enumerate(seconds)]
+        heapq.heapify(ends)
+        for _ in range(shards - len(seconds)):
+            end, rank = ends[0]
+            counts[rank] += 1
+            heapq.heapreplace(ends, (end + seconds[rank], rank))
+        return cls(counts)
+
+    def shards_of(self, rank: int) -> range:
+        first = sum(self.counts[:rank])
+        return range(first, first + self.counts[rank])
+
+    @property
+    def hosts(self) -> list[int]:
+        """Each shard's rank."""
+        return [rank for rank, count in enumerate(self.counts) for _ in range(count)]
+
+    def longest(self, seconds: Sequence[float]) -> float:
+        return max(count * own for count, own in zip(self.counts, seconds, strict=True))

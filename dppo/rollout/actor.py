@@ -1,0 +1,84 @@
+"""Chooses the actions of a rollout, a step at a time."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dppo.data.rollout import Rollout
+from dppo.nets.actor_critic import ACTOR, ActorCritic
+
+States = dict[str, Tensor]
+
+
+class Actor(Protocol):
+    def act(self, t: int) -> np.ndarray:
+        """From the rollout's observations at step t, the actions as the env decodes them."""
+
+    def finish(self) -> None:
+        """Completes the rollout's actions, outputs, log-probabilities and states."""
+
+
+MakeActor = Callable[[Rollout, Sequence[np.ndarray], Sequence[States]], Actor]
+"""Takes a rollout of adjacent shards, and each one's noise `[T, B, noise]` and recurrent states, which it moves on."""
+
+
+class TorchActor:
+    """Each shard makes a pass of its own, since torch rounds by the shape of a batch."""
+
+    def __init__(
+        self, model: ActorCritic, rollout: Rollout, noise: Sequence[np.ndarray], states: Sequence[States]
+    ) -> None:
+        self.model, self.rollout, self.noise, self.states = model, rollout, noise, states
+        self.columns = [slice(*ends) for ends in pairwise(accumulate((n.shape[1] for n in noise), initial=0))]
+        self.acting_states = [name for name in states[0] if name not in model.critic_memories]
+        self.on_device: list[dict[str, list[Tensor]]] = [{} for _ in noise]
+        """For each shard and by the rollout's field, each step's values. They leave the device together, at the end."""
+
+    @torch.no_grad()
+    def act(self, t: int, outputs: Sequence[Tensor] = ()) -> np.ndarray:
+        """Each shard's `outputs` of the policy may be known already."""
+        chosen = [
+            self._act(t, shard, outputs[shard] if outputs else None) for shard in range(len(self.noise))
+        ]
+        return (torch.cat(chosen) if len(chosen) > 1 else chosen[0]).cpu().numpy()
+
+    def finish(self) -> None:
+        rollout, steps = self.rollout, len(self.rollout.valid)
+        by_shard = [{name: _stacked(own, steps) for name, own in fields.items()} for fields in self.on_device]
+        for fields in by_shard:
+            if (log_probs := self.model.log_probs(fields["outputs"], fields["actions"])) is not None:
+                fields["log_probs"] = log_probs
+        for name in by_shard[0]:
+            setattr(rollout, name, np.concatenate([fields[name] for fields in by_shard], 1))
+
+    def _act(self, t: int, shard: int, outputs: Tensor | None) -> Tensor:
+        model, columns, states, record = (
+            self.model,
+            self.columns[shard],
+            self.states[shard],
+            self.on_device[shard],
+        )
+        for name in self.acting_states:
+            states[name] = states[name] * model.upload(~self.rollout.starts[t, columns, None])
+            if name == ACTOR:
+                record.setdefault("actor_states", []).append(states[name])
+        noise = torch.from_numpy(self.noise[shard][t]).to(model.device)
+        if outputs is None:
+            obs = {name: values[t, columns] for name, values in self.rollout.obs.items()}
+            actions, outputs = model.act(obs, states, noise)
+        else:
+            actions = model.choose(outputs, states, noise)
+        record.setdefault("outputs", []).append(outputs)
+        record.setdefault("actions", []).append(actions)
+        return model.distribution.to_unit_range(actions)
+
+
+def _stacked(tensors: list[Tensor], steps: int) -> np.ndarray:
+    """`[steps, ...]`, with zeros for the steps after all episodes had ended."""
+    values = np.zeros((steps, *tensors[0].shape), np.float32)
+    values[: len(tensors)] = torch.stack(tensors).cpu().numpy()
+    return values
