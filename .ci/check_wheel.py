@@ -26,7 +26,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCES = ("setup.cfg", "pyproject.toml", "README.md", "LICENSE")
+SOURCES = ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE")
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 THROUGH_GYMNASIUM = {"pygame"}  # its extra classic-control chooses the distribution
 
@@ -45,7 +45,9 @@ def run(*command: object) -> str:
 
 def build(folder: Path) -> Path:
     """From a copy, since setuptools packs whatever an earlier build left in build/."""
-    shutil.copytree(ROOT / "dppo", folder / "dppo", ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    shutil.copytree(
+        ROOT / "dppo", folder / "dppo", ignore=shutil.ignore_patterns("__pycache__", ".*", "*.so")
+    )
     for name in SOURCES:
         shutil.copy(ROOT / name, folder)
     run(*PIP, "wheel", "--no-deps", "--wheel-dir", folder.parent, folder)

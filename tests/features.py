@@ -84,6 +84,7 @@ AXES: dict[str, list[Feature]] = {
         Feature("usual-features"),
         *_each("curiosity_features", "both", "random", "raw"),
     ],
+    "Collecting": [Feature("in-turn"), Feature("overlap", {"overlap": True})],
     "Scaler": [
         *_each("reward_scaler", "none", "reward", "return", "popart"),
         Feature("all-popart", {"popart": True}),

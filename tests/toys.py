@@ -384,3 +384,31 @@ class Promotion(dppo.Callback):
 
     def load_state_dict(self, state):
         self.level = state["level"]
+
+
+class Drift(dppo.BatchedEnv):
+    """Independent envs that ignore `active`, as a BatchedEnv may."""
+
+    independent, max_episode_steps = True, 11
+    observation_space, action_space = spaces.Box(-99, 99, (2,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, num_envs, coupling=0.0):
+        self.num_envs, self.coupling, self.state = num_envs, coupling, np.zeros((num_envs, 2))
+
+    def reset(self, mask, seeds):
+        self.state[mask, 0], self.state[mask, 1] = seeds[mask] % 7 / 7, seeds[mask] % 5
+        return self.state, {}
+
+    def step(self, actions, active=None):
+        self.state[:, 0] += actions[:, 0] + self.coupling * self.state[:, 0].mean()
+        self.state[:, 1] += 1
+        place = self.state[:, 0]
+        return dppo.Step(self.state, -abs(place), abs(place) > 3, self.state[:, 1] >= 11, {"place": place})
+
+
+class SavedDrift(Drift):
+    def state_dict(self):
+        return {"state": self.state}
+
+    def load_state_dict(self, state):
+        self.state = state["state"].copy()

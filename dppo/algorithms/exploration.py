@@ -7,6 +7,7 @@ import numpy as np
 
 from dppo.algorithms.base import Body, Rollouts
 from dppo.config import Config
+from dppo.nets.normalizers import assign
 from dppo.nets.q import QModel
 from dppo.parallel.world import World
 
@@ -57,5 +58,5 @@ class Exploration:
             else:
                 temperature = (1 - done) * own.temperature_start[0] + done * own.temperature_end[0]
             assert isinstance(body.model, QModel)
-            body.model.distribution.epsilon.fill_(1.0 if self.is_warming_up else epsilon)
-            body.model.distribution.temperature.fill_(temperature)
+            assign(body.model.distribution.epsilon, 1.0 if self.is_warming_up else epsilon)
+            assign(body.model.distribution.temperature, temperature)

@@ -19,6 +19,7 @@ from dppo.algorithms.replay_batches import ReplayBatch, replay_batches, replay_o
 from dppo.config import Config
 from dppo.data.replay import Replay, ShardReplay
 from dppo.data.rollout import Rollout
+from dppo.nets.normalizers import assign
 from dppo.nets.q import QModel
 from dppo.optim.losses import Loss
 from dppo.optim.optimizers import flatten
@@ -184,7 +185,7 @@ class QLearning(OffPolicy):
             by_critic = [[[critic.mean.item()], [critic.std.item()]] for critic in model.critics.values()]
             self.output_scales.append(scales := np.array(by_critic).swapaxes(0, 1))
             unit = body.streams[0].unit * scales[1, 0, 0]
-            model.weights.copy_(torch.tensor([weight * unit for weight in objective_weights(body.streams)]))
+            assign(model.weights, [weight * unit for weight in objective_weights(body.streams)])
 
     def _copy_to_target(self, weights: Tensor | None) -> None:
         if self.target_weights is None or weights is None:

@@ -12,6 +12,7 @@ from dppo.envs.batched import closing_env
 from dppo.envs.copies import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed
 from dppo.envs.encoded import EncodedEnv, numeric_info
 from dppo.envs.factory import EnvFactory
+from dppo.envs.independence import check_independence
 from dppo.envs.probe import probe, random_actions
 from dppo.envs.resumable import ResumableEnv
 from dppo.errors import InputError, TrainingError
@@ -109,6 +110,7 @@ class EnvCheck:
             )
         if coupling:
             return "problem", f"the env {COUPLINGS[coupling]}."
+        check_independence(self.factory, self.interface)
         return "ok", "copies in one process leave each other alone"
 
     def _seeding(self) -> tuple[Verdict, str]:
@@ -131,7 +133,7 @@ class EnvCheck:
         original, restored = self._new_env(), self._new_env(started=False)
         for _ in self._walk(original, self.steps + 3):
             pass
-        problem = restored.restore(self.copy_state(original.state_dict()))
+        (problem,) = restored.restore(self.copy_state(original.state_dicts()), lambda: None, None)
         if not problem and (step := self._first_difference(original, restored)) is not None:
             problem = f"a restored copy differs after {step} steps; does the env keep state across episodes?"
         if problem:
@@ -141,9 +143,9 @@ class EnvCheck:
                 f"keeps state between episodes that a replay doesn't restore ({', '.join(names)}). If its episodes "
                 "depend on that, it won't resume exactly; give it state_dict and load_state_dict"
             )
-        if original.journal is None:
+        if not original.journals:
             return "ok", "resumes exactly, from the env's own state"
-        if not original.journal.reseeds:
+        if not original.simulator.reseeds:
             return "warning", (
                 f"resumes exactly only within a shard's first {self.config.restore_limit:,} steps (--restore-limit), "
                 "by replaying them all; give the env state_dict and load_state_dict to lift that"
@@ -158,7 +160,7 @@ class EnvCheck:
     def _new_env(self, cost_keys: tuple[str, ...] = (), started: bool = True) -> ResumableEnv:
         simulator = self.stack.enter_context(closing_env(self.factory.batched(_ENVS)))
         encoded = EncodedEnv(simulator, self.interface, cost_keys, self.config.env)
-        env = ResumableEnv(encoded, np.random.default_rng(0), self.config.restore_limit)
+        env = ResumableEnv(encoded, [slice(0, _ENVS)], [np.random.default_rng(0)], self.config.restore_limit)
         if started:
             env.reset(encoded.everyone)
         return env

@@ -15,7 +15,7 @@ def cut(state: Any, parts: Sequence[slice]) -> list[Any]:
     if isinstance(state, dict):
         by_key = {key: cut(own, parts) for key, own in state.items()}
         return [{key: own[index] for key, own in by_key.items()} for index in range(len(parts))]
-    if not (isinstance(state, list) or getattr(state, "ndim", 0)) or len(state) != parts[-1].stop:
+    if not (isinstance(state, list) or np.ndim(state)) or len(state) != parts[-1].stop:
         raise InputError(
             "an independent BatchedEnv's state_dict may hold only arrays and lists with an entry for each env, "
             f"and it holds {state!r:.60}"

@@ -44,10 +44,22 @@ Act = Callable[[Obs, np.ndarray], np.ndarray]
 
 
 def play_validation(policy: Policy, factory: EnvFactory, in_turn: bool, on_step: Callable[[], None]) -> Row:
+    factory.wrapper_statistics, config = policy.wrapper_statistics, factory.config
+    return evaluate(
+        policy, factory, config.validation_episodes, generator(config.seed, "validation"), on_step, in_turn
+    )
+
+
+def evaluate(
+    policy: Policy,
+    factory: EnvFactory,
+    episodes: int,
+    rng: np.random.Generator,
+    on_step: Callable[[], None] = lambda: None,
+    in_turn: bool = False,
+) -> Row:
     """As `summarize` gives it, and the means of the infos. `in_turn` plays all episodes on one copy of the env."""
     config, actors, model = factory.config, policy.actors, policy.model
-    factory.wrapper_statistics = policy.wrapper_statistics
-    rng, episodes = generator(config.seed, "validation"), config.validation_episodes
 
     def begin(seeds: np.ndarray) -> Act:
         count, states, noise_rng = (

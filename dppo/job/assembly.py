@@ -13,6 +13,7 @@ import torch
 from dppo.algorithms import algorithm_named
 from dppo.algorithms.base import BodySpec
 from dppo.envs.factory import EnvFactory
+from dppo.envs.independence import check_independence
 from dppo.envs.probe import probe
 from dppo.errors import InputError
 from dppo.evaluation.background import Background
@@ -211,6 +212,8 @@ def checked_specs(
     specs = [BodySpec(name, own.config, probe(own, treefile.copied)) for name, own in factories.items()]
     if is_root:
         check_models_unchanged(plan, specs)
+        for name, _, interface in specs:
+            check_independence(factories[name], interface)
     check_fit(algorithm_named(plan.config.algo), specs, ranks, ranks_on_host)
     return specs
 

@@ -47,7 +47,7 @@ def changes_since(checkpoint: Path, plan: Plan, bodies: Sequence[Body], launch: 
 def restore_envs(plan: Plan, trainer: Trainer, states: Sequence[dict[str, Any]], stopping: Stopping) -> None:
     """Collective. Raises Interrupted on every rank if a stop comes in a long replay."""
     world, bodies = trainer.world, trainer.team.bodies
-    by_group, warnings = states_by_group(bodies, states), set()
+    by_group, warnings = states_by_group(bodies, states), set[str]()
     pace = ReplayPace(world, stopping, sum(map(events_in, by_group.values())))
     excuse = world.broadcast(_why_not_replay(plan))
     for group, own in by_group.items():

@@ -61,8 +61,8 @@ def recurrence_agrees(memory: Memory) -> bool:
 
 def adam_agrees() -> bool:
     ours, theirs = (np.random.default_rng(0).random((4, 50), np.float32) for _ in range(2))
-    for update, arrays in ((adam_update, ours), (optimizers.adam_update, theirs)):
-        update(*arrays, 0.9, 0.99, 0.1, 0.01)
+    for update, (weights, mean, square, grad) in ((adam_update, ours), (optimizers.adam_update, theirs)):
+        update(weights, mean, square, grad, 0.9, 0.99, 0.1, 0.01)
     return np.array_equal(ours, theirs)
 
 

@@ -106,6 +106,7 @@ def _install_general_kernels(algorithm: Algorithm) -> None:
             if not memory.kernel:
                 log.warning("the recurrent memory %s. It runs in torch, which is slower.", _EDITED)
     algorithm.learner.reducer.add_rows = optimizer.add_rows
+    algorithm.reducer.add_digits = optimizer.add_digits
     if isinstance(adam := algorithm.learner.optimizer, Adam) and checks.adam_agrees():
         adam.update = optimizer.adam_update
 

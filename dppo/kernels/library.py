@@ -25,6 +25,7 @@ _FUNCTIONS = {  # the result, and the arguments
     "policy_gradients": "v ppipppipi",
     "q_gradients": "v pippppipip",
     "add_rows": "d piidp",
+    "add_digits": "i piip",
     "adam_update": "v ippppdddd",
 }
 
@@ -78,8 +79,8 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
-def address(values: np.ndarray | torch.Tensor, dtype: str = "float32") -> int:
-    """The caller keeps the values alive for as long as the address is in use."""
+def address(values: Any, dtype: str = "float32") -> int:
+    """Of an array or a tensor. The caller keeps the values alive for as long as the address is in use."""
     if isinstance(values, np.ndarray):
         if values.dtype == dtype and values.flags.c_contiguous:
             return values.ctypes.data

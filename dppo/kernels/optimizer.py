@@ -1,4 +1,4 @@
-"""A gradient step's passes over all weights, each as one loop. They give the same bits as their NumPy versions."""
+"""The exact sums over shards and Adam's step, each as one loop. They give the same bits as their NumPy versions."""
 
 import numpy as np
 
@@ -7,6 +7,10 @@ from dppo.kernels.library import address, library
 
 def add_rows(rows: np.ndarray, scale: float, total: np.ndarray) -> float:
     return float(library().add_rows(address(rows), *rows.shape, scale, address(total, "int64")))
+
+
+def add_digits(rows: np.ndarray, total: np.ndarray) -> bool:
+    return bool(library().add_digits(address(rows, "float64"), *rows.shape, address(total, "int64")))
 
 
 def adam_update(

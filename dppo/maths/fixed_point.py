@@ -11,6 +11,7 @@ import numpy as np
 
 _LARGEST_EXPONENT, _LARGEST_SINGLE_EXPONENT = 1000, 127
 _MOST_BITS_OF_A_TERM = 50
+DIGITS = 6
 _DIGIT = 2.0**46  # so that 100,000 shards add up within int64
 _PLACE_VALUES = _DIGIT ** np.arange(-4, 2)
 _LEAST_IN_DIGITS, _MOST_IN_DIGITS = _PLACE_VALUES[0] * 2**52, _PLACE_VALUES[-1] * _DIGIT
@@ -26,6 +27,13 @@ def digits_of(values: np.ndarray) -> np.ndarray:
     """`[...]` -> int64 `[..., 6]`: the digits in base 2^46, each with its value's sign."""
     shifted = np.trunc(values[..., None] / _PLACE_VALUES)
     return (shifted - _DIGIT * np.trunc(shifted / _DIGIT)).astype(np.int64)
+
+
+def add_digits(rows: np.ndarray, total: np.ndarray) -> bool:
+    """Adds the digits of rows `[terms, N]` to `total` `[N * 6]`. If they don't fit, it returns False."""
+    if fits := fits_digits(rows):
+        total += digits_of(rows).sum(0).ravel()
+    return fits
 
 
 def from_digits(digits: np.ndarray) -> np.ndarray:

@@ -19,8 +19,8 @@ class Moments:
         """samples `[N, ...]`, where N may be zero."""
         count = len(samples)
         samples = np.asarray(samples, np.float64)
-        mean = samples.sum(0) / max(count, 1)
-        return cls(float(count), mean, np.square(samples - mean).sum(0))
+        mean = np.add.reduce(samples) / max(count, 1)
+        return cls(float(count), mean, np.add.reduce(np.square(samples - mean)))
 
     @property
     def variance(self) -> Any:

@@ -1,10 +1,20 @@
 """Standardization by moments that change only between iterations, and travel with the weights."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dppo.maths.moments import Moments
+
+
+def assign(buffer: Tensor, values: Any) -> None:
+    """Overwrites a small tensor with numbers. On a CPU, NumPy has a fraction of torch's overhead."""
+    if buffer.is_cpu:
+        buffer.numpy()[...] = values
+    else:
+        buffer.copy_(torch.tensor(values, dtype=buffer.dtype))
 
 
 class Normalizer(nn.Module):
@@ -32,11 +42,12 @@ class Normalizer(nn.Module):
         self._set(self.seen.merge(new))
 
     def _set(self, moments: Moments) -> None:
-        if np.any(moments.count):
-            rows = np.broadcast_arrays(moments.count, moments.mean, moments.m2)
-            self.moments.copy_(torch.tensor(np.array(rows)))
-            self.shift.copy_(self.moments[1])
-            self.factor.copy_(torch.tensor(1 / np.sqrt(moments.variance + self.epsilon)))
+        if np.count_nonzero(moments.count):
+            rows = np.empty((3, len(moments.mean)))
+            rows[0], rows[1], rows[2] = moments.count, moments.mean, moments.m2
+            assign(self.moments, rows)
+            assign(self.shift, moments.mean)
+            assign(self.factor, 1 / np.sqrt(moments.variance + self.epsilon))
 
 
 class FeatureNorm(Normalizer):

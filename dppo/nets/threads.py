@@ -26,6 +26,6 @@ def fixed_arithmetic(config: Config) -> Iterator[None]:
     with fixed_threads(config.torch_threads), ExitStack() as stack:
         if config.portable:  # these two choose a convolution's order by the processor's caches
             stack.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
-            torch.backends.mkldnn.enabled = False
+            torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
             stack.enter_context(torch.backends.nnpack.flags(False))
         yield

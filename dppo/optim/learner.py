@@ -16,6 +16,7 @@ from dppo.optim.losses import Loss, LossSummary, Update
 from dppo.optim.optimizers import flatten, optimizer_for
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.watchdog import beat
+from dppo.spaces.observations import all_finite
 
 Kernel = Callable[[np.ndarray], list[LossSummary]]
 """Writes each shard's flat gradient to its row of `[shards, weights]`."""
@@ -53,7 +54,7 @@ class Learner:
         return Update(summaries, norm)
 
     def check_weights(self) -> None:
-        if not self.weights.isfinite().all():
+        if not (all_finite(self.weights.numpy()) if self.weights.is_cpu else self.weights.isfinite().all()):
             raise NonFiniteError("the optimizer's step made weights that are not finite")
 
     def warn_once(self, message: str) -> None:

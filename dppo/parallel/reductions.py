@@ -21,18 +21,19 @@ class Reducer:
         self.shards = shards
         self._usual_scale = fixed_point.single_scale_for(_LARGEST_USUAL_GRADIENT / 2, shards)
         self.add_rows: Callable[[np.ndarray, float, np.ndarray], float] = fixed_point.add_rows
-        """The accelerator puts a quicker one in its place."""
+        self.add_digits: Callable[[np.ndarray, np.ndarray], bool] = fixed_point.add_digits
+        """The accelerator puts quicker ones in their place."""
         self._was_usual = True
         """Of the last gradient. It decides only which all-reduce comes first, and never the result."""
 
     def sum(self, rows: Sequence[np.ndarray] | Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
         """rows `[local shards, N]` -> `[N]`. Non-finite columns give NaN."""
-        table = np.asarray(rows, np.float64)
-        fits = fixed_point.fits_digits(table)
-        digits = fixed_point.digits_of(table if fits else table[:0]).sum(0)
-        total = self.world.allreduce(np.append(digits, not fits), "sum")
+        table = np.ascontiguousarray(rows, np.float64)
+        total = np.zeros(table.shape[1] * fixed_point.DIGITS + 1, np.int64)
+        total[-1] = not self.add_digits(table, total[:-1])
+        total = self.world.allreduce(total, "sum")
         if not total[-1]:
-            return fixed_point.from_digits(total[:-1].reshape(digits.shape))
+            return fixed_point.from_digits(total[:-1].reshape(-1, fixed_point.DIGITS))
         # Some rank has an extreme number, so each column gets a scale of its own.
         largest = self.world.allreduce(_nan_as_inf(np.abs(table).max(0)), "max")
         broken = np.isinf(largest)
@@ -71,8 +72,8 @@ class Reducer:
     def moments(self, parts: Sequence[Moments]) -> Moments:
         means = np.array([part.mean for part in parts], float)
         counts = np.empty(means.shape)
-        for row, part in zip(counts.reshape(len(parts), -1), parts, strict=True):
-            row[:] = np.ravel(part.count) if isinstance(part.count, np.ndarray) else part.count
+        for index, part in enumerate(parts):
+            counts[index] = part.count
         return self.merged(counts, means, np.array([part.m2 for part in parts], float))
 
     def merged(self, counts: np.ndarray, means: np.ndarray, m2: np.ndarray) -> Moments:

@@ -24,7 +24,7 @@ def is_independent(make: Callable[[int], MujocoTaskEnv]) -> bool:
             with np.errstate(all="ignore"):
                 parts.append(np.column_stack(list(_trace(env, ids, actions[:, ids], len(sizes) > 1))))
         traces.append(np.concatenate(parts))
-    return np.array_equal(*traces, equal_nan=True)
+    return np.array_equal(traces[0], traces[1], equal_nan=True)
 
 
 def _trace(env: MujocoTaskEnv, seeds: np.ndarray, actions: np.ndarray, singly: bool) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@
 4. These count by their weights, over the sum of all weights' sizes: (L_reward - m L_cost) / (1 + m).
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -48,7 +49,7 @@ def objectives_of(streams: Sequence[Stream], raw: Sequence[np.ndarray]) -> list[
 
 
 def objective_weights(streams: Sequence[Stream]) -> list[float]:
-    return [objective.weight for objective in objectives_of(streams, [])]
+    return [objective.weight for objective in _mix(streams, [[] for _ in streams])]
 
 
 def _scaled_signals(
@@ -67,7 +68,7 @@ def _mix(streams: Sequence[Stream], signals: Sequence[list[np.ndarray]]) -> list
     pooled_weight = sum(abs(streams[index].weight) for index in pooled)
     shares = {index: streams[index].weight / pooled_weight for index in pooled} if pooled_weight else {0: 1.0}
     task_signals = [
-        np.sum([of_shard[index] * share for index, share in shares.items()], axis=0)
+        functools.reduce(np.add, (of_shard[index] * share for index, share in shares.items()))
         for of_shard in zip(*signals, strict=True)
     ]
     task = Objective(streams[0], task_signals, pooled_weight / total)

@@ -1,5 +1,6 @@
 """Scalers that free learning from a signal's units. Their statistics are global."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -17,7 +18,8 @@ _LEAST_SPREAD = 1e-2  # of the root mean square: a nearly constant signal must n
 
 
 def _spread(moments: Moments) -> float:
-    return float(max(moments.std, _LEAST_SPREAD * moments.root_mean_square)) or 1.0
+    variance, mean = float(moments.m2) / max(float(moments.count), 1), float(moments.mean)
+    return math.sqrt(max(variance, _LEAST_SPREAD**2 * (variance + mean * mean))) or 1.0
 
 
 class SignalScaler:

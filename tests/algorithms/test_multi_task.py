@@ -58,7 +58,7 @@ def test_the_concatenated_net_is_one_net_over_all_observations():
     rig = Rig(["CartPole-v1", "Acrobot-v1"], **NET | DQN, multi_task="concat", normalize_obs=False)
     first, second = (body.model for body in rig.bodies)
     layers = [model.towers["actor"].mlp.layers for model in (first, second)]
-    obs = [body.shards[0].env.obs for body in rig.bodies]
+    obs = [body.groups[0].env.obs for body in rig.bodies]
 
     def whole(*parts):
         hidden = torch.cat(parts, 1) @ torch.cat([own[0].weight for own in layers], 1).T + layers[0][0].bias

@@ -118,7 +118,7 @@ def test_a_network_to_which_a_layer_was_added_runs_in_torch(monkeypatch, caplog)
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_the_check_raises_no_false_alarm(env, options, seed):
-    assert "NumPy kernels" in Rig(env, seed=seed, num_envs=1, **options).gradient_note
+    assert "compiled kernels" in Rig(env, seed=seed, num_envs=1, **options).gradient_note
 
 
 def test_a_subclass_of_ppo_keeps_its_presets_its_kernel_and_its_weights(tmp_path, capsys):
@@ -126,7 +126,7 @@ def test_a_subclass_of_ppo_keeps_its_presets_its_kernel_and_its_weights(tmp_path
     stock = train_tiny("Pendulum-v1", tmp_path / "stock", **options)
     own = train_tiny("Pendulum-v1", tmp_path / "own", algo=f"{__file__}:Renamed", **options)
     assert own.weights_sha256 == stock.weights_sha256
-    assert capsys.readouterr().out.count("Gradients come from NumPy kernels") == 2
+    assert capsys.readouterr().out.count("Gradients come from compiled kernels") == 2
 
 
 def test_a_users_term_is_logged_and_learned_from(tmp_path):

@@ -97,9 +97,7 @@ def test_double_dqn_lets_the_online_network_choose(algo, expected):
         head.weight.data.zero_()
         head.bias.data.copy_(torch.tensor(values))
     first_step, last_step = 0, 2 * rig.config.num_envs
-    (batch,) = replay_batches(
-        rig.bodies, rig.bodies[0], rig.shards[0], [np.array([first_step, last_step])], concat=False
-    )
+    (batch,) = replay_batches(rig.bodies, rig.bodies[0], [[np.array([first_step, last_step])]], concat=False)
     assert rig.algorithm.targets(batch).tolist() == [[expected, 1.0]]
 
 

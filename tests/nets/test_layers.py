@@ -65,7 +65,7 @@ def test_feature_norm_standardizes_the_last_rollouts_features():
 
 def test_only_critics_see_the_critics_keys():
     rig = Rig(toy("Anything"), env_kwargs={"obs": "robot"}, critic_keys=["secret"], cnn_features=4)
-    inputs = rig.model.prepare(rig.shards[0].env.obs)
+    inputs = rig.model.prepare(rig.group.env.obs)
     policy, values = rig.model(inputs)
     changed, other_values = rig.model(inputs | {"critic_vector": inputs["critic_vector"] + 1})
     assert torch.equal(policy.outputs, changed.outputs)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dppo.data import replay as replay_module
-from dppo.data.replay import Replay
+from dppo.data.replay import Replay, ShardReplay
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
 from tests.support import Rig, python, toy, train_tiny
@@ -33,8 +33,9 @@ def played(env, frames, rollouts=7, **options):
 
 def reloaded(replay):
     copy = Replay(replay.capacity, replay.width, replay.frames)
-    for part in replay.parts():
-        copy.load_part(treefile.decode(treefile.encode(part)))
+    for columns in (slice(1, 3), slice(0, 1)):
+        for part in ShardReplay(replay, columns).parts():
+            ShardReplay(copy, columns).load_part(treefile.decode(treefile.encode(part)))
     return copy
 
 
@@ -52,7 +53,11 @@ def test_transitions_are_those_that_happened(monkeypatch, env, options, frames, 
     monkeypatch.setattr(replay_module, "PART_BYTES", 400)
     replay, steps = played(env, frames, **options)
     replay = reloaded(replay)
-    places = np.unique(replay.sample(2000, n_steps, np.random.default_rng(0)))
+    shards, rng = (
+        [ShardReplay(replay, columns) for columns in (slice(0, 1), slice(1, 3))],
+        np.random.default_rng(0),
+    )
+    places = np.unique([own.sample(1000, n_steps, rng) for own in shards])
     kept = itertools.product(range(35 - 12, 35 - n_steps + 1), range(3))
     assert places.tolist() == [3 * t + b for t, b in kept if steps[b][t]["valid"]]
 
@@ -84,10 +89,10 @@ def test_an_episode_that_a_resume_restarts_is_not_joined_to_the_next():
     )
     (shard,) = rig.shards
     rig.iterate()
-    shard.start()
+    rig.group.start()
     shard.episodes.starts[:] = True
     rig.iterate()
-    found = shard.buffer.transitions(np.array([0, 1]), 3)
+    found = shard.buffer.replay.transitions(np.array([0, 1]), 3)
     assert (found.steps.tolist(), found.bootstraps.tolist()) == ([2, 1], [True, True])
     assert found.next_obs["vector"].ravel().tolist() == [2, 2]
 

@@ -39,9 +39,9 @@ def trained(module, iterations, noise=0.0, **options):
 @pytest.mark.parametrize("module", MODULES)
 def test_unseen_transitions_earn_more_than_well_trained_ones(module):
     rewards, rig = trained(module, 120)
-    env = rig.shards[0].env.simulator
+    env = rig.group.env.simulator
     env.centre, env.stride = 2.0, 0.7
-    rig.shards[0].start()
+    rig.group.start()
     rig.shards[0].episodes.starts[:] = True
     unseen = rig.streams[-1].raw_signals(rig.shards, rig.collect())[0].mean()
     assert unseen > 3 * abs(rewards[-10:].mean())
@@ -200,7 +200,7 @@ def test_the_cache_guards_against_forgetting(mode):
         _, rig = trained(
             "rnd", 30, curiosity_cache=size, curiosity_cache_mode=mode, curiosity_cache_refresh=60
         )
-        stream, env = rig.streams[-1], rig.shards[0].env.simulator
+        stream, env = rig.streams[-1], rig.group.env.simulator
         stream.preparation.absorb = lambda *_: None
         for env.centre in [2.5] * 40 + [0.0]:
             (reward,) = stream.raw_signals(rig.shards, rig.collect())

@@ -1,4 +1,4 @@
-// A gradient step's passes over all weights. They give the same bits as their NumPy versions.
+// The exact sums over shards, and Adam's step. They give the same bits as their NumPy versions.
 
 // As add_rows in maths/fixed_point.py.
 double add_rows(const float *rows, Int count, Int size, double scale, Int *restrict total) {
@@ -30,4 +30,18 @@ void adam_update(Int size, float *restrict weights, float *restrict mean, float 
         square[i] = square[i] * (float)second + grad[i] * grad[i] * (float)(1 - second);
         weights[i] -= mean[i] / (sqrtf(square[i]) + (float)eps) * (float)rate;
     }
+}
+
+// As add_digits in maths/fixed_point.py.
+Int add_digits(const double *rows, Int count, Int size, Int *total) {
+    static const double places[] = {0x1p-184, 0x1p-138, 0x1p-92, 0x1p-46, 1, 0x1p46};
+    FOR(row, count) FOR(i, size) {
+        double rest = rows[row * size + i];
+        if (rest && !(fabs(rest) >= 0x1p-132 && fabs(rest) < 0x1p92)) return 0;
+        for (Int place = 5; place >= 0; place--) {
+            const Int digit = rest / places[place];
+            total[6 * i + place] += digit, rest -= digit * places[place];
+        }
+    }
+    return 1;
 }
