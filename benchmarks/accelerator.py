@@ -9,7 +9,9 @@ from typing import Any
 
 from benchmarks import common, samples, turns
 from dppo.config import Config
+from dppo.maths import fixed_point
 from dppo.nets.memory import Memory
+from dppo.optim.optimizers import Adam, adam_update
 from dppo.team import Team
 
 
@@ -21,6 +23,13 @@ def without_acting(team: Team) -> None:
     team.bodies[0].fast_actor = None
 
 
+def without_step(team: Team) -> None:
+    learner = team.agents[0].learner
+    assert isinstance(learner.optimizer, Adam)
+    learner.optimizer.update, learner.reducer.add_rows = adam_update, fixed_point.add_rows
+    team.reducer.add_digits = fixed_point.add_digits
+
+
 def without_recurrence(team: Team) -> None:
     for module in team.bodies[0].model.modules():
         if isinstance(module, Memory):
@@ -28,21 +37,23 @@ def without_recurrence(team: Team) -> None:
 
 
 PPO = {"env": "HalfCheetah-v5", "num_envs": 32, "rollout_steps": 64, "epochs": 5, "minibatches": 8}
+DQN = {"env": "CartPole-v1", "algo": "dqn", "warmup_steps": 0}
 CASES: dict[str, tuple[str, Callable[[Team], None], dict[str, Any]]] = {
     "policy-gradient": ("PPO's gradient", without_gradient, PPO),
     "acting": ("Acting", without_acting, PPO),
-    "q-gradient": (
-        "DQN's gradient",
-        without_gradient,
-        {"env": "CartPole-v1", "algo": "dqn", "warmup_steps": 0},
+    "q-gradient": ("DQN's gradient", without_gradient, DQN),
+    "recurrence": (
+        "A GRU's pass through time, in a model that runs in torch",
+        without_recurrence,
+        PPO | {"memory": "gru", "layer_norm": True},
     ),
-    "recurrence": ("A GRU's pass through time", without_recurrence, PPO | {"memory": "gru"}),
+    "step": ("The exact sums and Adam", without_step, DQN | {"hidden": (256, 256)}),
 }
 
 
 def measure(case: str) -> dict[str, float]:
     _, remove, options = CASES[case]
-    whole, partial = (turns.new_team(Config(**options, shards=1)) for _ in range(2))
+    whole, partial = (turns.new_team(Config(**options, shards=4)) for _ in range(2))
     remove(partial)
     return {"gain": turns.speed_ratio(whole, partial)}
 

@@ -59,8 +59,10 @@ def main() -> None:
     commit, earlier = parser.parse_args().commit, common.WORK / "regression" / "earlier"
     shutil.rmtree(earlier, ignore_errors=True)
     earlier.mkdir(parents=True)
-    common.run(["git", "archive", "--output", earlier / "tree.tar", commit, "dppo"])
+    common.run(["git", "archive", "--output", earlier / "tree.tar", commit])
     shutil.unpack_archive(earlier / "tree.tar", earlier)
+    if (earlier / "setup.py").exists():  # its own kernels
+        common.run([sys.executable, "setup.py", "build_ext", "--inplace"], cwd=earlier)
     ratios = {case: [ratio(earlier, case) for _ in range(REPEATS)] for case in CASES}
     rows = [
         [CASES[case], f"{statistics.median(own):.2f}x", f"{min(own):.2f} to {max(own):.2f}"]

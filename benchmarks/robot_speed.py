@@ -30,6 +30,7 @@ from benchmarks.throughput import prepare_peers
 from dppo.config.resolve import new_config
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
+from dppo.envs.probe import probe
 from dppo.robots.joystick import Joystick
 
 CASES = dict.fromkeys(("layer", "throughput", "walking", "command"))
@@ -72,18 +73,22 @@ def turns(name: str, is_trained: bool, count: int, threads: int, steps: int) -> 
     Bare physics is the task's model with no sensors, no fields of each env's own, and no outputs. Varied physics
     has the contact sensors and each env's own masses, friction and gains, which MuJoCo itself pays for.
     """
-    policy, rng = dppo.load_policy(folder_of(name, FIRST_SEED)), np.random.default_rng(0)
-    task: Any = EnvFactory(policy.config, threads).batched(count, evaluation=True)
+    policy, rng = (
+        dppo.load_policy(folder_of(name, FIRST_SEED)) if is_trained else None,
+        np.random.default_rng(0),
+    )
+    factory = EnvFactory(policy.config if policy else CONFIG, threads)
+    task: Any = factory.batched(count, evaluation=True)
     model = copy.copy(task.scene.model)
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR.value
-    bare, encode = Batch(model, count, nthread=threads), policy.interface
+    bare, encode = Batch(model, count, nthread=threads), probe(factory)
     env = EncodedEnv(task, encode, (), name)
     env.reset(env.everyone, np.arange(count))
     varied = Batch(copy.copy(task.scene.model), count, nthread=threads)
     for field, values in task.simulation.model_fields.items():
         varied.expand(field)[:] = values
     varied.set_const()
-    log_std = policy.model.distribution.log_std.detach().numpy() if is_trained else CONFIG.log_std
+    log_std = policy.model.distribution.log_std.detach().numpy() if policy else CONFIG.log_std
     obs, sigma = env.obs, np.exp(log_std)
     # As in a long run, time limits and events fall evenly over the steps.
     task.episodes.steps[:] = rng.integers(task.max_episode_steps, size=count)
@@ -91,7 +96,9 @@ def turns(name: str, is_trained: bool, count: int, threads: int, steps: int) -> 
         due[:] = task.episodes.steps + rng.integers(due)
     for _ in range(steps):
         with torch.no_grad():
-            mean = policy.model.act(obs, {}, None)[0].numpy() * is_trained
+            mean = (
+                policy.model.act(obs, {}, None)[0].numpy() if policy else np.zeros(task.episodes.action.shape)
+            )
         actions = (mean + sigma * rng.standard_normal(mean.shape)).clip(-1, 1).astype(np.float32)
         bare.state[:] = varied.state[:] = task.simulation.batch.state
         seeds, times = rng.integers(2**31, size=count), [time.perf_counter()]
@@ -230,19 +237,22 @@ def tables(saved: list[dict[str, Any]]) -> str:
 
 def main() -> None:
     args = samples.parse_arguments("robot_speed", __doc__, CASES, repeats=3)
+    files = {
+        case: args.file.with_stem("robot_throughput") if case == "throughput" else args.file for case in CASES
+    }
     if not args.table:
         torch.set_num_threads(1)
-        python = prepare_peers(None)
+        python, settings = prepare_peers(None), {"preset": Joystick.preset, "iterations": ITERATIONS}
         versions = common.versions() | {
             "peers": common.versions(("rsl-rl-lib", "tensordict", "torch"), python)
         }
-        saved = samples.Samples(
-            args.file, {"preset": Joystick.preset, "iterations": ITERATIONS}, args.fresh, versions
-        )
+        saved = {
+            files[case]: samples.Samples(files[case], settings, args.fresh, versions) for case in args.cases
+        }
         for case in args.cases:
             for repeat in range(args.repeats):
-                measure(case, repeat, python, saved)
-    print(tables(samples.read(args.file)["samples"]))
+                measure(case, repeat, python, saved[files[case]])
+    print(tables([own for file in dict.fromkeys(files.values()) for own in samples.read(file)["samples"]]))
 
 
 if __name__ == "__main__":

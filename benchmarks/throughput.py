@@ -1,6 +1,6 @@
 """Steady-state training speed of dppo and its peers at the same settings.
 
-    python -m benchmarks.throughput mujoco physics other-envs shards recurrent cnn a2c dqn streams
+    python -m benchmarks.throughput mujoco physics other-envs recurrent cnn a2c dqn streams
 
 Contenders take turns, each sample in a fresh process, so that a drift in the machine's speed reaches all
 of them. A sample is about 2.5 s of whole iterations, after start-up and two iterations of warm-up. Samples
@@ -113,7 +113,7 @@ DQN_WORKLOADS = {  # and enough iterations to time dppo
 SUITES = {
     "mujoco": tuple(
         Case(env, Workload(env), (Dppo("dppo", 2 * n), Dppo("dppo, one core", n, ONE_CORE), *MUJOCO_PEERS))
-        for env, n in (("HalfCheetah-v5", 22), ("Hopper-v5", 11))
+        for env, n in (("HalfCheetah-v5", 16), ("Hopper-v5", 9))
     ),
     "physics": tuple(
         Case(env, Workload(env), (LEAN_PHYSICS, Peer("one thread", "physics", ("--lean", "--threads", "1"))))
@@ -124,21 +124,16 @@ SUITES = {
         Case("Humanoid-v5", Workload("Humanoid-v5"), (Dppo("dppo", 5), SB3, SBX, PHYSICS)),
         Case("Pendulum-v1, in plain Python", Workload("Pendulum-v1"), (Dppo("dppo", 30), SB3)),
     ),
-    "shards": (
-        Case(
-            "HalfCheetah-v5 on one core",
-            Workload("HalfCheetah-v5"),
-            tuple(
-                Dppo(f"--shards {shards}", iterations, ONE_CORE | {"shards": shards})
-                for shards, iterations in ((1, 22), (4, 16), (16, 8), (64, 3))
-            ),
-        ),
-    ),
     "recurrent": (
         Case(
             "CartPole without velocities",
             Workload("benchmarks/tasks.py:cartpole_without_velocities"),
             (Dppo("dppo", 16, LSTM), Peer("sb3-contrib", "sb3_recurrent")),
+        ),
+        Case(
+            "The same with 8 envs x 32 steps",
+            Workload("benchmarks/tasks.py:cartpole_without_velocities", num_envs=8, rollout_steps=32),
+            (Dppo("dppo", 118, LSTM | {"chunk_steps": 32}), Peer("sb3-contrib", "sb3_recurrent")),
         ),
     ),
     "cnn": (

@@ -1,6 +1,6 @@
 """An algorithm with its own buffer: advantage-weighted regression (Peng et al. 2019) on replayed transitions.
 
-dppo train CartPole-v1 --algo examples/replay_awr.py:ReplayAwr --steps 200k --shards 2 --ranks 2
+dppo train CartPole-v1 --algo examples/replay_awr.py:ReplayAwr --steps 200k --ranks 2
 """
 
 from collections.abc import Iterator

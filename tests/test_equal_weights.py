@@ -65,13 +65,16 @@ def test_four_shards_give_one_hash_on_one_to_five_ranks(tmp_path):
     assert len(hashes) == 1
 
 
-def test_shards_default_to_the_first_launchs_ranks(tmp_path):
-    command = ["train", "CartPole-v1", "--no-preset", "--num-envs", 4, "--steps", 1024, "--no-video", "--out"]
-    assert cli(*command, tmp_path / "a", "--ranks", 2, "--stop-after-steps", 1).returncode == 75
-    assert cli(*command, tmp_path / "a").returncode == 0
-    assert cli(*command, tmp_path / "b", ranks=2).returncode == 0
+@pytest.mark.parametrize(
+    ("options", "shards"), [(["HalfCheetah-v5"], 8), (["CartPole-v1", "--algo", "dqn"], 4)]
+)
+def test_the_same_command_gives_the_same_weights_on_any_ranks_and_can_grow(tmp_path, options, shards):
+    command = ["train", *options, "--steps", 4096, "--no-video", "--device", "cpu", "--out"]
+    assert cli(*command, tmp_path / "a", "--stop-after-steps", 1).returncode == 75
+    assert cli(*command, tmp_path / "a", ranks=3).returncode == 0
+    assert cli(*command, tmp_path / "b", "--ranks", 2).returncode == 0
     a, b = RunFolder(tmp_path / "a").info(), RunFolder(tmp_path / "b").info()
-    assert (a.shards, a.ranks, a.weights_sha256) == (2, 1, b.weights_sha256)
+    assert (a.shards, a.ranks, a.weights_sha256, rows(a.run)) == (shards, 3, b.weights_sha256, rows(b.run))
 
 
 def test_drifted_ranks_warn_and_take_rank_zeros_weights(tmp_path):

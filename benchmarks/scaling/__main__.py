@@ -44,7 +44,7 @@ class Case:
 
     def job(self, launcher: Sequence[Any], ranks: int) -> Job:
         workload = dataclasses.replace(self.of_a_rank, num_envs=self.of_a_rank.num_envs * ranks)
-        return Job(launcher, ranks, OPTIONS | dataclasses.asdict(workload))
+        return Job(launcher, ranks, OPTIONS | dataclasses.asdict(workload) | {"shards": ranks})
 
     def turn(self, job: Job) -> turns.Turn:
         return turns.from_answers(job.ask("train", self.iterations_in_a_turn))
@@ -54,11 +54,6 @@ CASES = {
     "cheetah": Case("HalfCheetah-v5, 32 envs x 64 steps", Workload("HalfCheetah-v5", num_envs=32), 12),
     "cheetah-long": Case(
         "HalfCheetah-v5, 32 envs x 256 steps", Workload("HalfCheetah-v5", num_envs=32, rollout_steps=256), 4
-    ),
-    "cheetah-longest": Case(
-        "HalfCheetah-v5, 32 envs x 2,048 steps",
-        Workload("HalfCheetah-v5", num_envs=32, rollout_steps=2048),
-        2,
     ),
     "humanoid": Case("Humanoid-v5, 32 envs x 64 steps", Workload("Humanoid-v5", num_envs=32), 4),
 }
@@ -107,7 +102,7 @@ def measure(saved: Samples, names: Sequence[str], repeats: int) -> None:
 
 
 def main() -> None:
-    args = samples.parse_arguments("scaling", __doc__, CASES)
+    args = samples.parse_arguments("scaling", __doc__, CASES, repeats=3)
     try:
         if not args.table:
             settings = {

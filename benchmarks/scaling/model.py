@@ -99,6 +99,12 @@ class Iteration:
     def seconds(self, ranks: int, cluster: Cluster) -> float:
         return self.mean_compute + self.stragglers(ranks) + self.wire(ranks, cluster)
 
+    def overlapped(self) -> "Iteration":
+        """At best, with --overlap: collecting fills every wait up to the last gradient's, so ranks meet only then."""
+        after = 1 + max(index for index, size in enumerate(self.sizes) if size == max(self.sizes))
+        merged = np.column_stack([self.compute[:, :after].sum(1), self.compute[:, after:]])
+        return Iteration([0, *self.sizes[after:]], merged)
+
 
 @dataclass(frozen=True)
 class RootsWork:

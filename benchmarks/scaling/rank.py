@@ -19,6 +19,7 @@ import numpy as np
 
 import dppo
 from benchmarks.scaling.tap import Tap
+from dppo.parallel.hosting import Hosting
 from dppo.trainer import Trainer
 
 _PROBES = 50
@@ -39,6 +40,7 @@ class Servant:
     def steps(self) -> Iterator[None]:
         for line in self.channel:
             order, amount = json.loads(line)
+            self.tap.resume()
             self.world.barrier()
             answer = (yield from self.train(amount)) if order == "train" else getattr(self, order)(amount)
             print(json.dumps([self.world.rank, answer]), file=self.channel, flush=True)
@@ -52,6 +54,13 @@ class Servant:
             yield
             calls.append([dataclasses.astuple(call) for call in self.tap.take()])
         return {"seconds": (time.perf_counter() - began) / iterations, "calls": calls}
+
+    def slow_down(self, factor: int) -> None:
+        """From now on, rank 1's work takes so many times as long."""
+        self.tap.slowness = factor if self.world.rank == 1 else 1
+
+    def describe(self, _: int) -> dict[str, Any]:
+        return {"shards": self.trainer.team.hosting.counts, "weights_sha256": self.trainer.team.sha256()}
 
     def probe(self, size: int) -> float:
         """The median time of an all-reduce on its own."""
@@ -69,7 +78,8 @@ class Servant:
             return None
         per_shard = max(0.0, many - few) / (self.world.size * (_COPIES_OF_A_SHARD - 1))
         began = time.perf_counter()
-        row = self.trainer.reporter.validator.validate(self.trainer.steps, False, lambda: None)
+        validator = self.trainer.reporter.validator
+        row = validator.validate(validator.snapshot(self.trainer.steps), False, lambda: None)
         return {
             # A policy that has learned plays whole episodes.
             "validation": (time.perf_counter() - began) * episode_steps / row["validation/length_max"],
@@ -79,19 +89,23 @@ class Servant:
         }
 
     def _save(self, copies: int) -> tuple[float, int]:
-        """Writes and removes a checkpoint with so many copies of each shard. Its seconds, and a shard's bytes."""
-        checkpoints, size = self.trainer.checkpoints, 0
-        bodies, count = checkpoints.bodies, checkpoints.shard_count
-        checkpoints.bodies = [dataclasses.replace(body, shards=body.shards * copies) for body in bodies]
-        checkpoints.shard_count = count * copies
+        """Writes and removes a checkpoint with so many copies of each shard. The ranks' wait, and a shard's bytes."""
+        checkpoints, team, size = self.trainer.checkpoints, self.trainer.team, 0
+        bodies, hosting = checkpoints.bodies, team.hosting
+        checkpoints.bodies = [
+            dataclasses.replace(b, shards=b.shards * copies, groups=b.groups * copies) for b in bodies
+        ]
+        team.hosting = Hosting([count * copies for count in hosting.counts])
         began = time.perf_counter()
-        self.trainer.save({"launch": 1, "stopped_by": None})
+        self.trainer.save({"launch": 1, "stopped_by": None}, waits=False)
+        seconds = time.perf_counter() - began
         if self.world.is_root:
+            checkpoints.writer.wait()
             folder = checkpoints.folder.checkpoint(self.trainer.steps)
             size = next(folder.glob("shard-*")).stat().st_size
             shutil.rmtree(folder)
-        seconds = time.perf_counter() - began
-        checkpoints.bodies, checkpoints.shard_count = bodies, count
+        self.world.barrier()
+        checkpoints.bodies, team.hosting = bodies, hosting
         return seconds, size
 
 

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from benchmarks.common import markdown_table
@@ -19,6 +19,7 @@ from benchmarks.scaling.model import (
 )
 from benchmarks.scaling.turns import pooled
 from dppo.config.schema import OPTIONS
+from dppo.evaluation.background import LEAST_SECONDS_TO_SAVE
 
 RANKS = (8, 16, 32, 64, 128, 256, 512, 1024)
 GOAL, RANKS_OF_THE_GOAL = 0.85, 128
@@ -57,14 +58,21 @@ class Measured:
             statistics.median(link.seconds_per_byte for link in links),
         )
 
-    def shares(self, ranks: int, link: str, all_spread: bool = False) -> dict[str, float]:
+    def shares(
+        self, ranks: int, link: str, all_spread: bool = False, overlap: bool = False
+    ) -> dict[str, float]:
         # MPI's own work, and the polling, come on top of any wire.
         software, (latency, rate) = self.link("shared memory"), LINKS[link]
         cluster = Cluster(software, software + Link(latency, 8 / rate), RANKS_PER_HOST)
-        return shares_of_time(self.iteration(all_spread), self.root, SCHEDULE, ranks, cluster)
+        iteration, schedule = self.iteration(all_spread), SCHEDULE
+        if (schedule.validations - 1) * self.root.validation >= LEAST_SECONDS_TO_SAVE:
+            schedule = replace(schedule, validations=2)  # a worker plays all but the first and the last
+        return shares_of_time(
+            iteration.overlapped() if overlap else iteration, self.root, schedule, ranks, cluster
+        )
 
-    def efficiency(self, ranks: int, link: str, all_spread: bool = False) -> float:
-        return self.shares(ranks, link, all_spread)["compute"] * self.lone_share
+    def efficiency(self, ranks: int, link: str, all_spread: bool = False, overlap: bool = False) -> float:
+        return self.shares(ranks, link, all_spread, overlap)["compute"] * self.lone_share
 
 
 def tables(saved: Mapping[str, Any]) -> Iterator[str]:
@@ -130,11 +138,16 @@ def _sensitivity(cases: Sequence[Measured]) -> str:
         measured = case.efficiency(RANKS_OF_THE_GOAL, link)
         steady = measured * (1 + shares["stragglers"] / (shares["compute"] + shares["all-reduces"]))
         drifting = case.efficiency(RANKS_OF_THE_GOAL, link, all_spread=True)
+        overlapped = case.efficiency(RANKS_OF_THE_GOAL, link, overlap=True)
         factor = affordable_stragglers(shares, GOAL / case.lone_share)
         affordable = "out of reach" if factor < 0 else f"{factor * case.iteration().spread:.1%}"
-        rows.append([case.title, link, *map("{:.0%}".format, (steady, measured, drifting)), affordable])
+        rows.append(
+            [case.title, link, *map("{:.0%}".format, (steady, measured, drifting, overlapped)), affordable]
+        )
     header = [f"Predicted efficiency at {RANKS_OF_THE_GOAL} ranks", "Link", "With no spread", "As measured"]
-    return markdown_table([*header, "If ranks also drift apart", f"Most spread for {GOAL:.0%}"], rows)
+    return markdown_table(
+        [*header, "If ranks also drift apart", "With --overlap, at best", f"Most spread for {GOAL:.0%}"], rows
+    )
 
 
 def _check(cases: Sequence[Measured], slow_rate: float) -> str:

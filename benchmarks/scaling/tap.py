@@ -24,7 +24,13 @@ class Tap:
         self.comm, self.wait = world.comm, world.wait
         self.calls: list[Call] = []
         self.free_since = time.perf_counter()
+        self.slowness = 1
+        """A rank above 1 spins before each call, as if its core were so many times slower."""
         vars(world).update(comm=self, wait=self._wait)
+
+    def resume(self) -> None:
+        """After a pause that was no work."""
+        self.free_since = time.perf_counter()
 
     def take(self) -> list[Call]:
         calls, self.calls = self.calls, []
@@ -34,6 +40,9 @@ class Tap:
         method = getattr(self.comm, kind)
 
         def call(*arguments: Any, **keywords: Any) -> Any:
+            until = self.free_since + self.slowness * (time.perf_counter() - self.free_since)
+            while time.perf_counter() < until:
+                pass
             self.calls.append(Call(kind, _bytes(arguments), time.perf_counter() - self.free_since))
             return method(*arguments, **keywords)
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from dppo.envs.batched import BatchedEnv, closing_env
+from dppo.envs.batched import BatchedEnv, close_env, closing_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import random_actions
@@ -37,9 +37,21 @@ _OTHERS_STEPS = 3  # for each of the first copy's, so that a shared clock soon r
 
 
 def find_coupling(factory: EnvFactory, interface: Interface) -> Coupling | None:
-    """It opens two copies at once, and makes a few dozen steps."""
-    if not factory.is_unknown_code:
-        return None
+    """For an ordinary env. It opens two copies at once, and makes a few dozen steps."""
+    return _coupling(factory, interface) if factory.is_unknown_code else None
+
+
+def why_only_one_batch(factory: EnvFactory, interface: Interface) -> str | None:
+    """For a user's batched simulator: why a process can't have two, if it can't."""
+    with closing_env(factory.batched(1)):
+        try:
+            close_env(factory.batched(1))
+        except InputError:
+            return COUPLINGS["exclusive"]
+    return COUPLINGS["shared"] if _coupling(factory, interface) == "shared" else None
+
+
+def _coupling(factory: EnvFactory, interface: Interface) -> Coupling | None:
     try:
         with closing_env(factory.batched(1)) as one:
             alone = _trace(one, interface, 1, _SHORT_STEPS)

@@ -11,7 +11,7 @@ from dppo.evaluation.worker import Outcome, Task, Worker
 from dppo.parallel.statistics import Row
 from dppo.runs import treefile
 
-_LEAST_SECONDS_TO_SAVE = 5.0  # about what it takes to start a worker
+LEAST_SECONDS_TO_SAVE = 10.0  # a worker takes about half of that to start
 log = logging.getLogger(__name__)
 
 
@@ -36,7 +36,7 @@ class Background:
     def consider(self, policies: Policies, share_left: float) -> None:
         """After rank 0's own validation. `share_left` is the launch's remaining steps over those that it has made."""
         validator, played = self.validator, list(self.validator.played.values())
-        would_pay = validator.seconds * share_left >= _LEAST_SECONDS_TO_SAVE
+        would_pay = validator.seconds * share_left >= LEAST_SECONDS_TO_SAVE
         if self.start_worker and would_pay and played and not validator.awaits_the_end:
             self.worker, self.start_worker = self.start_worker(), None
             # An env may be known only to this process, or depend on what else happens in it.

@@ -1,4 +1,4 @@
-"""A process beside rank 0 that plays validations and films them, at the lowest priority, while the ranks train."""
+"""A process beside rank 0 that plays validations and films them, at a low priority, while the ranks train."""
 
 import contextlib
 import functools
@@ -92,7 +92,8 @@ class Worker:
             self.last_sign = time.monotonic()
 
 
-_START = "import os; os.nice(19); from dppo.evaluation.worker import serve; serve()"
+# At a still lower priority, other jobs on the host could starve it while the ranks wait for it.
+_START = "import os; os.nice(5); from dppo.evaluation.worker import serve; serve()"
 
 
 def serve() -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from dppo import plugins
 from dppo.config import Config
 from dppo.envs import lookup
-from dppo.envs.copies import COUPLINGS, find_coupling
+from dppo.envs.copies import why_only_one_batch
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.job.plan import Plan
@@ -20,13 +20,11 @@ def with_final_shards(plan: Plan, ranks: int, device: str) -> Plan:
     """The default of a CPU doesn't suit a GPU, nor a simulator of which a process can have only one."""
     if not plan.chooses_shards or plan.shards == ranks:
         return plan
-    reasons = ("a GPU is fastest with large batches",) if device != "cpu" else ()
-    reason = next(filter(None, reasons or map(_why_one_simulator, plan.config.by_body().values())), None)
+    reasons = (_why_one_simulator(own, plan.first_folder) for own in plan.config.by_body().values())
+    reason = next(filter(None, reasons), None) if device == "cpu" else "a GPU is fastest with large batches"
     if not reason:
         return plan
-    note = (
-        f"Each rank has one shard, because {reason}. --shards {ranks} gives these weights on fewer ranks too."
-    )
+    note = f"Each rank has one shard, because {reason}. The weights so depend on the ranks of this launch."
     return replace(plan, config=plan.config.replace(shards=ranks), shards_note=note)
 
 
@@ -47,9 +45,11 @@ def notes_on_shards(plan: Plan, ranks: int, factories: Mapping[str, EnvFactory])
             )
 
 
-def _why_one_simulator(config: Config) -> str | None:
+def _why_one_simulator(config: Config, first_folder: str) -> str | None:
     if lookup.is_definition(lookup.find(plugins.Reference.parse(config.env), 1)):
         return None
-    factory = EnvFactory(config)
-    coupling = find_coupling(factory, probe(factory)) if factory.is_batched else None
-    return f"{config.env} {COUPLINGS[coupling]}" if coupling in ("shared", "exclusive") else None
+    if not (factory := EnvFactory(config, 1, first_folder)).is_batched:
+        return None
+    interface = probe(factory)
+    reason = factory.why_not_independent and why_only_one_batch(factory, interface)
+    return f"{config.env} {reason}" if reason else None

@@ -83,7 +83,7 @@ def test_a_dry_run_prints_a_config_with_the_sizes_and_writes_nothing(tmp_path, c
         == 0
     )
     printed = capsys.readouterr().out
-    assert tomllib.loads(printed)["shards"] == 2 and not list(tmp_path.iterdir())
+    assert tomllib.loads(printed)["shards"] == 8 and not list(tmp_path.iterdir())
     assert (
         "global batch: 512 steps" in printed
         and "iterations: 20, updates: 800" in printed

@@ -24,7 +24,7 @@ def test_the_same_call_starts_resumes_finishes_and_extends(tmp_path, capsys):
 def test_a_changed_config_is_refused_and_changes_nothing(tmp_path):
     train_tiny("CartPole-v1", tmp_path, stop_after_steps=1)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    with pytest.raises(dppo.InputError, match=r"seed: 0 -> 1\n  shards: 1 -> 2\n"):
+    with pytest.raises(dppo.InputError, match=r"seed: 0 -> 1\n  shards: 5 -> 2\n"):
         train_tiny("CartPole-v1", tmp_path, seed=1, shards=2)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 

@@ -115,6 +115,15 @@ def test_a_collective_that_the_model_lacks_is_refused():
         turn(1, 1, kind="Iallgather")
 
 
+def test_with_overlap_the_ranks_meet_only_after_the_last_gradient():
+    iteration = Iteration([8, 900, 900, 16], np.array([[1.0, 2, 3, 4], [3, 2, 1, 4]])).overlapped()
+    assert (iteration.sizes, iteration.compute.tolist(), iteration.stragglers(2)) == (
+        [0, 16],
+        [[6, 4]] * 2,
+        0,
+    )
+
+
 def test_the_tables_compare_with_a_lone_rank_and_with_the_two_hosts():
     sample = {
         "case": "a",
@@ -126,6 +135,6 @@ def test_the_tables_compare_with_a_lone_rank_and_with_the_two_hosts():
     }
     settings = {"cases": {"a": {"title": "A"}}, "slow_link_bits_per_second": 64 * 1514 / 1448}
     _, prediction, _, _, check = tables({"settings": settings, "samples": [sample]})
-    assert "| A | InfiniBand | 81% | 81% |" in prediction
+    assert "| A | InfiniBand | 88% | 88% |" in prediction  # 0.9, less two validations of 6 s in 600
     assert "| 1,250 ms | 1,100 ms | -12.0% (-12% to -12%) | +0.0%" in check.replace("-0.0", "+0.0")
     assert "| 2,100 ms | 2,100 ms |" in check

@@ -108,7 +108,7 @@ def test_a_policy_learns_to_keep_the_cost_of_a_step_without_falling(tmp_path, ca
         **options,
         cost_limit=0.3,
         cost_per="step",
-        cost_margin=0.15,
+        cost_margin=0.25,
         pid_ki=0.05,
     )
     scores = answer(capsys, "eval", tmp_path / "run", "--episodes", 200)
