@@ -47,9 +47,6 @@ class Trainer:
                 reporter.gather(before, self.steps, self.iteration)
                 if self._should_save_first():
                     self.save({"launch": launch, "stopped_by": None})
-            # A validation in this process may crash it, and the checkpoint must be whole by then.
-            if reporter.validates_here:
-                self.checkpoints.writer.wait()
             self.checkpoints.writer.poll()
             if row := reporter.publish(stopping):
                 self.callbacks.after_row(row)
@@ -59,7 +56,7 @@ class Trainer:
             if self.saved_iteration == self.iteration:
                 self.amend(about_launch)
             elif stopped_by or verdict.checkpoint:
-                self.save(about_launch, waits=bool(stopped_by) or reporter.films_here or self.world.size == 1)
+                self.save(about_launch)
             if stopped_by and reporter.catch_up(stopping):
                 self.amend(about_launch)
             stopping.acknowledge(verdict.stop)
@@ -118,8 +115,7 @@ class Trainer:
         self.saved_iteration, self.weights_sha256 = self.iteration, self.team.sha256()
         return shards
 
-    def save(self, about_launch: dict[str, Any], waits: bool = True) -> None:
-        """Unless it `waits`, training goes on while rank 0's files are written."""
+    def save(self, about_launch: dict[str, Any]) -> None:
         began = time.perf_counter()
         if not self.team.is_finite():
             raise NonFiniteError("weights or normalizers are not finite, and were not saved")
@@ -133,12 +129,11 @@ class Trainer:
         if self.world.is_root:
             policy = self.reporter.validator.policy_state(self.steps)
             self.checkpoints.save(self._state(), policy, self._summary() | about_launch, self.team.hosting)
-            if waits:
-                self.checkpoints.writer.wait()
+            self._wait_for_files(about_launch)
             log.debug("checkpoint at %d steps in %.3f s", self.steps, time.perf_counter() - began)
         else:
             self.checkpoints.send_shards()
-        self.world.barrier()  # so that the wait for the disk is counted here
+        self.world.barrier()  # so that the wait for rank 0 is counted here
         self.reporter.seconds["checkpoint"] += (seconds := time.perf_counter() - began)
         self.saved_iteration, self.next_cheap_save = self.iteration, began + seconds / _SHARE_FOR_SAVING_FIRST
 
@@ -147,6 +142,7 @@ class Trainer:
         began = time.perf_counter()
         if self.world.is_root:
             self.checkpoints.amend(self._state(), self._summary() | about_launch)
+            self._wait_for_files(about_launch)
         self.world.barrier()
         self.reporter.seconds["checkpoint"] += time.perf_counter() - began
 
@@ -154,15 +150,16 @@ class Trainer:
         data = self.world.broadcast(treefile.encode(self.team.state_dict()) if self.world.is_root else None)
         self.team.load_state_dict(treefile.decode(data))
 
+    def _wait_for_files(self, about_launch: dict[str, Any]) -> None:
+        """Unless other ranks would wait too, and have more to train."""
+        if about_launch["stopped_by"] or self.steps >= self.config.steps or self.world.size == 1:
+            self.checkpoints.writer.wait()
+
     def _should_save_first(self) -> bool:
         """Validation envs, renderers and callbacks can crash, and must not take the trained steps along."""
         if self.steps >= self.config.steps:
             return True
-        is_cheap = (
-            self.world.is_root
-            and self.reporter.validates_here
-            and time.perf_counter() >= self.next_cheap_save
-        )
+        is_cheap = self.world.is_root and time.perf_counter() >= self.next_cheap_save
         return self.reporter.awaits_validation and self.world.any(is_cheap)
 
     def _state(self) -> dict[str, Any]:

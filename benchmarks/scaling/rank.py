@@ -97,7 +97,7 @@ class Servant:
         ]
         team.hosting = Hosting([count * copies for count in hosting.counts])
         began = time.perf_counter()
-        self.trainer.save({"launch": 1, "stopped_by": None}, waits=False)
+        self.trainer.save({"launch": 1, "stopped_by": None})
         seconds = time.perf_counter() - began
         if self.world.is_root:
             checkpoints.writer.wait()

@@ -66,6 +66,12 @@ class EnvFactory:
         return not self.is_batched and (bool(self.config.wrappers) or not self._is_stock)
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it is one of Gymnasium's or dppo's own tasks, with no further wrappers."""
+        is_ours = type(self.definition).__module__.startswith("dppo.")
+        return is_ours or (self._is_stock and not self.config.wrappers)
+
+    @property
     def _is_stock(self) -> bool:
         entry = self.source.entry_point if isinstance(self.source, EnvSpec) else None
         return isinstance(entry, str) and entry.startswith(("gymnasium.", "ale_py."))

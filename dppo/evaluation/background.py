@@ -38,7 +38,12 @@ class Background:
         validator, played = self.validator, list(self.validator.played.values())
         would_pay = validator.seconds * share_left >= LEAST_SECONDS_TO_SAVE
         if self.start_worker and would_pay and played and not validator.awaits_the_end:
-            self.worker, self.start_worker = self.start_worker(), None
+            start, self.start_worker = self.start_worker, None
+            try:
+                self.worker = start()
+            except OSError as error:
+                self._give_up(f"no other process can be started ({error})")
+                return
             # An env may be known only to this process, or depend on what else happens in it.
             self.trial = self._play(policies), played
 

@@ -110,7 +110,6 @@ class BodyValidator:
                 log.warning("%s %s. Validation plays in turn on one copy.", config.env, IGNORES_SEED)
         if body.model.device.type != "cpu":
             policy.model.place_on(str(body.model.device))
-            policy.actors = None
         return play_validation(policy, self.factory, self.in_turn, on_step)
 
     def note(self, row: Row, state: dict[str, Any]) -> Row:
@@ -152,7 +151,11 @@ class BodyValidator:
 
 
 class Validator:
-    def __init__(self, folder: RunFolder, by_body: Sequence[BodyValidator]) -> None:
+    def __init__(
+        self, folder: RunFolder, by_body: Sequence[BodyValidator], finish_saving: Callable[[], None]
+    ) -> None:
+        """`finish_saving` is called before each validation and video, either of which may crash this process."""
+        self.finish_saving = finish_saving
         self.folder, self.by_body = folder, {own.body.name: own for own in by_body}
         self.began, self.seconds = time.monotonic(), 0.0
         self.video_seconds = _FIRST_GUESS_AT_VIDEO_SECONDS
@@ -197,6 +200,7 @@ class Validator:
 
     def validate(self, policies: Policies, is_last: bool, on_step: Callable[[], None]) -> Row:
         """Empty if it failed, or has to wait."""
+        self.finish_saving()
         began, self.played, steps = time.monotonic(), {}, next(iter(policies.values()))["steps"]
         if not self.validations.is_given_up and (is_last or not self.awaits_the_end):
             with _surviving(f"no validation at {steps:,} steps"), self.validations.recorded():
@@ -226,6 +230,7 @@ class Validator:
     def film(self, steps: int, is_last: bool, on_step: Callable[[], None]) -> None:
         began = time.monotonic()
         if filming := self.to_film(is_last):
+            self.finish_saving()
             with self.videos.recorded():
                 for own in filming:
                     policy, path = Policy(own.policy_state(steps)), own.video_path(steps, self.folder)

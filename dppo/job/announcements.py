@@ -24,7 +24,7 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
     for name, factory in factories.items():
         for note in factory.notes:
             log.info("  %s%s", name and f"{name}: ", note)
-    for note in (*trainer.team.gradient_notes, *notes_on_shards(plan, ranks, factories)):
+    for note in (*trainer.team.gradient_notes, *notes_on_shards(plan, ranks, trainer.team, factories)):
         log.info("%s", note)
     if plan.preset:
         log.info("%s", plan.preset)

@@ -106,7 +106,7 @@ def _run_launch(plan: Plan, job: JobContext, trainer: Trainer, device: str, stac
     launches, changes = [*plan.launches, launch], []
     if checkpoint := trainer.checkpoints.newest():
         with world.agreeing_on_input():
-            changes = changes_since(checkpoint, plan, trainer.team.bodies, launch) if world.is_root else []
+            changes = changes_since(checkpoint, plan, trainer.team, launch) if world.is_root else []
         shard_states = trainer.load(checkpoint)
     else:
         trainer.start()
@@ -201,7 +201,9 @@ def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Traine
     # A callback steers by each row before training goes on, and a worker's CPU would round otherwise than a GPU.
     may_use_worker = world.size > 1 and device == "cpu" and not callbacks.callbacks
     start_worker = partial(Worker, plan.import_folders, plan.first_folder, cores) if may_use_worker else None
-    background = Background(Validator(folder, by_body), start_worker, config.hang_timeout / 2)
+    background = Background(
+        Validator(folder, by_body, checkpoints.writer.wait), start_worker, config.hang_timeout / 2
+    )
     return Trainer(team, Reporter(team, background), checkpoints, callbacks)
 
 

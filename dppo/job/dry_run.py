@@ -52,7 +52,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
         plan.preset or "",
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",
         f"ranks: {ranks}, shards: {plan.shards}",
-        *notes_on_shards(plan, min(ranks, plan.shards), factories),
+        *notes_on_shards(plan, min(ranks, plan.shards), team, factories),
         f"global batch: {config.batch_size:,} steps ({config.num_envs * len(specs):,} envs x "
         f"{config.rollout_steps:,}), minibatch: {sizes.minibatch:,}",
         f"iterations: {iterations:,}" + (f", updates: {sizes.updates:,}" if sizes.updates else ""),

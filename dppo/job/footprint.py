@@ -55,6 +55,7 @@ def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: in
     activations = sum(pixels * _CONVOLUTION_FLOATS_PER_PIXEL + features + sum(w) + 8 * memory for w in towers)
     observation = interface.observations.bytes_per_observation * config.frames
     per_sample = (1 if pixels else 2) * observation + _STEP_BYTES * streams
+    per_sample += observation * (shards > 1)  # while the rank's rollout is cut into those of its shards
     per_sample += 4 * (3 * outputs + 4 * memory * len(towers))
     # A rollout's rewards come from one pass over its observations before and after, as floats.
     curious_steps = shards * shard_samples * 4 + config.curiosity_cache / ranks

@@ -111,6 +111,7 @@ def with_own_preset(plan: Plan, ranks: int) -> Plan:
     """
     from dppo.algorithms import algorithm_named
     from dppo.envs.lookup import own_preset
+    from dppo.kernels.choice import built_in_loss
 
     config = plan.config
     algo = config.algo
@@ -127,7 +128,11 @@ def with_own_preset(plan: Plan, ranks: int) -> Plan:
         raise InputError(f"the preset of {config.env} can't set {min(fixed)}: give that as a flag")
     given = {**plan.given, "algo": algo}
     note = _preset_note(Reference.parse(config.env).name if preset else preset_name(given), given, preset)
-    plan = _with_shards(replace(plan, config=new_config(given, preset), preset=note), ranks)
+    # A class that has changed its parent's loss runs in torch, and so gets fewer shards.
+    alike = algo if built_in_loss(algorithm_named(config.algo)) else config.algo
+    plan = _with_shards(
+        replace(plan, config=new_config(given, preset).replace(algo=alike), preset=note), ranks
+    )
     return replace(plan, config=plan.config.replace(algo=config.algo))
 
 

@@ -11,23 +11,25 @@ from dppo.algorithms.base import Body
 from dppo.config import Config
 from dppo.errors import InputError
 from dppo.job.plan import Plan
+from dppo.kernels.choice import rounds_alike_anywhere
 from dppo.nets.q import QModel
 from dppo.runs import treefile
 from dppo.runs.checkpoints import planned_steps, saved_policies
 from dppo.runs.disk import read_bytes
 from dppo.runs.folder import SUMMARY
-from dppo.runs.provenance import ROUNDING_DEPENDS_ON
+from dppo.runs.provenance import OF_THE_PROCESSOR, ROUNDING_DEPENDS_ON
 from dppo.runs.replay_pace import ReplayPace, events_in, states_by_group
 from dppo.runs.stopping import TIME_LIMIT, TIME_WARNING, Stopping
 from dppo.spaces.interface import Interface
+from dppo.team import Team
 from dppo.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def changes_since(checkpoint: Path, plan: Plan, bodies: Sequence[Body], launch: dict[str, Any]) -> list[str]:
+def changes_since(checkpoint: Path, plan: Plan, team: Team, launch: dict[str, Any]) -> list[str]:
     """On rank 0. Raises InputError for a change with which the run can't go on."""
-    policies = saved_policies(checkpoint)
+    policies, bodies = saved_policies(checkpoint), team.bodies
     changes = [
         change for body in bodies for change in _changed_spaces(body, policies[body.name]["interface"])
     ]
@@ -37,6 +39,7 @@ def changes_since(checkpoint: Path, plan: Plan, bodies: Sequence[Body], launch: 
         f"{key} changed from {saver[key]} to {launch[key]}, so rounding may differ"
         for key in ROUNDING_DEPENDS_ON
         if saver.get(key, launch[key]) != launch[key]
+        and (key not in OF_THE_PROCESSOR or not _is_portable(team))
     ]
     if (planned := planned_steps(checkpoint)) != bodies[0].config.steps:
         explores = isinstance(bodies[0].model, QModel)
@@ -67,6 +70,12 @@ def restore_envs(plan: Plan, trainer: Trainer, states: Sequence[dict[str, Any]],
     trainer.callbacks.apply_reset_options()
     for warning in sorted(set().union(*world.allgather(warnings))):
         log.warning("%s", warning)
+
+
+def _is_portable(team: Team) -> bool:
+    """Nothing is known of how users' own envs round."""
+    has_known_envs = all(body.groups[0].factory.is_built_in for body in team.bodies)
+    return has_known_envs and all(map(rounds_alike_anywhere, team.agents))
 
 
 def _why_not_replay(plan: Plan) -> str | None:

@@ -11,6 +11,7 @@ from dppo.envs.copies import why_only_one_batch
 from dppo.envs.factory import EnvFactory
 from dppo.envs.probe import probe
 from dppo.job.plan import Plan
+from dppo.team import Team
 from dppo.text import counted
 
 _LEAST_USE_OF_RANKS = 0.85
@@ -28,7 +29,7 @@ def with_final_shards(plan: Plan, ranks: int, device: str) -> Plan:
     return replace(plan, config=plan.config.replace(shards=ranks), shards_note=note)
 
 
-def notes_on_shards(plan: Plan, ranks: int, factories: Mapping[str, EnvFactory]) -> Iterator[str]:
+def notes_on_shards(plan: Plan, ranks: int, team: Team, factories: Mapping[str, EnvFactory]) -> Iterator[str]:
     if plan.shards_note:
         yield plan.shards_note
     most = math.ceil(plan.shards / ranks)
@@ -36,6 +37,14 @@ def notes_on_shards(plan: Plan, ranks: int, factories: Mapping[str, EnvFactory])
         yield (
             f"{plan.shards} shards don't divide among {ranks} ranks, so some ranks wait for those that host {most}. "
             f"A new run with --shards {ranks} would use them evenly."
+        )
+    has_images = any(
+        f.kind == "image" for body in team.bodies for f in body.interface.observations.fields.values()
+    )
+    if most > 1 and not has_images and not all(agent.fast_gradient for agent in team.agents):
+        yield (
+            f"A rank makes a pass through torch for each of its {most} shards. A small network is quicker in a new "
+            f"run with --shards {ranks}, which then can't use more ranks."
         )
     for factory in factories.values():
         if most > 1 and (reason := factory.why_not_independent):

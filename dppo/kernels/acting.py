@@ -136,9 +136,8 @@ class CompiledActors:
         stepper.tower.layers.refresh()
         return stepper
 
-    def __reduce__(self) -> tuple[type, tuple[ActorCritic]]:
-        """A copy of a policy must point to its own weights."""
-        return CompiledActors, (self.model,)
+    def __deepcopy__(self, _: object) -> None:
+        """Addresses can't be copied. A copy of a policy makes its own."""
 
     def __call__(
         self, rollout: Rollout, noise: Sequence[np.ndarray], states: Sequence[States]

@@ -1,5 +1,6 @@
 """The one place that decides which kernels stand in for torch."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -69,14 +70,27 @@ def accelerate(algorithm: Algorithm) -> str:
 
 def compiled_actors(model: ActorCritic, interface: Interface, config: Config) -> CompiledActors | None:
     """For a saved policy, if the kernels can run it."""
-    try:
-        return (
-            CompiledActors(model)
-            if config.numpy_path and not why_not_compiled(model, interface, config)
-            else None
-        )
-    except Unavailable:
-        return None
+    is_on_cpu = all(own.is_cpu and own.dtype == torch.float32 for own in model.parameters())
+    with contextlib.suppress(Unavailable):
+        if config.numpy_path and is_on_cpu and not why_not_compiled(model, interface, config):
+            return CompiledActors(model)
+    return None
+
+
+def built_in_loss(kind: type[Algorithm]) -> type | None:
+    """The built-in algorithm whose loss this one has, if it has one's."""
+    parent = next((own for own in kind.__mro__ if own in _KERNELS), None)
+    is_same = all(getattr(kind, name, None) is getattr(parent, name, None) for name in _LOSS_METHODS)
+    return parent if is_same else None
+
+
+def rounds_alike_anywhere(algorithm: Algorithm) -> bool:
+    """Whether its own arithmetic gives the same bits on any x86-64 processor with AVX2."""
+    config = algorithm.config
+    uses_torch = config.curiosity or config.optimizer not in ("adam", "rmsprop")
+    uses_torch = uses_torch or (isinstance(algorithm, Sarsa) and config.exploration == "boltzmann")
+    is_on_cpu = algorithm.bodies[0].model.device.type == "cpu"
+    return is_on_cpu and (config.portable or (algorithm.fast_gradient is not None and not uses_torch))
 
 
 def why_not_compiled(model: ActorCritic, interface: Interface, config: Config) -> str | None:
@@ -126,9 +140,8 @@ def _install_passes(algorithm: Algorithm, body: Body) -> str | None:
 
 def _install_gradient(algorithm: Algorithm) -> str | None:
     """Returns why it didn't, if it didn't."""
-    built_in = next((kind for kind in type(algorithm).__mro__ if kind in _KERNELS), None)
-    own_methods = [getattr(getattr(algorithm, name, None), "__func__", None) for name in _LOSS_METHODS]
-    if not built_in or own_methods != [getattr(built_in, name, None) for name in _LOSS_METHODS]:
+    built_in = built_in_loss(type(algorithm))
+    if not built_in or vars(algorithm).keys() & _LOSS_METHODS:
         return "the loss is not a built-in one"
     assert isinstance(algorithm, OnPolicy | QLearning)
     if isinstance(algorithm, QLearning) and algorithm.online.concat:

@@ -14,7 +14,7 @@ from dppo.config import Config
 from dppo.config.schema import stored_config
 from dppo.envs.normalizing import Statistics
 from dppo.errors import InputError
-from dppo.kernels.acting import Stepper
+from dppo.kernels.acting import CompiledActors, Stepper
 from dppo.kernels.choice import compiled_actors
 from dppo.maths.seeds import generator
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
@@ -86,8 +86,20 @@ class Policy:
         with torch.random.fork_rng(devices=[]):
             self.model = model_class(self.interface, self.config, dict.fromkeys(state["critics"], False))
         self.model.load_state_dict(state["model"])
-        self.actors = compiled_actors(self.model, self.interface, self.config)
+        self._addresses: list[int] = []
+        self._actors: CompiledActors | None = None
+
+    @property
+    def actors(self) -> CompiledActors | None:
         """The kernels that run it, if they can. They give many envs the actions that each would get alone."""
+        # They read the model's own memory, which the caller may have replaced.
+        addresses = [own.data_ptr() for own in (*self.model.parameters(), *self.model.normalizers.buffers())]
+        if addresses != self._addresses:
+            self._addresses, self._actors = (
+                addresses,
+                compiled_actors(self.model, self.interface, self.config),
+            )
+        return self._actors
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the last episode. `seed` fixes the sampling of actions from here on."""
@@ -110,8 +122,8 @@ class Policy:
             batch = Sequences(self.model.prepare(self._window), self._states)
             for name in self.model.critic_memories:
                 self._states[name] = self.model.towers[name](batch)[1][0]
-        if self.actors:
-            actions = self._compiled_step(self.actors.stepper(1), noise)
+        if actors := self.actors:
+            actions = self._compiled_step(actors.stepper(1), noise)
         else:
             actions = distribution.to_unit_range(self.model.act(self._window, self._states, noise)[0]).numpy()
         return tree.unstack(self.action_space, self.interface.actions.decode(actions), 1)[0]

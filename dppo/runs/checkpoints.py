@@ -94,11 +94,11 @@ class Checkpoints:
     def amend(self, state: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
         """On rank 0, for the newest checkpoint. A resume goes by the state alone, so a kill in between does no harm."""
         path = self.folder.checkpoint(summary["steps"])
-        self.writer.wait()
-        self.lock.verify()
-        replace_file(path / SUMMARY, json.dumps(summary, indent=1).encode())
-        replace_file(path / STATE, treefile.encode({**state, "shard_files": self.shard_files}))
-        sync_folder(path)
+        self.writer.submit(self.lock.verify)
+        self.writer.submit(partial(replace_file, path / SUMMARY, json.dumps(summary, indent=1).encode()))
+        data = treefile.encode({**state, "shard_files": self.shard_files})
+        self.writer.submit(partial(replace_file, path / STATE, data), len(data))
+        self.writer.submit(partial(sync_folder, path))
 
     def newest(self) -> Path | None:
         """Collective. The newest intact checkpoint, if there is one."""

@@ -14,7 +14,8 @@ from dppo.version import VERSION
 
 _PACKAGES = ("torch", "numpy", "scipy", "gymnasium", "mujoco", "mpi4py")
 _CHECKOUT = Path(__file__).parents[2]
-ROUNDING_DEPENDS_ON = ("versions", "processor", "device", "gpu", "instructions", "blas", "rounding_checksum")
+OF_THE_PROCESSOR = ("processor", "instructions", "blas", "rounding_checksum")
+ROUNDING_DEPENDS_ON = ("versions", "device", "gpu", *OF_THE_PROCESSOR)
 
 
 def describe_launch(ranks: int, device: str, folder: str) -> dict[str, Any]:

@@ -53,19 +53,6 @@ class Reporter:
     def awaits_validation(self) -> bool:
         return bool(self.pending and self.pending["validate"] and self.validate_every)
 
-    @property
-    def validates_here(self) -> bool:
-        """On rank 0, whether the pending row's validation is played in this process."""
-        return (
-            self.awaits_validation
-            and self.pending is not None
-            and self._is_here(self.pending["row"]["steps"])
-        )
-
-    @property
-    def films_here(self) -> bool:
-        return self.may_film and not self.background.is_ready
-
     def open(self, steps: int) -> None:
         self.last_row, self.first_step = (steps, self.seconds["train"]), steps
         if self.world.is_root:

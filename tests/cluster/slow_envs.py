@@ -56,4 +56,4 @@ class SlowInValidation(Walk):
             with Path("worker").open("a") as steps:
                 steps.write(".")
         elif Path("slow").exists():
-            time.sleep(0.01)
+            time.sleep(0.02)

@@ -1,8 +1,10 @@
 """Ranks wait neither for a slow rank nor for rank 0's own work, and the run stays the same."""
 
+import functools
 import json
 import re
 import signal
+import tempfile
 import threading
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import psutil
 import pytest
 
 from dppo.runs.writer import Writer
-from tests.cluster.jobs import DPPO
+from tests.cluster.jobs import DPPO, Job
 from tests.cluster.training import Run
 from tests.equal_weights_cases import CASES
 from tests.support import ROOT, python, rows, train_tiny
@@ -61,13 +63,16 @@ for name in {MOVED}:
 """
 
 
-def train(env, *options, out="run"):
-    return [*DPPO, "train", f"{ENVS}:{env}", *OPTIONS, *options, "--out", out]
+def train(env, *options):
+    return [*DPPO, "train", f"{ENVS}:{env}", *OPTIONS, *options, "--out", "run"]
 
 
-def undisturbed(start, run, env, *options):
-    start(*train(env, *options, out="plain")).ends_with(0)
-    return Run(run.home, "plain").outcome
+@functools.cache
+def undisturbed(env, *options):
+    """The outcome and the best validation, on one rank."""
+    with tempfile.TemporaryDirectory() as folder:
+        Job(train(env, *options), Path(folder), {}).ends_with(0)
+        return Run(Path(folder)).outcome, Run(Path(folder)).info.best
 
 
 @pytest.mark.slow
@@ -96,17 +101,17 @@ def test_a_slow_rank_gives_shards_away_if_they_can_be_restored(start, run, mpich
     job.wait_for(lambda: re.search(told, job.output), "the slow rank was noticed")
     run.heal()
     job.ends_with(0)
-    assert run.outcome == undisturbed(start, run, env, *options)
+    assert run.outcome == undisturbed(env, *options)[0]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["it finishes", "it crashes", "the job is stopped"])
 def test_training_goes_on_while_a_worker_validates(start, run, mpich, ending):
-    options = ["--steps", 25_600, "--validate-every", 512, "--log-every", 64, "--validation-episodes", 2]
+    options = ["--steps", 8192, "--validate-every", 512, "--log-every", 64, "--validation-episodes", 4]
     command = [*mpich.launcher(2), *train("SlowInValidation", *options, "--checkpoint-every", 0)]
     job = run.hold(start, *command)
     steps = run.home / "worker"
-    job.wait_for(lambda: steps.exists() and steps.stat().st_size >= 2 * 2 * 13, "the worker validated")
+    job.wait_for(lambda: steps.exists() and steps.stat().st_size >= 2 * 4 * 13, "the worker validated")
     (run.home / "hold").touch()
     job.wait_for((run.home / "held").exists, "the worker began another validation")
 
@@ -127,8 +132,7 @@ def test_training_goes_on_while_a_worker_validates(start, run, mpich, ending):
     (run.home / "hold").unlink()
     run.heal()
     job.ends_with(0)
-    assert run.outcome == undisturbed(start, run, "SlowInValidation", *options)
-    assert run.info.best == Run(run.home, "plain").info.best
+    assert (run.outcome, run.info.best) == undisturbed("SlowInValidation", *options)
 
 
 @pytest.mark.slow

@@ -137,10 +137,23 @@ def test_more_steps_leave_exploration_finished_and_name_the_jump_of_the_rate(
 )
 def test_another_kernel_on_the_same_processor_is_named(monkeypatch, name, value, changed):
     Path("run.toml").write_text("\n".join(f"{key} = {json.dumps(own)}" for key, own in TINY.items()))
-    command = ["train", "CartPole-v1", "--config", "run.toml", "--stop-after-steps", 1]
+    command = ["train", "CartPole-v1", "--config", "run.toml", "--stop-after-steps", 1, "--layer-norm"]
     assert cli(*command).returncode == 75
     monkeypatch.setenv(name, value)
     assert f"warning: {changed} changed from" in cli(*command).stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "warns"),
+    [("CartPole-v1", {}, False), ("CartPole-v1", {"curiosity": "rnd"}, True), (toy("Counter"), {}, True)],
+)
+def test_another_processor_is_named_only_where_it_may_round_otherwise(capsys, env, options, warns):
+    train_tiny(env, "run", stop_after_steps=1, **options)
+    manifest = (folder := RunFolder("run")).read_manifest()
+    manifest["launches"][0]["processor"] = "Another"
+    folder.manifest_file.write_text(json.dumps(manifest))
+    train_tiny(env, "run", **options)
+    assert ("processor changed from Another" in capsys.readouterr().err) == warns
 
 
 def test_a_change_is_measured_from_the_launch_that_wrote_the_checkpoint(capsys):

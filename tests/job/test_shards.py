@@ -13,7 +13,7 @@ from dppo.robots import Observation, Reward
 from dppo.robots.joystick import Joystick
 from dppo.robots.reach import Reach
 from tests.robot_toys import Everything, Pole
-from tests.support import Rig, toy, train_tiny
+from tests.support import ROOT, Rig, toy, train_tiny
 from tests.toys import Drift, SavedDrift
 
 
@@ -91,6 +91,9 @@ def test_a_simulator_that_a_process_can_have_once_gets_one_shard_for_each_rank(t
 def test_shards_that_slow_a_launch_down_are_named():
     assert "8 shards don't divide among 6 ranks" in dry_run({"env": "CartPole-v1", "ranks": 6})
     assert "has a simulator of its own, which is slower" in dry_run({"env": toy("Cue")})
+    assert "a pass through torch for each of its 4 shards" in dry_run(
+        {"env": "CartPole-v1", "algo": f"{ROOT}/examples/awr.py:Awr"}
+    )
     assert "slower" not in dry_run({"env": toy("Drift")})
 
 

@@ -139,3 +139,5 @@ def test_a_policy_follows_its_weights_also_as_a_copy(tmp_path):
     twin.model.policy_head.weight.data.zero_()
     assert twin.act(obs) == pytest.approx(2 * twin.model.policy_head.bias.item())
     assert policy.act(obs) == before
+    policy.model.policy_head.weight.data = twin.model.policy_head.weight.data
+    assert policy.act(obs) == twin.act(obs)
