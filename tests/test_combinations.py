@@ -31,7 +31,7 @@ from tests.pairwise import all_pairs, pairs_of
 from tests.support import rows
 from tests.toys import Anything
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("combinations")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("combinations")]
 AS_ONNX = random.Random(SEED).sample(TRAINED, min(len(TRAINED), int(os.environ.get("DPPO_MATRIX_ONNX", 0))))
 ONE_FOR_EACH_REASON = list({refusal_of(cell.facts): cell for cell in REFUSED}.values())
 

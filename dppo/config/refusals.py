@@ -59,6 +59,8 @@ REFUSALS = (
             lambda f: f.multi_task == "concat" and not f.hidden),
     Refusal("--multi-task concat steps all bodies together, so it takes no --overlap",
             lambda f: f.multi_task == "concat" and f.overlap),
+    Refusal("--overlap learns from each rollout while it collects the next, and --steps {steps:,} is only one rollout",
+            lambda f: f.is_new_run and f.overlap and f.steps <= f.num_envs * f.rollout_steps * f.body_count),
     Refusal("each body has a first hidden layer of its own and shares the rest, so it takes two or more",
             lambda f: f.multi_task == "heads" and len(f.hidden) < 2,
             lambda f: f.multi_task == "heads" and f.critic_hidden is not None and len(f.critic_hidden) < 2),

@@ -55,7 +55,7 @@ class BatchedEnv(ABC):
     independent: bool = False
     """Whether an env gets the same bits from its episodes' seeds and its actions, whatever envs are beside it.
 
-    A rank then steps all its shards in one batch. Each array or list in `state_dict` must have the envs first.
+    A rank then steps all its shards in one batch. Each value in `state_dict` must have an entry for each env.
     """
 
     reset_options: dict[str, Any] | None = None

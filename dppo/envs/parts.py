@@ -8,18 +8,15 @@ import numpy as np
 from dppo.errors import InputError
 
 
-def cut(state: Any, parts: Sequence[slice]) -> list[Any]:
+def cut(state: Any, parts: Sequence[slice], path: str = "") -> list[Any]:
     """`state` is an array or a list with an entry for each env, or a dict of such states."""
     if len(parts) == 1:
         return [state]
     if isinstance(state, dict):
-        by_key = {key: cut(own, parts) for key, own in state.items()}
+        by_key = {key: cut(own, parts, f"{path}[{key!r}]") for key, own in state.items()}
         return [{key: own[index] for key, own in by_key.items()} for index in range(len(parts))]
     if not (isinstance(state, list) or np.ndim(state)) or len(state) != parts[-1].stop:
-        raise InputError(
-            "an independent BatchedEnv's state_dict may hold only arrays and lists with an entry for each env, "
-            f"and it holds {state!r:.60}"
-        )
+        raise InputError(f"its state{path} is no array or list with an entry for each env")
     return [state[rows] for rows in parts]
 
 

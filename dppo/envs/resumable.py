@@ -77,7 +77,7 @@ class ResumableEnv:
                 for shard, journal in enumerate(self.journals)
             ]
         else:
-            inner = cut({"own": self.simulator.state_dict()}, self.parts)
+            inner = [{"own": own} for own in cut(self.simulator.state_dict(), self.parts)]
         seen = cut({"obs": self.obs, "earned": self.earned}, self.parts)
         return [
             {"rng": rng.bit_generator.state, "reset_options": self.reset_options, **own, **of_simulator}

@@ -26,6 +26,10 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
             log.info("  %s%s", name and f"{name}: ", note)
     for note in (*trainer.team.gradient_notes, *notes_on_shards(plan, ranks, trainer.team, factories)):
         log.info("%s", note)
+    if config.overlap:
+        log.info("Each rollout is collected while the last one is learned from.")
+    if config.portable:
+        log.info("torch is held to the code that every x86-64 processor with AVX2 runs alike.")
     if plan.preset:
         log.info("%s", plan.preset)
     for body in trainer.team.bodies:

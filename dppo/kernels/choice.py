@@ -99,7 +99,7 @@ def why_not_compiled(model: ActorCritic, interface: Interface, config: Config) -
     if has_images or config.encoder or any([*tower.encoder.parameters()] for tower in model.towers.values()):
         return "the observation's encoder has weights"
     if config.layer_norm or config.feature_norm or config.activation not in ACTIVATIONS:
-        return "the network has other layers than dense ones with tanh, relu or elu, and memory"
+        return "the network has a normalization layer, or another activation than tanh, relu or elu"
     if max(len(config.hidden), len(config.critic_hidden or ())) + len(model.critics) + 3 > MOST_LAYERS:
         return "the network is too deep for the kernels"
     kinds = {type(part) for part in model.distribution.modules()}

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from benchmarks.turns import new_team
-from dppo import Config
+from dppo import Config, InputError
 from dppo.parallel.world import World
-from tests.support import TINY, Rig
+from tests.support import TINY, Rig, train_tiny
 
 
 def test_a_rollout_is_exactly_one_update_older_than_the_weights_that_learn_from_it():
@@ -37,6 +37,11 @@ def test_the_clip_is_around_the_current_policy_and_samples_are_weighted_by_the_o
     loss = rig.algorithm.loss(buffer, buffer.minibatch_indices[0])
     assert loss.terms["policy/loss"][1].item() == pytest.approx(-expected.sum().item(), rel=1e-4)
     assert loss.diagnostics["policy/clip_fraction"] == 0 and ((now - acted).abs() > 0.25).any()
+
+
+def test_a_run_that_would_never_learn_is_refused():
+    with pytest.raises(InputError, match="only one rollout"):
+        train_tiny("CartPole-v1", "run", overlap=True, steps=40)
 
 
 def test_work_fills_a_wait_and_is_not_counted_as_one():

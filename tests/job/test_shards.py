@@ -35,6 +35,14 @@ class Counting(SavedDrift):
         return super().state_dict() | {"steps": 3}
 
 
+class CoupledLater(Drift):
+    steps = 0
+
+    def step(self, actions, active=None):
+        self.steps, self.coupling = self.steps + 1, 0.1 * (self.steps >= 300)
+        return super().step(actions, active)
+
+
 class MeanReward(Pole):
     def setup(self, spec):
         super().setup(spec)
@@ -138,8 +146,9 @@ def test_a_task_whose_terms_depend_on_their_batch_keeps_its_shards_apart():
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (toy("Drift(coupling=0.1)"), "plays otherwise alone"),
-        (f"{__file__}:Counting", "an entry for each env.*3"),
+        (toy("Drift(coupling=0.1)"), "plays otherwise alone than beside others at step 1,"),
+        (f"{__file__}:CoupledLater", "at step 301,"),
+        (f"{__file__}:Counting", r"state\['steps'\] is no array or list with an entry for each env"),
     ],
 )
 def test_a_wrong_claim_of_independence_is_refused(tmp_path, env, message):
