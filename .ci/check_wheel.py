@@ -55,7 +55,9 @@ def build(folder: Path) -> Path:
     shutil.rmtree(folder)
     (wheel,) = folder.parent.glob("dppo-*.whl")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    differing = packed ^ {name for name in sources if "__pycache__" not in name}
+    differing = packed ^ {
+        name for name in sources if "__pycache__" not in name
+    }  # with the kernels that are built
     require(not differing, f"the wheel and dppo/ differ in {sorted(differing)}")
     return wheel
 

@@ -10,6 +10,7 @@ out=$(realpath -m "${1:-benchmarks/work/gpu}")
 runs=$(mktemp -d)
 trap 'rm -rf "$runs"' EXIT
 mkdir -p "$out"
+python setup.py --quiet build_ext --inplace # the CPU kernels
 
 measure() {
     local name=$1
@@ -25,6 +26,6 @@ for device in cpu cuda; do # an image policy
 done
 DPPO_TEST_DEVICE=cuda python -m pytest -q tests/test_equal_weights.py | tee "$out/equal-weights.txt"
 for ranks in 1 2 4 8 16; do # weak scaling: 32 envs and 100k steps for each rank
-    measure "ranks-$ranks" HalfCheetah-v5 --device cpu --ranks "$ranks" --sim-threads 1 \
+    measure "ranks-$ranks" HalfCheetah-v5 --device cpu --ranks "$ranks" --shards "$ranks" --sim-threads 1 \
         --num-envs $((32 * ranks)) --steps $((100000 * ranks))
 done

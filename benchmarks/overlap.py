@@ -72,7 +72,7 @@ def tables(saved: list[samples.Sample]) -> str:
 
 
 def main() -> None:
-    args = samples.parse_arguments("overlap", __doc__, CASES)
+    args = samples.parse_arguments("overlap", __doc__, CASES, repeats=3)
     if not args.table:
         saved = samples.Samples(args.file, {"steps": STEPS, "speed": THROUGHPUT}, args.fresh)
         for repeat in range(args.repeats):

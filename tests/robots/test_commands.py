@@ -216,7 +216,7 @@ def test_the_onnx_example_sees_and_acts_as_the_task_does(tmp_path, capsys):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_joystick_learns_to_follow_commands_and_does_so_in_plain_mujoco(tmp_path):
-    job = cli("train", "Joystick", "--steps", "600k", "--no-video", "--validate-every", 0, ranks=2)
+    job = cli("train", "Joystick", "--steps", "800k", "--no-video", "--validate-every", 0, ranks=2)
     assert job.returncode == 0, job.stderr
     assert cli("export", "runs/Joystick-ppo-seed0", "--out", "dog.onnx").returncode == 0
     script = "import runpy, sys; sys.modules['dppo'] = None; sys.argv.pop(0); "

@@ -111,10 +111,13 @@ def test_the_best_checkpoint_is_the_best_within_the_limit(tmp_path):
     assert dppo.load_policy(tmp_path, "best").steps == info.best["steps"]
 
 
+LONGER = {"steps": 600_000, "shards": 1}  # two multipliers swing for longer than one
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("unit", "limits", "options"),
-    [(1, [3], {}), (100, [3], {}), (1, [3, 6], {}), (1, [0], {}), (1, [3], {"cost_critic": False})],
+    [(1, [3], {}), (100, [3], {}), (1, [3, 6], LONGER), (1, [0], {}), (1, [3], {"cost_critic": False})],
 )
 def test_the_policy_ends_at_the_known_constrained_optimum(tmp_path, unit, limits, options):
     keys = ["cost", "fuel"][: len(limits)]
