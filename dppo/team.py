@@ -3,13 +3,16 @@
 import hashlib
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from dppo.algorithms import algorithm_named
 from dppo.algorithms.base import BodySpec
 from dppo.config import Config
 from dppo.data.rollout import Rollout
+from dppo.device.waiting import SideStream
 from dppo.envs.factory import EnvFactory
+from dppo.envs.tensors import TensorAdapter
 from dppo.kernels.choice import accelerate
 from dppo.parallel.hosting import Hosting
 from dppo.parallel.reductions import Reducer
@@ -25,6 +28,7 @@ class Team:
         make = algorithm_named(config.algo)
         self.agents = [make(config, own, reducer, device) for own in by_agent.values()]
         self.bodies = [body for agent in self.agents for body in agent.bodies]
+        self.side_stream = SideStream(self.agents[0].storage.device)
         self.gradient_notes = list(dict.fromkeys(map(accelerate, self.agents)))
 
     def host(self, hosting: Hosting, factories: Mapping[str, EnvFactory]) -> None:
@@ -54,18 +58,22 @@ class Team:
         return [rollout for by_body in by_agent for by_shard in by_body for rollout in by_shard], seconds
 
     def _overlapped(self, progress: float) -> tuple[list[Rollout], float]:
-        """Learns from the last iteration's rollouts, and steps the envs whenever it would wait for other ranks."""
+        """Learns from the last iteration's rollouts, and steps the envs whenever it would wait for a rank or a GPU."""
         for body in self.bodies:
             body.update_acting_model()
-        collecting = Interleaved(collector for body in self.bodies for collector in body.collectors())
-        with self.reducer.world.meanwhile(collecting.advance):
-            for agent in self.agents:
-                waiting = [
-                    [r for shard in body.shards if (r := shard.waiting_rollout)] for body in agent.bodies
-                ]
-                if all(waiting):
-                    agent.iterate(waiting, progress)
-        rollouts = collecting.finish()
+        # A simulator on the GPU may have streams of its own, which keep in step only with the main one.
+        has_tensor_envs = any(isinstance(body.groups[0].env.simulator, TensorAdapter) for body in self.bodies)
+        collectors = (collector for body in self.bodies for collector in body.collectors())
+        collecting = Interleaved(collectors, nullcontext if has_tensor_envs else self.side_stream)
+        with self.side_stream.forked():
+            with self.reducer.world.meanwhile(collecting.advance):
+                for agent in self.agents:
+                    waiting = [
+                        [r for shard in body.shards if (r := shard.waiting_rollout)] for body in agent.bodies
+                    ]
+                    if all(waiting):
+                        agent.iterate(waiting, progress)
+            rollouts = collecting.finish()
         for shard, rollout in zip(
             (shard for body in self.bodies for shard in body.shards), rollouts, strict=True
         ):

@@ -1,5 +1,6 @@
 """Every feature that has state. As a script, it trains them all on whatever ranks it was started on."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -7,12 +8,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from tests.envs.reading import env
-from tests.support import ROOT, toy, train_tiny
+from tests.fake_gpu import FakeGpu
+from tests.support import ROOT, tensor_toy, toy, train_tiny
 
 ANYTHING = toy("Anything")
 CACHE = {"curiosity_cache": 54, "curiosity_cache_refresh": 36, "curiosity_cache_batch": 18}
 EVERYTHING = {"memory": "gru", "memory_size": 8, "cost_limit": 1, "curiosity": "rnd", "popart": True}
 DQN = {"algo": "dqn", "warmup_steps": 50, "replay_size": 60, "replay_batch": 7, "target_every": 3}
+PUCKS, TENSORS = (
+    f"{ROOT}/examples/tensor_pucks.py:Pucks(length=5)",
+    {"numpy_path": False, "cnn_channels": [2], "cnn_features": 4},
+)
 SARSA = {"algo": "sarsa", "epochs": 1}
 BODIES, TRUNK = (
     [toy("Anything(obs='robot')"), toy("Anything(masks=True)"), toy("Counter")],
@@ -155,6 +161,13 @@ CASES = {
     ),
     "independent-batch-replayed": (toy("Drift"), {}),
     "independent-batch-with-state": (toy("SavedDrift"), {"reset_mode": "rollout"}),
+    "tensor-env": (PUCKS, {"validate_every": 80, "validation_episodes": 2}),
+    "tensor-path": (PUCKS, TENSORS | EVERYTHING | {"overlap": True, "normalize_advantages": "minibatch"}),
+    "tensor-path-replayed": (tensor_toy("Seeded(choices=3)"), TENSORS | {"frames": 2, "cost_limit": 1}),
+    "tensor-path-reset-between-rollouts": (tensor_toy("Seeded"), TENSORS | {"reset_mode": "rollout"}),
+    "tensor-path-dqn": (tensor_toy("Seeded(choices=3)"), TENSORS | DQN | {"frames": 2}),
+    "rsl-rl-replayed": (tensor_toy("VecEnv"), TENSORS),
+    "rsl-rl-with-state": (tensor_toy("SavedVecEnv(gives_finals=True)"), TENSORS),
     "curriculum": (toy("Levels"), {"callbacks": [toy("Promotion")]}),
     "users-algorithm": ("CartPole-v1", {"algo": f"{ROOT}/examples/awr.py:Awr(temperature=2)"}),
     "users-buffer": (ANYTHING, {"algo": f"{ROOT}/examples/replay_awr.py:ReplayAwr(capacity_per_env=20)"}),
@@ -181,9 +194,11 @@ CASES = {
 }
 
 
-def train_all(folder, **launch):
-    for name, (task, options) in CASES.items():
-        train_tiny(task, Path(folder, name), **{"shards": 3} | options | launch)
+def train_all(folder, device, **launch):
+    with FakeGpu() if device == "fake" else contextlib.nullcontext():
+        for name, (task, options) in CASES.items():
+            own = {"shards": 3, "device": "cuda" if device == "fake" else device}
+            train_tiny(task, Path(folder, name), **own | options | launch)
 
 
 if __name__ == "__main__":

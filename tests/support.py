@@ -33,6 +33,10 @@ def toy(name):
     return f"{ROOT / 'tests' / 'toys.py'}:{name}"
 
 
+def tensor_toy(name):
+    return f"{ROOT / 'tests' / 'tensor_toys.py'}:{name}"
+
+
 def train_tiny(env, out, **options):
     return dppo.train(env, out=out, **TINY | options)
 
@@ -59,12 +63,12 @@ def cli(*arguments, **how):
 class Rig:
     """An algorithm and its shards in this process. Attributes in the singular are the first body's."""
 
-    def __init__(self, env, **options):
+    def __init__(self, env, on="cpu", **options):
         named = {"envs": env} if isinstance(env, list) else {"env": env}
         self.config = config = dppo.Config(**named, **TINY | {"shards": 1} | options)
-        factories = {name: EnvFactory(own) for name, own in config.by_body().items()}
+        factories = {name: EnvFactory(own, device=on) for name, own in config.by_body().items()}
         tasks = [BodySpec(name, factory.config, probe(factory)) for name, factory in factories.items()]
-        self.algorithm = algorithm_named(config.algo)(config, tasks, Reducer(World(), config.shards), "cpu")
+        self.algorithm = algorithm_named(config.algo)(config, tasks, Reducer(World(), config.shards), on)
         self.gradient_note = accelerate(self.algorithm)
         self.bodies = self.algorithm.bodies
         for body in self.bodies:

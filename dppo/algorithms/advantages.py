@@ -10,6 +10,7 @@ from torch import Tensor
 from dppo.algorithms.base import Body
 from dppo.data.rollout import Rollout
 from dppo.data.rollout_buffer import RolloutBuffer, Values
+from dppo.device.storage import HOST
 from dppo.errors import NonFiniteError
 from dppo.maths import returns
 from dppo.maths.episodes import standardized_by_episode
@@ -78,7 +79,7 @@ class AdvantageEstimator:
 
     def values(self, buffer: RolloutBuffer, shard: int) -> list[Estimate]:
         critics = self.known_values[shard] if self.known_values else buffer.values()
-        zeros = np.zeros((buffer.steps + 1, buffer.width))
+        zeros = np.zeros((buffer.steps + 1, buffer.width), like=self.model.storage.like)
         return [
             Estimate(o.signals[shard], *critics.get(o.stream.name, (zeros, zeros[1:])))
             for o in self.objectives
@@ -96,7 +97,7 @@ class AdvantageEstimator:
         self, rollouts: Sequence[Rollout], estimates: Sequence[list[Estimate]]
     ) -> list[np.ndarray]:
         config, flags = self.config, _joined([(own.valid, own.terminated, own.ended) for own in rollouts])
-        table = np.empty((*flags[0].shape, len(self.objectives), 4))
+        table = np.empty((*flags[0].shape, len(self.objectives), 4), like=self.model.storage.like)
         for index, by_shard in enumerate(zip(*estimates, strict=True)):
             settings = self.objectives[index].stream.settings
             steps, lam = _steps(settings, *flags, *_joined(by_shard)), np.where(flags[0], settings.lam, 1.0)
@@ -112,11 +113,7 @@ class AdvantageEstimator:
         for index, stream in enumerate(objective.stream for objective in self.objectives):
             columns, mode = [result[:, index] for result in results], stream.settings.normalization
             if mode == "minibatch":
-                for parts in zip(*(buffer.minibatch_indices for buffer in buffers), strict=True):
-                    pairs = [(column, part[part >= 0]) for column, part in zip(columns, parts, strict=True)]
-                    moments = self.reducer.moments_of([column[indices] for column, indices in pairs])
-                    for column, indices in pairs:
-                        column[indices] = standardized(column[indices], moments)
+                self._standardize_minibatches(columns, buffers)
                 continue
             for column, buffer in zip(columns, buffers, strict=True):
                 valid, ended = buffer.rollout.valid, buffer.rollout.ended
@@ -125,13 +122,29 @@ class AdvantageEstimator:
                 elif mode == "shard":
                     column[:] = standardized(column, Moments.of(column[valid.ravel()]))
                 elif mode == "episode":
-                    column[:] = standardized_by_episode(column.reshape(valid.shape), valid, ended).ravel()
+                    column[:] = standardized_by_episode(
+                        HOST.put(column).reshape(valid.shape), valid, ended
+                    ).ravel()
                 elif stream.popart:
                     column /= stream.popart.std
         weights = np.array([objective.weight for objective in self.objectives])
         for buffer, result in zip(buffers, results, strict=True):
             result *= weights if buffer.importance is None else weights * buffer.importance
             buffer.advantages = self.model.upload(result)
+
+    def _standardize_minibatches(
+        self, columns: Sequence[np.ndarray], buffers: Sequence[RolloutBuffer]
+    ) -> None:
+        by_shard = [
+            (column, [buffer.selection(part).samples for part in buffer.minibatch_indices])
+            for column, buffer in zip(columns, buffers, strict=True)
+        ]
+        moments = self.reducer.moments(
+            [Moments.stacked([Moments.of(column[part]) for part in parts]) for column, parts in by_shard]
+        )
+        for column, parts in by_shard:
+            for minibatch, part in enumerate(parts):
+                column[part] = standardized(column[part], _column(moments, minibatch))
 
     def _update_critic(self, stream: Stream, moments: Moments) -> None:
         if (critic := self.model.critics.get(stream.name)) is None:
@@ -174,9 +187,10 @@ def _steps(settings: StreamSettings, *arrays: np.ndarray) -> _Steps:
         ended = ended | skipped
         next_values = np.where(ended, at_limits, values[1:])
         return _Steps(signal, values[:-1], next_values, terminated | skipped, ended, gamma)
-    values, never = values.copy(), np.zeros_like(skipped)
-    for t in np.flatnonzero(skipped.any(1))[::-1]:  # returns pass undiscounted over a step that only resets
-        values[t, skipped[t]] = values[t + 1, skipped[t]]
+    # Returns pass undiscounted over a step that only resets, which takes the value of the next real one.
+    steps, never = len(skipped), np.zeros_like(skipped)
+    own_times = np.where(np.concatenate([skipped, never[:1]]), steps, np.arange(steps + 1)[:, None])
+    values = np.take_along_axis(values, np.minimum.accumulate(own_times[::-1])[::-1], 0)
     return _Steps(signal, values[:-1], values[1:], never, never, gamma)
 
 

@@ -18,17 +18,19 @@ from dppo.config.refusals import check_options
 from dppo.data.buffer import Buffer
 from dppo.data.rollout import Rollout
 from dppo.data.rollout_buffer import RolloutBuffer, Values
+from dppo.device.storage import HOST, DeviceStorage, Storage
 from dppo.envs.factory import EnvFactory
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.layers import seeded
 from dppo.nets.trunk import share_trunk
 from dppo.optim.learner import Kernel, Learner
-from dppo.optim.losses import Loss, LossSummary, Terms, Update, log_losses
+from dppo.optim.losses import Loss, LossSummary, Terms, Update, log_losses, numbers
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.actor import MakeActor
 from dppo.rollout.collector import Collector
 from dppo.rollout.group import ShardGroup
 from dppo.rollout.shard import Shard
+from dppo.rollout.tensor_collector import collector_for
 from dppo.spaces.interface import Interface, action_facts
 from dppo.streams import Stream, streams_for
 
@@ -73,7 +75,7 @@ class Body:
 
     def collectors(self) -> Iterator[Collector]:
         """Make all steps of one before asking for the next."""
-        return (Collector(group, self.acting_model, self.fast_actor) for group in self.groups)
+        return (collector_for(group, self.acting_model, self.fast_actor) for group in self.groups)
 
     @torch.no_grad()
     def update_acting_model(self) -> None:
@@ -111,13 +113,13 @@ class Algorithm(ABC):
     """Set by the accelerator: a `Kernel`, once it is given the arguments of all shards' losses."""
 
     def __init__(self, config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> None:
-        self.config, self.reducer = config, reducer
+        self.config, self.reducer, self.storage = config, reducer, _storage_for(config, specs, device)
         for spec in specs:
             self.check_options(config, spec.interface)
         self.bodies = [self._make_body(spec) for spec in specs]
         share_trunk([body.model for body in self.bodies], concat=config.multi_task == "concat")
         for body in self.bodies:
-            body.model.place_on(device)
+            body.model.place_on(self.storage)
             for stream in body.streams:
                 stream.attach(body.model, body.interface)
             if config.overlap:
@@ -145,8 +147,8 @@ class Algorithm(ABC):
         return [parameter for body in self.bodies for parameter in body.model.parameters()]
 
     def make_learner(self, parameters: Iterable[nn.Parameter]) -> Learner:
-        losses = self.reducer.shards * len(self.bodies)
-        return Learner(dict.fromkeys(parameters), self.config, Reducer(self.reducer.world, losses))
+        reducer = Reducer(self.reducer.world, self.reducer.shards * len(self.bodies), self.reducer.gradients)
+        return Learner(dict.fromkeys(parameters), self.config, reducer, self.storage)
 
     def make_buffer(self, body: Body, shard: Shard) -> Buffer | None:
         return None
@@ -174,7 +176,7 @@ class Algorithm(ABC):
         self.updates = []
         self.learn(rollouts, progress)
         self.learner.check_weights()
-        norms = [update.grad_norm for update in self.updates if update.grad_norm is not None]
+        norms = numbers([update.grad_norm for update in self.updates if update.grad_norm is not None])
         for index, (_, shard) in enumerate(self.shards if self.updates else ()):
             log_losses(shard.metrics, [update.by_shard[index] for update in self.updates])
             shard.metrics.add("update/grad_norm", norms)
@@ -229,6 +231,12 @@ class Algorithm(ABC):
         with seeded(spec.config.seed, "weights"):
             model = self.model_class(spec.interface, spec.config, critics)
         return Body(*spec, model, streams, acting_model=model)
+
+
+def _storage_for(config: Config, specs: Sequence[BodySpec], device: str) -> Storage:
+    """On a CPU, NumPy and the kernels are quicker than torch, even with the tensors of a tensor env."""
+    has_tensor_env = config.physics == "warp" or any(spec.interface.env_device for spec in specs)
+    return DeviceStorage(device) if device != "cpu" or (has_tensor_env and not config.numpy_path) else HOST
 
 
 def _with_stream_terms(compute: Callable[[Body, Shard], Terms | Loss], body: Body, shard: Shard) -> Loss:

@@ -38,4 +38,4 @@ def _feature_moments(layers: Sequence[FeatureNorm], buffer: RolloutBuffer) -> li
     for hook in hooks:
         hook.remove()
     valid = np.flatnonzero(buffer.rollout.valid)
-    return [Moments.of(torch.cat(seen[layer]).cpu().numpy()[valid]) for layer in layers]
+    return [Moments.of(buffer.model.storage.of(torch.cat(seen[layer]))[valid]) for layer in layers]

@@ -10,6 +10,7 @@ from dppo.algorithms.normalization import update_normalizers
 from dppo.config.algorithms import Traits
 from dppo.data.buffer import Buffer
 from dppo.data.rollout import Rollout
+from dppo.device.storage import HOST
 from dppo.rollout.shard import Shard
 from dppo.streams.objective import observe_raw
 
@@ -27,7 +28,7 @@ class OffPolicy(Algorithm):
     def store(self, body: Body, rollouts: Sequence[Rollout], signals: Sequence[np.ndarray]) -> None:
         for shard, rollout, own_signals in zip(body.shards, rollouts, signals, strict=True):
             assert shard.buffer is not None
-            shard.buffer.add(rollout, own_signals)
+            shard.buffer.add(rollout.to(HOST), own_signals)
 
     def learn(self, rollouts: Rollouts, progress: float) -> None:
         for body, own in zip(self.bodies, rollouts, strict=True):

@@ -51,6 +51,8 @@ class OnPolicy(Algorithm):
             if config.target_kl is not None and self._last_epochs_kl() > config.target_kl:
                 break
 
+        if self.critic_learner:
+            self.critic_learner.check_weights()
         if config.lr_schedule == "adaptive":
             self._adapt_learning_rate(buffers)
         for body in self.bodies:

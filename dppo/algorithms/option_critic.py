@@ -66,7 +66,7 @@ class OptionEstimator(AdvantageEstimator):
         shape, truncated = rollout.valid.shape, rollout.truncated
         option, previous, chose = options.choices(buffer.actions)
         # One row for each step, then for the observations after the last step, then for the final ones.
-        at_limit = option[model.upload(truncated.ravel())]
+        at_limit = option[model.upload(np.flatnonzero(truncated))]
         arriving = torch.cat([previous.clamp(min=0), option[-buffer.width :], at_limit])
         _, option_logits, end_logits = options.split(model.policy_head(torch.cat(features[ACTOR])))
         mu, beta = option_logits.softmax(-1), _pick(end_logits, arriving).sigmoid()
@@ -80,13 +80,13 @@ class OptionEstimator(AdvantageEstimator):
             q = critic.in_scaled_units(critic(torch.cat(features[critic.tower_name])))
             v, kept, taken = (mu * q).sum(-1), _pick(q, arriving), _pick(q[:steps], option)
             on_arrival = (kept + beta * (v - eta - kept))[steps:]
-            values = torch.cat([taken, on_arrival[: buffer.width]]).view(-1, buffer.width).cpu().numpy()
-            at_limits, signal = np.zeros(shape), objective.signals[shard].copy()
-            at_limits[truncated] = on_arrival[buffer.width :].cpu().numpy()
+            values = torch.cat([taken, on_arrival[: buffer.width]]).view(-1, buffer.width)
+            at_limits, signal = np.zeros(shape, like=model.storage.like), objective.signals[shard].copy()
+            at_limits[truncated] = model.storage.of(on_arrival[buffer.width :])
             signal[:-1] -= objective.stream.settings.gamma * eta * switched[1:]  # the option that ended pays
-            estimates.append(Estimate(signal, values, at_limits))
+            estimates.append(Estimate(signal, model.storage.of(values), at_limits))
             gaps.append(torch.stack([taken - v[:steps], (kept - v + eta)[:steps]], -1))
-        self.gaps.append(torch.stack(gaps, 1).cpu().numpy())
+        self.gaps.append(model.storage.of(torch.stack(gaps, 1)))
         return estimates
 
 
@@ -125,7 +125,10 @@ class OptionCritic(PolicyGradient):
         super().learn(rollouts, progress)
 
     def _log_options(self, shard: Shard, rollout: Rollout) -> None:
-        choices, valid = _options(shard.model).choices(torch.from_numpy(rollout.actions)), rollout.valid
+        choices, valid = (
+            _options(shard.model).choices(torch.from_numpy(np.asarray(rollout.actions))),
+            rollout.valid,
+        )
         for index in range(self.config.options):
             shard.metrics.add(f"option/use_{index}", choices.option.numpy()[valid] == index)
         ages, durations = shard.episodes.option_ages, []

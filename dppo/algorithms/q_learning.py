@@ -24,9 +24,10 @@ from dppo.nets.q import QModel
 from dppo.optim.losses import Loss
 from dppo.optim.optimizers import flatten
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.collector import Collector, step_jointly
+from dppo.rollout.collector import step_jointly
 from dppo.rollout.group import columns_of
 from dppo.rollout.shard import Shard
+from dppo.rollout.tensor_collector import collector_for
 from dppo.streams.objective import objective_weights
 
 
@@ -57,7 +58,9 @@ class QLearning(OffPolicy):
         """A rank's shards lie side by side in one replay, so that one gather serves them all."""
         first, columns = body.shards[0], columns_of(body.shards)
         if shard is first:
-            replay = Replay(self.sizes(body.config).replay_rows, columns[-1].stop, body.config.frames)
+            replay = Replay(
+                self.sizes(body.config).replay_rows, columns[-1].stop, body.config.frames, self.storage
+            )
         else:
             replay = replay_of(first).replay
         return ShardReplay(replay, columns[shard.index - first.index])
@@ -71,7 +74,7 @@ class QLearning(OffPolicy):
     def collect(self) -> Rollouts:
         if not self.online.concat:
             return super().collect()
-        by_body = [[Collector(group, body.model) for group in body.groups] for body in self.bodies]
+        by_body = [[collector_for(group, body.model) for group in body.groups] for body in self.bodies]
         step_jointly(by_body, self.online.joint_scores)
         return [[rollout for collector in own for rollout in collector.finish()] for own in by_body]
 
@@ -164,7 +167,7 @@ class QLearning(OffPolicy):
         if not any(stream.popart for stream in streams):
             return
         mean, std = self.output_scales[number]
-        following = getattr(self.fast_gradient, "next_values", lambda b: self.next_values(b).cpu().numpy())
+        following = getattr(self.fast_gradient, "next_values", lambda b: self.storage.of(self.next_values(b)))
         parts = map(batch.of_shard, range(len(body.shards)))
         targets = [
             b.returns + b.discounts * (following(b) * std + mean) if len(b) else b.returns for b in parts
@@ -183,7 +186,7 @@ class QLearning(OffPolicy):
         """For each body `[2, critics, 1]`: the mean and std that turn its critics' outputs into scaled rewards."""
         for body, model in zip(self.bodies, self.models, strict=True):
             by_critic = [[[critic.mean.item()], [critic.std.item()]] for critic in model.critics.values()]
-            self.output_scales.append(scales := np.array(by_critic).swapaxes(0, 1))
+            self.output_scales.append(self.storage.put(scales := np.array(by_critic).swapaxes(0, 1)))
             unit = body.streams[0].unit * scales[1, 0, 0]
             assign(model.weights, [weight * unit for weight in objective_weights(body.streams)])
 

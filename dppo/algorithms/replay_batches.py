@@ -9,10 +9,14 @@ import numpy as np
 from dppo.algorithms.base import Body
 from dppo.algorithms.q_network import QInputs
 from dppo.data.replay import ShardReplay
+from dppo.device.storage import HOST
 from dppo.rollout.shard import Shard
 from dppo.streams.objective import objectives_of
 
-_BYTES_AT_ONCE = 1 << 20
+_BYTES_AT_ONCE, _BYTES_AT_ONCE_ON_A_DEVICE = (
+    1 << 20,
+    1 << 28,
+)  # what stays in a cache, and what a GPU can spare
 
 
 @dataclass
@@ -58,7 +62,8 @@ def replay_batches(
     size = (
         sum(map(len, minibatches[0])) * body.interface.observations.bytes_per_observation * body.config.frames
     )
-    together, shards = max(1, _BYTES_AT_ONCE // max(size, 1)), len(body.shards)
+    most = _BYTES_AT_ONCE if body.model.storage is HOST else _BYTES_AT_ONCE_ON_A_DEVICE
+    together, shards = max(1, most // max(size, 1)), len(body.shards)
     for first in range(0, len(minibatches), together):
         parts = [own for minibatch in minibatches[first : first + together] for own in minibatch]
         whole = _gather(bodies, body, parts, concat)
@@ -93,6 +98,5 @@ def _gather(bodies: Sequence[Body], body: Body, parts: Sequence[np.ndarray], con
     returns = np.array([(own.signals[0] * g[:-1]).sum(1) for own, g in zip(objectives, powers, strict=True)])
     discounts = np.array([own[found.steps] * found.bootstraps for own in powers])
     bounds = np.array([*accumulate(map(len, parts), initial=0)])
-    return ReplayBatch(
-        bodies.index(body), bounds, obs, next_obs, found.actions, found.next_actions, returns, discounts
-    )
+    arrays = map(body.model.storage.put, (found.actions, found.next_actions, returns, discounts))
+    return ReplayBatch(bodies.index(body), bounds, obs, next_obs, *arrays)

@@ -22,8 +22,6 @@ class Sarsa(QLearning):
     def next_values(self, batch: ReplayBatch) -> Tensor:
         """After a time limit no action is taken, and the policy's expectation stands in."""
         model, values = self.models[batch.body], self.target.forward(batch.body, batch.next_obs)
-        result = of_actions(values, model.upload(batch.next_actions.clip(0)))
-        if batch.truncated.any():
-            probs = model.distribution.probs(model.scores(values, batch.next_obs.inputs))
-            result = (values * probs).sum(-1).where(model.upload(batch.truncated), result)
-        return result
+        taken = of_actions(values, model.upload(batch.next_actions.clip(0)))
+        probs = model.distribution.probs(model.scores(values, batch.next_obs.inputs))
+        return (values * probs).sum(-1).where(model.upload(batch.truncated), taken)

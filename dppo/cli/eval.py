@@ -18,6 +18,7 @@ _OVERRIDES = (
     "wrappers",
     "max_episode_steps",
     "batched_physics",
+    "physics",
     "evaluation_step_limit",
     "video_seconds",
     "hang_timeout",
@@ -51,7 +52,8 @@ def _parser() -> Parser:
     add("--window", dest="live", action="store_true", help="Show the episodes in a window.")
     add("--table", action="store_true", help="Print the policy of each Discrete observation instead.")
     add("--json", action="store_true", help="Print one JSON object, with each episode's seed and return.")
-    add_config_flags(parser, _OVERRIDES, default="the run's")
+    add_config_flags(parser, [name for name in _OVERRIDES if name != "physics"], default="the run's")
+    add_config_flags(parser, ["physics"], default="cpu")
     add_config_flags(parser, ["ranks"])
     return parser
 

@@ -58,6 +58,22 @@ class EnvOptions:
     )
     max_episode_steps: int | None = option(None, "Time limit of an episode.", least=1, none="the env's own")
     batched_physics: bool = option(True, "Step the MuJoCo v5 tasks on batched physics.")
+    physics: Literal["auto", "cpu", "warp"] = option(
+        "auto",
+        "What simulates a MujocoTask in training. auto takes MuJoCo Warp for 1,024 envs or more on a GPU.",
+        earlier="cpu",
+    )
+    max_contacts: int | None = option(
+        None,
+        "Contacts for which MuJoCo Warp has room in each env.",
+        least=1,
+        most=100_000,
+        free=True,
+        none="its guess",
+    )
+    max_constraints: int | None = option(
+        None, "The same for rows of constraints.", least=1, most=100_000, free=True, none="its guess"
+    )
     obs_keys: tuple[str, ...] = option((), "Use only these parts of a Dict or Tuple observation (a or a/b).")
     critic_keys: tuple[str, ...] = option((), "Parts of the observation that only the critics see.")
     action_mask: str | None = option(
@@ -405,7 +421,17 @@ class LaunchOptions:
         per_launch=True,
         none="the launcher's",
     )
-    device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one.", free=True)
+    device: Literal["auto", "cpu", "cuda"] = option(
+        "auto", "auto takes a GPU for images, large networks and envs that run on one.", free=True
+    )
+    deterministic: bool = option(
+        True, "On a GPU, use only kernels of torch and MuJoCo Warp that repeat bit for bit.", free=True
+    )
+    collectives: Literal["mpi", "nccl"] = option(
+        "mpi",
+        "What adds up the gradients. nccl needs a GPU for each rank; on CPUs, gloo stands in for it.",
+        free=True,
+    )
     torch_threads: int = option(1, "Threads for the networks. Rounding depends on it.", least=1, most=4096)
     portable: bool = option(
         False,

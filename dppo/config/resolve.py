@@ -123,7 +123,9 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
     kept = [
         name
         for name in fixed
-        if name not in given and name not in ("env", "envs", "shards") and saved[name] != fresh[name]
+        if name not in given
+        and name not in ("env", "envs", "shards", "physics")
+        and saved[name] != fresh[name]
     ]
     return Resumed(Config(**merged), kept)
 

@@ -22,13 +22,13 @@ class Minibatch:
         self.buffer, self.model = buffer, buffer.model
         self.rng = buffer.rng
         """The only source of randomness that doesn't depend on the ranks."""
-        upload, is_sample = self.model.upload, indices >= 0
-        self.indices = upload(indices[is_sample])
-        self._unpadded = None if is_sample.all() else upload(np.flatnonzero(is_sample))
+        upload, selection = self.model.upload, buffer.selection(indices)
+        self.indices = upload(selection.samples)
+        self._unpadded = None if len(self.indices) == indices.size else upload(selection.unpadded)
         if indices.ndim == 1:
             self.sequences = Sequences({name: self.of(values) for name, values in buffer.inputs.items()})
         else:
-            padded = upload(np.where(is_sample, indices, ~indices))
+            padded = upload(selection.chunks)
             self.sequences = Sequences(
                 {name: values.index_select(0, padded.flatten()) for name, values in buffer.inputs.items()},
                 {name: states[padded[0]] for name, states in buffer.states.items()},

@@ -13,6 +13,7 @@ import numpy as np
 
 from dppo.data.buffer import Buffer
 from dppo.data.rollout import Rollout
+from dppo.device.storage import HOST, Storage
 from dppo.spaces.interface import MASK
 from dppo.spaces.observations import Obs
 
@@ -39,8 +40,11 @@ class NStepTransitions:
 
 
 class Replay:
-    def __init__(self, capacity: int, width: int, frames: int) -> None:
+    """Observations are in the run's storage. The other rings steer the sampling, and are on the host."""
+
+    def __init__(self, capacity: int, width: int, frames: int, storage: Storage = HOST) -> None:
         """`capacity` is in rows."""
+        self.storage = storage
         self.capacity, self.width, self.frames = capacity, width, frames
         self.length = capacity + frames  # with the oldest row's window, and what the next step will see
         self.count = 0
@@ -54,7 +58,7 @@ class Replay:
             self._cut_restarted(rollout.starts[0])
         status = np.where(rollout.ended, np.where(rollout.terminated, _TERMINATED, _CUT), _GOES_ON)
         columns = {_OBS + name: _newest(name, values, 2) for name, values in rollout.obs.items()}
-        columns["action"] = rollout.actions[..., 0].astype(np.int16)
+        columns["action"] = np.asarray(rollout.actions[..., 0]).astype(np.int16)
         columns["signals"] = signals.astype(np.float32)
         columns["status"] = (status * rollout.valid).astype(np.int8)
         columns["age"] = self._ages(rollout.starts)
@@ -111,7 +115,8 @@ class Replay:
     def write(self, name: str, first: int, values: np.ndarray, columns: slice = slice(None)) -> None:
         """Rows `[n, B, ...]` of a ring, from the row `first` on."""
         if name not in self.rings:
-            self.rings[name] = np.zeros((self.length, self.width, *values.shape[2:]), values.dtype)
+            like = (self.storage if name.startswith(_OBS) else HOST).like
+            self.rings[name] = np.zeros((self.length, self.width, *values.shape[2:]), values.dtype, like=like)
         start = first % self.length
         wraps = start + len(values) > self.length
         rows = (
@@ -203,8 +208,9 @@ class ShardReplay(Buffer):
         replay.count = part["count"]
         for name, values in part["rings"].items():
             replay.write(name, part["first"], values, self.columns)
+        finals = {name: replay.storage.put(frames) for name, frames in part["finals"].items()}
         for number, index in enumerate(self._in_replay(part["cut"]).tolist()):
-            replay.finals[index] = {name: frames[number] for name, frames in part["finals"].items()}
+            replay.finals[index] = {name: frames[number] for name, frames in finals.items()}
         replay.finals = dict(sorted(replay.finals.items()))
 
     def _in_replay(self, own: np.ndarray) -> np.ndarray:

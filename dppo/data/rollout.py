@@ -1,29 +1,25 @@
 """What a shard's envs did in one iteration, as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dppo.device.storage import HOST, Storage
 from dppo.spaces.observations import Obs
 
-_PER_STEP = (
-    "starts",
-    "actions",
-    "outputs",
-    "signals",
-    "terminated",
-    "ended",
-    "valid",
-    "log_probs",
-    "actor_states",
-)
+_OF_THE_POLICY = ("actions", "outputs", "log_probs", "actor_states")
+_PER_STEP = ("starts", "signals", "terminated", "ended", "valid", *_OF_THE_POLICY)
 
 
 @dataclass
 class Rollout:
-    """T steps of B envs. Steps that are not `valid`, such as one that only resets an env, hold zeros."""
+    """T steps of B envs. Steps that are not `valid`, such as one that only resets an env, hold zeros.
+
+    On a device run, observations and the policy's arrays are there. Flags and signals steer the host, and stay on it.
+    """
 
     obs: Obs
     """Raw fields `[T + 1, B, frames, ...]`: what each step saw, and what the next rollout will see first."""
@@ -50,14 +46,16 @@ class Rollout:
     env_seconds: float = 0.0
 
     @classmethod
-    def blank(cls, steps: int, obs: Obs, action_size: int, outputs: int, costs: int) -> "Rollout":
+    def blank(
+        cls, steps: int, obs: Obs, action_size: int, outputs: int, costs: int, storage: Storage = HOST
+    ) -> "Rollout":
         """With room for `steps` steps of envs whose observations are like `obs` `[B, frames, ...]`."""
-        shape = steps, len(next(iter(obs.values())))
+        shape, zeros = (steps, len(next(iter(obs.values())))), partial(np.zeros, like=storage.like)
         return cls(
-            obs={name: np.zeros((steps + 1, *values.shape), values.dtype) for name, values in obs.items()},
+            obs={name: zeros((steps + 1, *values.shape), values.dtype) for name, values in obs.items()},
             starts=np.ones((steps + 1, shape[1]), bool),
-            actions=np.zeros((*shape, action_size), np.float32),
-            outputs=np.zeros((*shape, outputs), np.float32),
+            actions=zeros((*shape, action_size), np.float32),
+            outputs=zeros((*shape, outputs), np.float32),
             signals=np.zeros((*shape, 1 + costs)),
             terminated=np.zeros(shape, bool),
             ended=np.zeros(shape, bool),
@@ -98,6 +96,15 @@ class Rollout:
                 )
             )
         return parts
+
+    def to(self, storage: Storage) -> "Rollout":
+        """With its observations and the policy's arrays in that storage."""
+        moved: dict[str, Any] = {
+            name: storage.put(values) for name, values in self._per_step().items() if name in _OF_THE_POLICY
+        }
+        for name in ("obs", "final_obs"):
+            moved[name] = {field: storage.put(values) for field, values in getattr(self, name).items()}
+        return replace(self, **moved)
 
     def clear_invalid_steps(self) -> None:
         invalid = ~self.valid

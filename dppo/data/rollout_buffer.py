@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dppo.data.rollout import Rollout
+from dppo.device.storage import Array
+from dppo.maths.shares import share
 from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
 from dppo.nets.encoders import Inputs
 from dppo.parallel.watchdog import beat
@@ -16,6 +19,17 @@ from dppo.parallel.watchdog import beat
 _SAMPLES_IN_ONE_PASS = 4096
 Values = dict[str, tuple[np.ndarray, np.ndarray]]
 """Each critic's values in scaled units: of `obs` `[T + 1, B]`, and at time limits `[T, B]`."""
+
+
+class Selection(NamedTuple):
+    """A minibatch's places in a buffer. The last two are empty without memory."""
+
+    samples: Array
+    """`[N]`"""
+    chunks: Array
+    """`[L, n]`, with padding."""
+    unpadded: Array
+    """`[N]`: the samples' places in the flattened chunks."""
 
 
 class RolloutBuffer:
@@ -48,6 +62,7 @@ class RolloutBuffer:
             self.states[ACTOR] = model.upload(_flat(rollout.actor_states))
             self.first_states[ACTOR] = self.states[ACTOR][: self.width]
         self.minibatch_indices: list[np.ndarray] = []
+        self._selections: dict[int, Selection] = {}
         self.importance: np.ndarray | None = None
         """`[T * B, 1]`: each sample's weight in the policy's loss, if an older policy acted."""
 
@@ -62,8 +77,8 @@ class RolloutBuffer:
         features = self.features([critic.tower_name for critic in self.model.critics.values()])
         for name, critic in self.model.critics.items():
             outputs = map(critic, features[critic.tower_name])
-            values, finals = (critic.in_scaled_units(output).cpu().numpy() for output in outputs)
-            at_limits = np.zeros(truncated.shape)
+            values, finals = (self.model.storage.of(critic.in_scaled_units(output)) for output in outputs)
+            at_limits = np.zeros(truncated.shape, like=values)
             at_limits[truncated] = finals
             result[name] = values.reshape(self.steps + 1, self.width), at_limits
         return result
@@ -75,7 +90,7 @@ class RolloutBuffer:
         if after is not None:
             self.keep_states(ACTOR, after)
         outputs = self.model.policy_outputs(features, self.inputs)[: len(self.actions)]
-        return self.model.distribution.log_prob(outputs, self.actions).cpu().numpy()
+        return self.model.storage.of(self.model.distribution.log_prob(outputs, self.actions))
 
     def features(self, towers: Iterable[str]) -> dict[str, list[Tensor]]:
         """Each tower's features of `obs` `[(T + 1) * B, size]`, and of the final observations at time limits.
@@ -87,7 +102,11 @@ class RolloutBuffer:
             features, after = self.run_tower(name)
             result[name] = [features, features[:0]]
             if truncated.any():
-                states = {} if after is None else {name: after[:-1][model.upload(truncated)]}
+                states = (
+                    {}
+                    if after is None
+                    else {name: after.flatten(0, 1)[model.upload(np.flatnonzero(truncated))]}
+                )
                 result[name][1] = model.towers[name](Sequences(self.inputs_at_limits(), states))[0]
             if after is not None and name != ACTOR:
                 self.keep_states(name, after)
@@ -139,12 +158,28 @@ class RolloutBuffer:
             units = units[:, rng.permutation(units.shape[1])]
         else:
             rng.shuffle(units := valid.nonzero()[0])
-        size, longer = divmod(units.shape[-1], minibatches)
-        ends = accumulate((size + (part < longer) for part in range(minibatches)), initial=0)
-        parts = [units[..., first:last] for first, last in pairwise(ends)]
+        shares = (share(units.shape[-1], minibatches, part) for part in range(minibatches))
+        parts, longer = [units[..., own.start : own.stop] for own in shares], units.shape[-1] % minibatches
         # The first parts are the larger ones. Each shard rotates them differently, so that minibatches come out even.
         split = minibatches - shard_index * longer % minibatches
         self.minibatch_indices = parts[split:] + parts[:split]
+        self._selections = {}
+
+    def selection(self, indices: np.ndarray) -> Selection:
+        """The first call after a shuffle takes those of all minibatches to the device, in one transfer."""
+        if not self._selections:
+            arrays = iter(
+                self.model.storage.put_all([a for own in self.minibatch_indices for a in _select(own)])
+            )
+            self._selections = {id(own): Selection(*islice(arrays, 3)) for own in self.minibatch_indices}
+        return self._selections.get(id(indices)) or _select(indices)
+
+
+def _select(indices: np.ndarray) -> Selection:
+    if indices.ndim == 1:
+        return Selection(indices, indices[:0], indices[:0])
+    is_sample = indices >= 0
+    return Selection(indices[is_sample], np.where(is_sample, indices, ~indices), np.flatnonzero(is_sample))
 
 
 def _flat(values: np.ndarray) -> np.ndarray:

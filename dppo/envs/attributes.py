@@ -25,7 +25,7 @@ def checksums(simulator: Any, rows: slice) -> dict[str, int]:
     if isinstance(simulator, GymnasiumAdapter):
         envs = simulator.envs[rows][:_MOST_ENVS]
     else:  # an independent one's attributes span several shards, and it has promised to keep no other state
-        envs = [] if simulator.independent else [simulator]
+        envs = [] if simulator.independent else [getattr(simulator, "inner", simulator)]
     for env in envs:
         for layer in layers(env):
             own_classes = [cls for cls in reversed(type(layer).__mro__) if not _is_library(cls)]

@@ -40,6 +40,9 @@ class BatchedEnv(ABC):
 
     To resume, dppo replays the running episodes from their seeds and actions. A subclass can spare it
     that by defining `state_dict()` and `load_state_dict(state)` over arrays, numbers, lists and dicts.
+
+    One with an attribute `device` is a tensor env: every array that it takes or returns is a torch tensor there.
+    In training, its `reset` follows every step, also with an empty mask, so that the host never waits for the device.
     """
 
     num_envs: int
@@ -77,6 +80,9 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, actions: Any, active: np.ndarray | None = None) -> Step:
         """Steps the envs. Those outside `active` are reset before their rows are used again."""
+
+    def check_faults(self) -> None:  # noqa: B027
+        """A tensor env may read its device here, and raise for a fault. It is called at least once a rollout."""
 
     def render(self) -> Any:
         """Define it to get videos: a picture of the first env, uint8 `[height, width, 3]`."""

@@ -2,9 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from dppo.envs.batched import BatchedEnv
+
+
+class WarpSettings(NamedTuple):
+    device: str
+    deterministic: bool = True
+    max_contacts: int | None = None
+    max_constraints: int | None = None
+    """Both are for each env. With None, MuJoCo Warp guesses from the model."""
 
 
 class EnvDefinition(ABC):
@@ -29,3 +37,7 @@ class EnvDefinition(ABC):
     @abstractmethod
     def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> BatchedEnv:
         """New copies of the env. `evaluation` asks for those of validation, eval and videos."""
+
+    @abstractmethod
+    def make_on_warp(self, num_envs: int, settings: WarpSettings, *, evaluation: bool = False) -> BatchedEnv:
+        """The same as a tensor env on MuJoCo Warp."""

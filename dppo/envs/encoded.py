@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dppo.device.array import DeviceArray
 from dppo.envs.batched import BatchedEnv, Info
 from dppo.errors import InputError, NonFiniteError, TrainingError, suggest
 from dppo.parallel.watchdog import beat
@@ -39,28 +40,40 @@ class EncodedEnv:
 
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> None:
         raw, info = self.env.reset(mask, seeds)
-        frame = self._checked(self.interface.observations.encode(raw), mask, "reset")
+        frame = self.checked(self.interface.observations.encode(raw), mask, "reset")
         self._update(self.interface.first_window(frame), raw, info, mask)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> EncodedStep:
         """actions `[B, size]`, as ActionLayout decodes them. `obs` then shows final observations too."""
-        if not all_finite(actions):
-            raise NonFiniteError("the policy's action is not finite")
+        self.check_actions(actions)
         beat()
         step = self.env.step(self.interface.actions.decode(actions), active)
         stepped = self.everyone if active is None else active
-        frame = self._checked(self.interface.observations.encode(step.obs), stepped, "step")
+        frame = self.checked(self.interface.observations.encode(step.obs), stepped, "step")
         self._update(self.interface.next_window(self.obs, frame), step.obs, step.info, stepped)
         valid = stepped
         if step.valid is not None:
             valid = stepped & step.valid
-            if (began := stepped & ~valid).any():
+            if self._may_hold(began := stepped & ~valid):
                 self._update(self.interface.first_window(frame), step.obs, step.info, began)
         terminated = np.logical_and(step.terminated, valid)
         ended = np.logical_or(step.terminated, step.truncated)
         if valid is not self.everyone:
             ended &= valid
         return EncodedStep(self._signals(step.reward, step.info, valid), terminated, ended, valid, step.info)
+
+    def check_actions(self, actions: np.ndarray) -> None:
+        if not all_finite(actions):
+            raise NonFiniteError("the policy's action is not finite")
+
+    def check_signals(self, signals: np.ndarray) -> None:
+        if not all_finite(signals):
+            row, column = np.argwhere(~np.isfinite(signals))[0]
+            field = f"info[{self.cost_keys[column - 1]!r}]" if column else "reward"
+            raise NonFiniteError(f"{self._label(row)}: step's {field} is {signals[row, column]}")
+
+    def _may_hold(self, mask: np.ndarray) -> bool:
+        return bool(mask.any())
 
     def _update(self, window: Obs, raw: Any, info: Info, rows: np.ndarray) -> None:
         if self.interface.mask_key:
@@ -91,13 +104,10 @@ class EncodedEnv:
                 raise missing_cost(self.name, key, info)
         if valid is not self.everyone:
             signals[~valid] = 0
-        if not all_finite(signals):
-            row, column = np.argwhere(~np.isfinite(signals))[0]
-            field = f"info[{self.cost_keys[column - 1]!r}]" if column else "reward"
-            raise NonFiniteError(f"{self._label(row)}: step's {field} is {signals[row, column]}")
+        self.check_signals(signals)
         return signals
 
-    def _checked(self, frame: Obs, rows: np.ndarray, call: str) -> Obs:
+    def checked(self, frame: Obs, rows: np.ndarray, call: str) -> Obs:
         if not self.interface.observations.find_fault(frame):
             return frame
         used = {name: values[rows] for name, values in frame.items()}  # the other rows may hold anything
@@ -116,7 +126,7 @@ def numeric_info(info: Info) -> dict[str, np.ndarray]:
         key: values
         for key, values in info.items()
         if key[:1] != "_"
-        and isinstance(values, np.ndarray)
+        and isinstance(values, np.ndarray | DeviceArray)
         and values.ndim == 1
         and values.dtype.kind in "biuf"
     }

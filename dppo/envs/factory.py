@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from dppo import plugins
@@ -17,7 +18,7 @@ from dppo.envs import lookup, normalizing
 from dppo.envs.adapter import GymnasiumAdapter
 from dppo.envs.atari import make_atari
 from dppo.envs.batched import BatchedEnv, closing_env
-from dppo.envs.definition import EnvDefinition
+from dppo.envs.definition import EnvDefinition, WarpSettings
 from dppo.envs.mujoco import (
     are_alike,
     batched_mujoco,
@@ -28,7 +29,9 @@ from dppo.envs.mujoco import (
 )
 from dppo.envs.mujoco.comparison import difference
 from dppo.envs.mujoco.divergence import with_divergence_check
+from dppo.envs.rsl_rl import OwnGenerators, VecEnvAdapter, is_vec_env
 from dppo.envs.single import SingleEnv
+from dppo.envs.tensors import TensorAdapter, takes_tensors
 from dppo.envs.vector import VectorAdapter
 from dppo.envs.wrappers import ACTION_MASK, MaskInInfo, SeededGenerator, StandardStep, has_mask_method
 from dppo.envs.wrappers import Env as Env
@@ -36,12 +39,22 @@ from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 
 _UNLIKE_COPIES = "its copies differ from each other"
+_ABOUT_VEC_ENVS = (
+    "an rsl_rl VecEnv: where its step gives no extras['final_obs'], a time limit bootstraps from the observation "
+    "before that step"
+)
 
 
 class EnvFactory:
-    def __init__(self, config: Config, threads: int = 1, first_folder: str | None = None) -> None:
-        """`first_folder` is where the run began, and so what the relative paths in its arguments start from."""
-        self.config, self.threads = config, threads
+    def __init__(
+        self, config: Config, threads: int = 1, first_folder: str | None = None, device: str | None = None
+    ) -> None:
+        """`first_folder` is where the run began, and so what the relative paths in its arguments start from.
+
+        `device` is for an env that runs on one. By default it is a GPU if there is one.
+        """
+        self.config, self.threads, self._device = config, threads, device
+        self.evaluates_on_warp = False
         self.first_folder = Path(first_folder) if first_folder and Path(first_folder) != Path.cwd() else None
         self.mask_key = ACTION_MASK if config.action_mask == "auto" else config.action_mask
         self.velocity_cost = "cost" in config.constraint_keys
@@ -58,7 +71,13 @@ class EnvFactory:
         """What evaluation's copies normalize their observations with."""
         self.has_mask_method = self.seeds_generator = self.draws_in_reset = False
         self._why_not_batched: str | None = None
+        self._takes_tensors: bool | None = None
+        self._is_vec_env = False
         self._is_examined = self._batch_has_picture = self._batch_is_independent = False
+
+    @property
+    def device(self) -> str:
+        return self._device or ("cuda:0" if torch.cuda.device_count() else "cpu")
 
     @property
     def is_unknown_code(self) -> bool:
@@ -88,11 +107,9 @@ class EnvFactory:
         """How the envs step, and why not in the fast way. It is known once an env has been made."""
         if self._why_not_batched:
             return f"envs step one at a time, because {self._why_not_batched}"
-        return (
-            "the env's own batched simulator"
-            if self.is_batched and not self.definition
-            else "batched MuJoCo physics"
-        )
+        if self.is_batched and not self.definition:
+            return "the env's own batched simulator" + ", on tensors" * bool(self._takes_tensors)
+        return "MuJoCo Warp" if self.config.physics == "warp" else "batched MuJoCo physics"
 
     @property
     def steps_singly(self) -> bool:
@@ -102,6 +119,8 @@ class EnvFactory:
     def why_not_independent(self) -> str | None:
         """None if a rank's shards may share one simulator. It is known once an env has been made."""
         if self.definition:
+            if self.config.physics == "warp":
+                return "MuJoCo Warp rounds by the number of worlds"
             if self.config.num_envs < 2 * (self.config.shards or 1):
                 return "a term may round otherwise in a shard of one env"
             return self.definition.why_not_independent()
@@ -113,6 +132,8 @@ class EnvFactory:
     def notes(self) -> Sequence[str]:
         if self.draws_in_reset:
             return ["its reset doesn't seed np_random, so dppo does that before each episode"]
+        if self._is_vec_env:
+            return [_ABOUT_VEC_ENVS]
         return self.definition.notes if self.definition else ()
 
     @property
@@ -129,12 +150,16 @@ class EnvFactory:
         parameters = lookup.parameters(self.source)
         return "render_mode" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
+    def for_training(self, count: int, seed: int) -> BatchedEnv:
+        """Only these run on MuJoCo Warp. The few envs of a probe or a validation are quicker on the CPU."""
+        return (
+            self._defined(count, False, True) if self.config.physics == "warp" else self.batched(count, seed)
+        )
+
     def batched(self, count: int, seed: int = 0, evaluation: bool = False) -> BatchedEnv:
         """`seed` is for simulators that can be seeded only as they are made."""
         if self.definition:
-            env = self.definition.make(count, threads=self.threads, evaluation=evaluation)
-            env.max_episode_steps = self.config.max_episode_steps or env.max_episode_steps
-            return env
+            return self._defined(count, evaluation, evaluation and self.evaluates_on_warp)
         if self.is_batched:
             return self._explained(lambda: self._users_batch(count, seed, evaluation))
         first = self._explained(self._single)
@@ -169,6 +194,19 @@ class EnvFactory:
             kwargs = kwargs if self._takes_render_mode else {}
             return SingleEnv(self._explained(lambda: self._users_batch(1, seed, True, **kwargs)), render_mode)
         return self._explained(lambda: self._wrapped(self._single(**kwargs), evaluation=True))
+
+    def _defined(self, count: int, evaluation: bool, on_warp: bool) -> BatchedEnv:
+        assert self.definition
+        if on_warp:
+            config = self.config
+            settings = WarpSettings(
+                self.device, config.deterministic, config.max_contacts, config.max_constraints
+            )
+            env = self.definition.make_on_warp(count, settings, evaluation=evaluation)
+        else:
+            env = self.definition.make(count, threads=self.threads, evaluation=evaluation)
+        env.max_episode_steps = self.config.max_episode_steps or env.max_episode_steps
+        return TensorAdapter(env) if on_warp else env
 
     def _another(self) -> Env:
         try:
@@ -268,7 +306,13 @@ class EnvFactory:
             seeding = {"seed": seed} if "seed" in lookup.parameters(self.source) else {}
             if seeding.keys() & self.kwargs.keys():
                 raise InputError("dppo gives each shard its own seed: set the run's with --seed")
-            env = self.source(**self.kwargs | seeding | kwargs, num_envs=count)
+            placing = {"device": self.device} if lookup.takes_device(self.source) else {}
+            generators = OwnGenerators(seed, self.device if placing else self._device or "cpu")
+            with generators():
+                env = self.source(**placing | self.kwargs | seeding | kwargs, num_envs=count)
+            if is_vec_env(env):
+                self._is_vec_env = self._takes_tensors = True
+                env = VecEnvAdapter(env, generators, self.config.reset_mode == "rollout")
         env = self._with_wrappers(env, "gymnasium.wrappers.vector", evaluation)
         made = getattr(env, "num_envs", None)
         if made != count:
@@ -276,7 +320,9 @@ class EnvFactory:
         if isinstance(env, BatchedEnv):
             self._batch_has_picture = type(env).render is not BatchedEnv.render
             self._batch_is_independent = env.independent and env.reseeds
-            return env
+            if self._takes_tensors is None:
+                self._takes_tensors = takes_tensors(env)
+            return TensorAdapter(env) if self._takes_tensors else env
         modes = getattr(env, "metadata", {}).get("render_modes", ()) if self._takes_render_mode else ()
         self._batch_has_picture = "rgb_array" in (getattr(env, "render_mode", None), *modes)
         resets_each_rollout = self.config.reset_mode == "rollout"

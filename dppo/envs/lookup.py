@@ -94,6 +94,14 @@ def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
+def takes_device(source: Callable[..., Any]) -> bool:
+    """Whether it has an argument `device` that is required, or whose default names a device of torch."""
+    own = parameters(source).get("device")
+    return own is not None and (
+        own.default is own.empty or bool(re.fullmatch(r"cpu|cuda(:\d+)?", str(own.default)))
+    )
+
+
 def _import_suite(name: str) -> None:
     if re.match(r"Safety[A-Z]", name):
         raise InputError(_SAFETY_GYMNASIUM)

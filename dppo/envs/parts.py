@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from dppo.errors import InputError
 
@@ -30,6 +32,8 @@ def joined(states: Sequence[Any], parts: Sequence[slice]) -> Any:
         return {key: joined([state.get(key) for state in states], parts) for key in keys}
     if isinstance(first, list):
         return [entry for state in states for entry in state]
+    if isinstance(first, Tensor):
+        return torch.from_numpy(joined([own if own is None else own.cpu().numpy() for own in states], parts))
     first = np.asarray(first)
     whole = np.zeros((parts[-1].stop, *first.shape[1:]), first.dtype)
     for state, rows in zip(states, parts, strict=True):

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from dppo.envs.batched import BatchedEnv, Info, closing_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
+from dppo.envs.tensors import TensorAdapter
 from dppo.errors import InputError, TrainingError, suggest
 from dppo.plugins import explain
 from dppo.spaces.doubts import doubts_about
@@ -30,6 +31,8 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
         raw, info = _first_reset(env, config.env)
         interface = _with_masks(interface, info, factory)
         interface = replace(interface, robot=robot, model_record=factory.model_record)
+        if isinstance(env, TensorAdapter):
+            interface = replace(interface, env_device=str(env.env_device))
         interface.observations.encode(raw)  # so that an error comes before the doubts
         factory.warnings += [f"{config.env}: {doubt}." for doubt in doubts_about(interface.observations, raw)]
         encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)

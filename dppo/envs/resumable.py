@@ -66,6 +66,27 @@ class ResumableEnv:
             journal.note_step(actions[rows], None if active is None else active[rows])
         return self._step(actions, active)
 
+    def draw_seeds(self, steps: int) -> np.ndarray:
+        """`[steps, B]`, for a rollout on a device, where the host can't know which episodes will end."""
+        pairs = zip(self.rngs, self.parts, strict=True)
+        return np.hstack(
+            [draw_seeds(rng, steps * (own.stop - own.start)).reshape(steps, -1) for rng, own in pairs]
+        )
+
+    def note_rollout(self, actions: np.ndarray, rollout: Any, seeds: np.ndarray | None) -> None:
+        """Writes such a rollout into the journals. With `seeds`, each step was followed by a reset."""
+        active = self.encoded.everyone.copy()
+        for t, ended in enumerate(rollout.ended):
+            for journal, rows in zip(self.journals, self.parts, strict=True):
+                journal.note_step(actions[t, rows], active[rows])
+                if seeds is not None and ended[rows].any():
+                    journal.note_reset(ended[rows], seeds[t, rows], self.reset_options)
+            self.earned += rollout.signals[t]
+            if seeds is None:
+                active &= ~ended
+            else:
+                self.earned[ended] = 0
+
     def state_dicts(self, why_no_env: str | None = None) -> list[State]:
         """With `why_no_env`, they leave the simulator out, and a resume starts new episodes for that reason."""
         inner: list[State]

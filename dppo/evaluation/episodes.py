@@ -251,8 +251,8 @@ def _act(
     model: ActorCritic, obs: Obs, states: dict[str, torch.Tensor], rng: np.random.Generator | None, count: int
 ) -> np.ndarray:
     distribution = model.distribution
-    noise = None if rng is None else torch.from_numpy(distribution.draw_noise(rng, (count,))).to(model.device)
-    return distribution.to_unit_range(model.act(obs, states, noise)[0]).cpu().numpy()
+    noise = None if rng is None else torch.from_numpy(distribution.draw_noise(rng, (count,)))
+    return distribution.to_unit_range(model.act(obs, states, noise)[0]).numpy()
 
 
 @torch.no_grad()

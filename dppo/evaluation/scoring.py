@@ -78,6 +78,9 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
         if "there is no model file" in str(error):
             advice = " If it has moved, name it with --env-kwargs model=FILE."
         raise InputError(f"{str(error).rstrip('.')}.{advice}") from error
+    factory.evaluates_on_warp = overrides.get("physics") == "warp"
+    if factory.evaluates_on_warp and not factory.definition:
+        raise InputError(f"--physics warp runs a MujocoTask, such as Joystick, and {config.env} is none")
     interface = probe(factory)
     factory.wrapper_statistics = policy.wrapper_statistics
     for warning in factory.warnings:
@@ -118,6 +121,10 @@ def _play_in_shares(
 def _group_size(policy: Policy, factory: EnvFactory, episodes: int, ranks: int) -> int | None:
     """How many episodes a rank plays at once. None if all must be played in turn, on one copy of the env."""
     config, interface = factory.config, policy.interface
+    if factory.evaluates_on_warp:
+        return (
+            _MOST_ON_BATCHED_PHYSICS  # it rounds by the number of worlds, which must not depend on the ranks
+        )
     if factory.is_batched and not factory.definition:
         return _BATCHED_GROUP  # it may take one seed for all its envs, so groups must not depend on the ranks
     if ignores_seed(factory, interface):

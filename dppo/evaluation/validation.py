@@ -108,8 +108,6 @@ class BodyValidator:
             self.ignores_seed = ignores_seed(self.factory, body.interface, on_step)
             if self.ignores_seed:
                 log.warning("%s %s. Validation plays in turn on one copy.", config.env, IGNORES_SEED)
-        if body.model.device.type != "cpu":
-            policy.model.place_on(str(body.model.device))
         return play_validation(policy, self.factory, self.in_turn, on_step)
 
     def note(self, row: Row, state: dict[str, Any]) -> Row:

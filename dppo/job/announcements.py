@@ -28,6 +28,16 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
         log.info("%s", note)
     if config.overlap:
         log.info("Each rollout is collected while the last one is learned from.")
+    if config.collectives == "nccl" and ranks > 1:
+        log.info(
+            "Gradients are added up by %s.", "gloo, which stands in for NCCL" if device == "cpu" else "NCCL"
+        )
+    if not config.deterministic and device != "cpu":
+        log.warning("with --no-deterministic, neither a replay nor a resume gives the same weights")
+    if config.physics == "warp" and device == "cpu":
+        log.warning(
+            "MuJoCo Warp runs on the CPU here, which is for tests: --physics cpu is many times faster"
+        )
     if config.portable:
         log.info("torch is held to the code that every x86-64 processor with AVX2 runs alike.")
     if plan.preset:

@@ -21,17 +21,19 @@ from dppo.evaluation.validation import BodyValidator, Validator
 from dppo.evaluation.worker import Worker
 from dppo.job.allocator import keep_freed_memory
 from dppo.job.announcements import announce_end, announce_nothing_to_do, announce_start
+from dppo.job.devices import using_device
 from dppo.job.footprint import check_fit
 from dppo.job.models import check_models_unchanged, model_records
 from dppo.job.plan import Plan, with_own_preset
 from dppo.job.resuming import changes_since, restore_envs
-from dppo.job.sharding import with_final_shards
+from dppo.job.sharding import settled
 from dppo.job.transfer import take_weights
 from dppo.nets.threads import fixed_arithmetic
 from dppo.parallel.hosting import Hosting
 from dppo.parallel.placement import RankPlacement, choose_device, simulator_threads
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.signals import StopSignals
+from dppo.parallel.torch_collectives import torch_collectives
 from dppo.parallel.watchdog import Watchdog
 from dppo.parallel.world import AgreedInputError, World
 from dppo.rollout.shard import Shard
@@ -68,17 +70,25 @@ def train(plan: Plan, job: JobContext) -> str | None:
     world = job.world
     keep_freed_memory()
     with ExitStack() as stack:
+        gpus_by_rank = world.allgather(gpus := torch.cuda.device_count())
         with world.agreeing_on_input():
-            config = (plan := with_own_preset(plan, world.size)).config
-            device = choose_device(config.device, job.placements, world.rank, torch.cuda.device_count())
-            plan = with_final_shards(plan, world.size, device) if world.is_root else plan
-        shards = world.broadcast(plan.shards)
-        plan = replace(plan, config=plan.config.replace(shards=shards))
+            plan, uses_gpu = with_own_preset(plan, world.size), False
+            if plan.config.device == "cuda":
+                choose_device("cuda", job.placements, world.rank, gpus)  # raises if there is none
+            if world.is_root:
+                plan, uses_gpu = settled(plan, gpus_by_rank)
+        shards, physics, uses_gpu = world.broadcast((plan.shards, plan.config.physics, uses_gpu))
+        config = (plan := replace(plan, config=plan.config.replace(shards=shards, physics=physics))).config
+        device = choose_device("cuda" if uses_gpu else "cpu", job.placements, world.rank, gpus)
         with world.agreeing_on_input():
             stack.enter_context(fixed_arithmetic(config))
-            if device != "cpu":
-                _use_deterministic_gpu(device)
-            trainer = _build(plan, job, device, stack)
+            stack.enter_context(using_device(device, config))
+        reducer = Reducer(world, plan.shards)
+        if config.collectives == "nccl" and world.size > 1:
+            hosts = [placement.host for placement in job.placements]
+            reducer.gradients = stack.enter_context(torch_collectives(world, hosts, device))
+        with world.agreeing_on_input():
+            trainer = _build(plan, job, reducer, device, stack)
         job.signals.reclaim()
         job.watchdog.look_for_children()
         with world.agreeing_on_input():
@@ -174,21 +184,25 @@ def _record_launch(plan: Plan, trainer: Trainer, launches: list[dict[str, Any]],
             retried(lambda: folder.stop_file.unlink(missing_ok=True))
 
 
-def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Trainer:
+def _build(plan: Plan, job: JobContext, reducer: Reducer, device: str, stack: ExitStack) -> Trainer:
     config, world, folder = plan.config, job.world, plan.folder
     algorithm_named(config.algo)  # imports a user's class
     threads = config.sim_threads or simulator_threads(job.placements, world.rank)
-    factories = {name: EnvFactory(own, threads, plan.first_folder) for name, own in config.by_body().items()}
+    factories = {
+        name: EnvFactory(own, threads, plan.first_folder, device) for name, own in config.by_body().items()
+    }
     # Imports are over, the env's too. From here on, slowness is a hang.
     job.watchdog.set_timeout(config.hang_timeout)
     hosts = [placement.host for placement in job.placements]
     specs = checked_specs(plan, factories, world.size, hosts.count(hosts[world.rank]), world.is_root)
     job.watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
-    team = Team(config, specs, Reducer(world, plan.shards), device)
+    team = Team(config, specs, reducer, device)
     if config.init_from and world.is_root and not folder.checkpoints_newest_first():
         take_weights(team, config.init_from)
     callbacks = Callbacks(config, world, team.bodies)
-    job.watchdog.set_timeout(config.hang_timeout)
+    job.watchdog.set_timeout(
+        config.hang_timeout, starting=config.physics == "warp"
+    )  # it compiles its kernels
     stack.callback(team.close)
     team.host(Hosting.even(plan.shards, world.size), factories)
     for body in team.bodies:
@@ -198,8 +212,9 @@ def _build(plan: Plan, job: JobContext, device: str, stack: ExitStack) -> Traine
     checkpoints = Checkpoints(folder, lock, world, team.bodies, config.keep_checkpoints)
     job.watchdog.set_timeout(config.hang_timeout, starting=True)  # a dead job's lease takes time to expire
     cores = set().union(*(own.cores for own in job.placements if own.host == hosts[0]))
-    # A callback steers by each row before training goes on, and a worker's CPU would round otherwise than a GPU.
-    may_use_worker = world.size > 1 and device == "cpu" and not callbacks.callbacks
+    # A callback steers by each row before training goes on, and a tensor env belongs on the rank's own device.
+    has_tensor_env = any(spec.interface.env_device for spec in specs)
+    may_use_worker = world.size > 1 and not (has_tensor_env or callbacks.callbacks)
     start_worker = partial(Worker, plan.import_folders, plan.first_folder, cores) if may_use_worker else None
     background = Background(
         Validator(folder, by_body, checkpoints.writer.wait), start_worker, config.hang_timeout / 2
@@ -238,9 +253,3 @@ def _claim_folder(plan: Plan, lock: RunLock, stack: ExitStack) -> None:
         raise InputError(f"can't write checkpoints to {plan.folder.checkpoints}: {cause}")
     if (plan.folder.read_manifest() or {}).get("launches", []) != plan.launches:
         raise InputError(f"another job used {plan.folder.path} while this one was starting. Start it again.")
-
-
-def _use_deterministic_gpu(device: str) -> None:
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.cuda.set_device(device)
-    torch.use_deterministic_algorithms(True, warn_only=True)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from dppo import plugins
 from dppo.algorithms import algorithm_named
 from dppo.config.files import to_toml
@@ -11,7 +13,7 @@ from dppo.envs.factory import EnvFactory
 from dppo.job.assembly import checked_specs
 from dppo.job.footprint import bytes_per_rank, size
 from dppo.job.plan import make_plan, ranks_to_start, with_own_preset
-from dppo.job.sharding import notes_on_shards, with_final_shards
+from dppo.job.sharding import notes_on_shards, settled
 from dppo.job.transfer import take_weights
 from dppo.parallel.connect import detect_launch
 from dppo.parallel.reductions import Reducer
@@ -25,7 +27,8 @@ def dry_run(given: Mapping[str, Any]) -> str:
     plan = make_plan(given, ranks)
     for folder in plan.import_folders:
         plugins.add_import_folder(folder)
-    config = (plan := with_final_shards(with_own_preset(plan, ranks), ranks, "cpu")).config
+    plan, _ = settled(with_own_preset(plan, ranks), [torch.cuda.device_count()] * ranks)
+    config = plan.config
     factories = {name: EnvFactory(own, 1, plan.first_folder) for name, own in config.by_body().items()}
     specs = checked_specs(plan, factories, ranks, 1 if launch else ranks, is_root=True)
     algorithm = algorithm_named(config.algo)

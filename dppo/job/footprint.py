@@ -27,10 +27,12 @@ def bytes_per_rank(algorithm: type[Algorithm], specs: Sequence[BodySpec], ranks:
     return {name: count for name, count in total.items() if count}
 
 
-def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: int) -> dict[str, int]:
-    assert config.shards
-    shards = math.ceil(config.shards / ranks)
-    shard_samples = math.ceil(config.num_envs / config.shards) * (config.rollout_steps + 1)
+def network_weights(config: Config, interface: Interface) -> float:
+    return _network_sizes(config, interface)[0]
+
+
+def _network_sizes(config: Config, interface: Interface) -> tuple[float, float, float]:
+    """Its weights, the activations of one sample, and what a rollout keeps of that sample."""
     streams = 1 + len(config.cost_names) + bool(config.curiosity)
     fields = interface.observations.fields.values()
     pixels = sum(math.prod(field.shape[:2]) for field in fields if field.kind == "image")
@@ -53,10 +55,19 @@ def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: in
         layers = pairwise((features, *config.curiosity_hidden, config.curiosity_size))
         weights += 2 * (embedding + convolution) + (config.ensemble_size + 2) * sum(a * b for a, b in layers)
     activations = sum(pixels * _CONVOLUTION_FLOATS_PER_PIXEL + features + sum(w) + 8 * memory for w in towers)
+    return weights, activations, 3 * outputs + 4 * memory * len(towers)
+
+
+def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: int) -> dict[str, int]:
+    assert config.shards
+    shards = math.ceil(config.shards / ranks)
+    shard_samples = math.ceil(config.num_envs / config.shards) * (config.rollout_steps + 1)
+    streams, pixels = 1 + len(config.cost_names) + bool(config.curiosity), interface.observations.has_images
+    weights, activations, kept = _network_sizes(config, interface)
     observation = interface.observations.bytes_per_observation * config.frames
     per_sample = (1 if pixels else 2) * observation + _STEP_BYTES * streams
     per_sample += observation * (shards > 1)  # while the rank's rollout is cut into those of its shards
-    per_sample += 4 * (3 * outputs + 4 * memory * len(towers))
+    per_sample += 4 * kept
     # A rollout's rewards come from one pass over its observations before and after, as floats.
     curious_steps = shards * shard_samples * 4 + config.curiosity_cache / ranks
     curiosity = 2 * observation * (curious_steps + shard_samples * (8 if pixels else 1))

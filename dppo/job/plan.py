@@ -39,6 +39,8 @@ class Plan:
     """For a new run, a line that says what its preset set."""
     shards_note: str | None = None
     """For a new run, a line that says why it hasn't the default shards."""
+    device_note: str | None = None
+    """A line that says which device and physics `auto` chose, and why."""
     working_folder: str = field(default_factory=os.getcwd)
     """That of the launch. An env may change it later."""
 

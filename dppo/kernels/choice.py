@@ -14,6 +14,7 @@ from dppo.algorithms.base import Algorithm, Body
 from dppo.algorithms.on_policy import OnPolicy
 from dppo.algorithms.q_learning import QLearning
 from dppo.config import Config
+from dppo.device.storage import HOST
 from dppo.kernels import checks, optimizer
 from dppo.kernels.acting import CompiledActors
 from dppo.kernels.library import ACTIVATIONS, MOST_LAYERS, Unavailable, library
@@ -51,7 +52,7 @@ log = logging.getLogger(__name__)
 @torch.enable_grad()
 def accelerate(algorithm: Algorithm) -> str:
     """Installs the kernels that fit, and returns a line that says how gradients are computed."""
-    if not algorithm.config.numpy_path or algorithm.bodies[0].model.device.type != "cpu":
+    if not algorithm.config.numpy_path or algorithm.storage is not HOST:
         return "Gradients come from autograd."
     try:
         library()
@@ -95,8 +96,11 @@ def rounds_alike_anywhere(algorithm: Algorithm) -> bool:
 
 def why_not_compiled(model: ActorCritic, interface: Interface, config: Config) -> str | None:
     """Why the kernels can't run this model, if they can't."""
-    has_images = any(field.kind == "image" for field in interface.observations.fields.values())
-    if has_images or config.encoder or any([*tower.encoder.parameters()] for tower in model.towers.values()):
+    if (
+        interface.observations.has_images
+        or config.encoder
+        or any([*tower.encoder.parameters()] for tower in model.towers.values())
+    ):
         return "the observation's encoder has weights"
     if config.layer_norm or config.feature_norm or config.activation not in ACTIVATIONS:
         return "the network has a normalization layer, or another activation than tanh, relu or elu"

@@ -48,9 +48,13 @@ def scale_for(largest: np.ndarray, terms: int) -> np.ndarray:
 
 
 def single_scale_for(largest: float, terms: int) -> float:
-    """The same for one magnitude, as a number that float32 can hold. A term stays within a double's whole numbers."""
-    bits = min(62 - terms.bit_length(), _MOST_BITS_OF_A_TERM)
-    return math.ldexp(1.0, min(bits - math.frexp(largest)[1], _LARGEST_SINGLE_EXPONENT))
+    """The same for one magnitude, as a number that float32 can hold."""
+    return math.ldexp(1.0, min(bits_of_a_term(terms) - math.frexp(largest)[1], _LARGEST_SINGLE_EXPONENT))
+
+
+def bits_of_a_term(terms: int) -> int:
+    """So that the sum stays within int64, and each term within a double's whole numbers."""
+    return min(62 - terms.bit_length(), _MOST_BITS_OF_A_TERM)
 
 
 def add_rows(rows: np.ndarray, scale: float, total: np.ndarray) -> float:

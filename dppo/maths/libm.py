@@ -20,7 +20,8 @@ def _through_libm(name: str) -> Callable[..., Any]:
     def function(*arguments: Any, **options: Any) -> Any:
         # NumPy settles the shape, the type, and whatever isn't finite, for which `math` would raise.
         result = of_arrays(*arguments, **options)
-        if options or len(arguments) != of_arrays.nin or result.dtype.kind != "f":
+        is_on_host = isinstance(result, np.ndarray | np.generic)
+        if options or len(arguments) != of_arrays.nin or not is_on_host or result.dtype.kind != "f":
             return result
         finite = np.isfinite(result := np.asarray(result))
         columns = (np.broadcast_to(values, result.shape)[finite].tolist() for values in arguments)

@@ -1,5 +1,6 @@
 """Count, mean and spread of samples, in a form that merges without loss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,15 @@ class Moments:
     def of(cls, samples: np.ndarray) -> "Moments":
         """samples `[N, ...]`, where N may be zero."""
         count = len(samples)
-        samples = np.asarray(samples, np.float64)
-        mean = np.add.reduce(samples) / max(count, 1)
-        return cls(float(count), mean, np.add.reduce(np.square(samples - mean)))
+        samples = samples.astype(np.float64, copy=False)
+        mean = samples.sum(0) / max(count, 1)
+        return cls(float(count), mean, np.square(samples - mean).sum(0))
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Moments"]) -> "Moments":
+        """Of samples that are single numbers, along a new axis."""
+        counts, means, m2 = zip(*((part.count, part.mean, part.m2) for part in parts), strict=True)
+        return cls(np.array(counts), np.stack(means), np.stack(m2))
 
     @property
     def variance(self) -> Any:

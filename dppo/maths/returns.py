@@ -5,8 +5,8 @@ import numpy as np
 
 def reverse_scan(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """y[t] = terms[t] + factors[t] * y[t + 1], with y[T] = 0."""
-    result = np.array(terms, dtype=np.result_type(terms, np.float32))
-    factors = factors.astype(result.dtype, copy=False)
+    result = terms.astype(np.result_type(terms.dtype, np.float32))
+    factors = np.asarray(factors, result.dtype, like=result)
     for t in range(len(result) - 2, -1, -1):
         result[t] += factors[t] * result[t + 1]
     return result

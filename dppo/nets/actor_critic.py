@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from dppo.config import Config
+from dppo.device.array import DeviceArray
+from dppo.device.storage import HOST, Array, Storage, upload
 from dppo.nets.distributions import ActionDistribution, Distribution, distribution_for
 from dppo.nets.encoders import Inputs, WindowEncoder
 from dppo.nets.layers import Head, Mlp
@@ -112,11 +114,11 @@ class ActorCritic(nn.Module):
         # Streams bear users' names, which torch would not accept as keys.
         self.tower_list = nn.ModuleList(self.towers.values())
         self.critic_list = nn.ModuleList(self.critics.values())
-        self.device = torch.device("cpu")
+        self.storage, self.device = HOST, HOST.device
         self.eval()
 
-    def place_on(self, device: str) -> None:
-        self.device = torch.device(device)
+    def place_on(self, storage: Storage) -> None:
+        self.storage, self.device = storage, storage.device
         self.to(self.device)
 
     @property
@@ -131,15 +133,21 @@ class ActorCritic(nn.Module):
             if tower.memory
         }
 
-    def upload(self, values: np.ndarray) -> Tensor:
+    def upload(self, values: Array) -> Tensor:
         """A copy on the device, for which the host doesn't wait. Floats become float32."""
-        own = torch.empty(values.shape, dtype=_DTYPES[values.dtype.kind])  # torch's BLAS rounds by alignment
-        own.numpy()[...] = values
-        return own.to(self.device, non_blocking=True)
+        if isinstance(values, DeviceArray):
+            return values.tensor.to(
+                _DTYPES[values.dtype.kind], memory_format=torch.contiguous_format, copy=True
+            )
+        return upload(values, self.device, _DTYPES[values.dtype.kind])
+
+    def tensor(self, values: Array) -> Tensor:
+        """On the device and of the same type. It may share the array's memory."""
+        return torch.from_numpy(values) if self.storage is HOST else self.storage.put(values).tensor
 
     def prepare(self, obs: Obs) -> Inputs:
         """Fields `[N, ...]` as tensors on the device, with vectors standardized."""
-        inputs = {name: torch.from_numpy(values).to(self.device) for name, values in obs.items()}
+        inputs = {name: self.tensor(values) for name, values in obs.items()}
         for name, values in inputs.items():
             if name in self.normalizers:
                 inputs[name] = self.normalizers[name](values).clamp_(-self.obs_clip, self.obs_clip)
@@ -170,8 +178,8 @@ class ActorCritic(nn.Module):
     @torch.no_grad()
     def log_probs(self, outputs: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
         """`[T, B]`, from a rollout's outputs and actions. Sigma must be the one that acted."""
-        flat = (torch.from_numpy(own).flatten(0, 1).to(self.device) for own in (outputs, actions))
-        return self.distribution.log_prob(*flat).cpu().numpy().reshape(actions.shape[:2])
+        flat = (self.tensor(own).flatten(0, 1) for own in (outputs, actions))
+        return self.storage.of(self.distribution.log_prob(*flat)).reshape(actions.shape[:2])
 
     def forward(self, inputs: Inputs) -> tuple[ActionDistribution, dict[str, Tensor]]:
         """For a model without memory: the policy at prepared inputs `[N, ...]`, and each critic's output `[N]`."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.polynomial.hermite_e import hermegauss
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,6 +21,7 @@ _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _LOG_STD_RANGE = (-20.0, 5.0)
 _FORBIDDEN = -1e9  # finite, so that a mask that allows nothing gives a uniform choice and no NaN
 _BETA_EDGE = 1e-6
+_BETA_CELLS, _BETA_SIGMAS = 512, 12
 _QUADRATURE_POINTS = 20
 
 
@@ -115,15 +117,22 @@ class Gaussian(Distribution):
 class SquashedGaussian(Gaussian):
     """tanh of a Gaussian. Actions are kept before the tanh, which can't be inverted where it saturates."""
 
+    points: Tensor
+    weights: Tensor
+
+    def __init__(self, size: int, log_std: float, state_dependent: bool) -> None:
+        super().__init__(size, log_std, state_dependent)
+        for name, values in zip(("points", "weights"), hermegauss(_QUADRATURE_POINTS), strict=True):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return super().log_prob(outputs, actions) - _log_tanh_derivative(actions).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """The Gaussian's, plus the expected log derivative of tanh by Gauss-Hermite quadrature."""
         mean, log_std = self.mean_and_log_std(outputs)
-        points, weights = (outputs.new_tensor(values) for values in _HERMITE)
-        logs = _log_tanh_derivative(mean.unsqueeze(-1) + log_std.exp().unsqueeze(-1) * points)
-        return super().entropy(outputs) + (logs * weights).sum((-1, -2)) / math.sqrt(math.tau)
+        logs = _log_tanh_derivative(mean.unsqueeze(-1) + log_std.exp().unsqueeze(-1) * self.points)
+        return super().entropy(outputs) + (logs * self.weights).sum((-1, -2)) / math.sqrt(math.tau)
 
     def to_unit_range(self, actions: Tensor) -> Tensor:
         return actions.tanh()
@@ -147,9 +156,11 @@ class Beta(Distribution):
         a, b = self.shapes(outputs)
         if noise is None:
             return a / (a + b)
+        if not outputs.is_cpu:
+            return beta_quantiles(a, b, noise).clamp(_BETA_EDGE, 1 - _BETA_EDGE)
         from scipy.special import betaincinv
 
-        quantiles = betaincinv(*(values.cpu().double().numpy() for values in (a, b, noise)))
+        quantiles = betaincinv(*(values.double().numpy() for values in (a, b, noise)))
         return outputs.new_tensor(quantiles).clamp(_BETA_EDGE, 1 - _BETA_EDGE)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
@@ -256,7 +267,18 @@ def distribution_for(layout: ActionLayout, config: Config) -> Distribution:
     return Mixed(numbers, Categoricals(layout.categories)) if layout.categories else numbers
 
 
-_HERMITE = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+def beta_quantiles(a: Tensor, b: Tensor, levels: Tensor) -> Tensor:
+    """For a device, where torch has no inverse of the CDF. It sums the density over a grid around the mean."""
+    a, b, levels = (own.double().unsqueeze(-1) for own in (a, b, levels))
+    mean, reach = a / (a + b), _BETA_SIGMAS * (a * b / (a + b + 1)).sqrt() / (a + b)
+    low = (mean - reach).clamp(min=0)
+    width = ((mean + reach).clamp(max=1) - low) / _BETA_CELLS
+    middles = low + width * (torch.arange(_BETA_CELLS, device=a.device) + 0.5)
+    masses = ((a - 1) * middles.log() + (b - 1) * (-middles).log1p()).softmax(-1)
+    cells_below = (
+        (1 + (levels - masses.cumsum(-1)) / masses.clamp(min=1e-300)).clamp(0, 1).sum(-1, keepdim=True)
+    )
+    return (low + width * cells_below).squeeze(-1).float()
 
 
 def _log_tanh_derivative(x: Tensor) -> Tensor:

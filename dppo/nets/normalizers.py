@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dppo.device.storage import upload
 from dppo.maths.moments import Moments
 
 
@@ -14,7 +15,7 @@ def assign(buffer: Tensor, values: Any) -> None:
     if buffer.is_cpu:
         buffer.numpy()[...] = values
     else:
-        buffer.copy_(torch.tensor(values, dtype=buffer.dtype))
+        buffer.copy_(upload(np.asarray(values), buffer.device, buffer.dtype))
 
 
 class Normalizer(nn.Module):

@@ -11,7 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from dppo.config import Config
+from dppo.device.storage import HOST, Storage
+from dppo.device.waiting import QueuedWork
 from dppo.errors import NonFiniteError
+from dppo.optim.device_gradient import mean_gradient
 from dppo.optim.losses import Loss, LossSummary, Update
 from dppo.optim.optimizers import flatten, optimizer_for
 from dppo.parallel.reductions import Reducer
@@ -24,15 +27,21 @@ log = logging.getLogger(__name__)
 
 
 class Learner:
-    def __init__(self, parameters: Iterable[nn.Parameter], config: Config, reducer: Reducer) -> None:
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], config: Config, reducer: Reducer, storage: Storage = HOST
+    ) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self.parameters:  # nothing to learn, but the ranks' collectives stay the same
-            self.parameters = [nn.Parameter(torch.zeros(1))]
+            self.parameters = [nn.Parameter(torch.zeros(1, device=storage.device))]
         self.weights = flatten(self.parameters)
         self.optimizer = optimizer_for(config, self.parameters, self.weights)
         self.reducer, self.max_norm = reducer, config.max_grad_norm
         self.rows = self.weights.new_zeros(0, len(self.weights))
         self._checked_terms, self._warnings = set[str](), set[str]()
+        self._is_on_device = storage is not HOST
+        self._waits_in_turn = config.overlap or reducer.gradients is not reducer.world
+        self._queued: QueuedWork | None = None
+        self._unchecked: list[LossSummary] = []
 
     def step(self, losses: Sequence[Callable[[], Loss]], lr: float, kernel: Kernel | None = None) -> Update:
         """Collective; one loss for each shard. A `kernel` gives the same gradients without autograd."""
@@ -40,7 +49,9 @@ class Learner:
             self.rows = self.weights.new_zeros(len(losses), len(self.weights))
         summaries = kernel(self.rows.numpy()) if kernel else list(map(self._by_autograd, losses, self.rows))
         beat()
-        mean, samples = self.reducer.mean_gradient(self.rows.cpu().numpy(), sum(s.samples for s in summaries))
+        if self._is_on_device:
+            return Update(summaries, self._step_on_device(summaries, lr))
+        mean, samples = self.reducer.mean_gradient(self.rows.numpy(), sum(s.samples for s in summaries))
         if mean is None:
             self._name_broken_terms(losses)
         if not samples:
@@ -50,17 +61,46 @@ class Learner:
             self._name_broken_terms(losses)
         if self.max_norm is not None and norm > self.max_norm:
             mean *= self.max_norm / norm
-        self.optimizer.step(torch.from_numpy(mean).to(self.weights.device), lr)
+        self.optimizer.step(torch.from_numpy(mean), lr)
         return Update(summaries, norm)
 
     def check_weights(self) -> None:
-        if not (all_finite(self.weights.numpy()) if self.weights.is_cpu else self.weights.isfinite().all()):
-            raise NonFiniteError("the optimizer's step made weights that are not finite")
+        """Call it after an iteration's steps."""
+        self._wait_for_device()
+        summaries, self._unchecked = self._unchecked, []
+        if all_finite(self.weights.numpy()) if self.weights.is_cpu else self.weights.isfinite().all():
+            return
+        # A step on a device reads nothing, so the fault shows only now. The first term that wasn't finite made it.
+        for summary in summaries:
+            if names := [name for name, total in summary.sums.items() if not math.isfinite(total)]:
+                raise NonFiniteError(f"a NaN or an infinity arose in the update, in {', '.join(names)}")
+        raise NonFiniteError("the optimizer's step made weights that are not finite")
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning("%s", message)
+
+    def _step_on_device(self, summaries: list[LossSummary], lr: float) -> Tensor | None:
+        """Returns the gradient's norm, if there was a sample."""
+        self._unchecked += summaries
+        mean, samples = mean_gradient(self.rows, sum(s.samples for s in summaries), self.reducer)
+        if not samples:
+            return None
+        norm = torch.linalg.vector_norm(mean)
+        if self.max_norm is not None:
+            mean *= (self.max_norm / norm).clamp(max=1.0)
+        self.optimizer.step(mean, lr)
+        if self._waits_in_turn:
+            self._wait_for_device()
+            self._queued = QueuedWork(self.weights.device)
+        return norm
+
+    def _wait_for_device(self) -> None:
+        """For the last step but one, so that the device never runs dry. Envs step and the watchdog beats meanwhile."""
+        if self._queued:
+            self.reducer.world.wait(self._queued)
+        self._queued = None
 
     def _check_new_terms(self, loss: Loss) -> None:
         for name in loss.terms.keys() - self._checked_terms:

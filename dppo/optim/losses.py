@@ -59,7 +59,7 @@ class Update(NamedTuple):
     """One gradient step."""
 
     by_shard: list[LossSummary]
-    grad_norm: float | None
+    grad_norm: float | Tensor | None
     """None if no shard of any rank had a sample, so that the weights stayed as they were."""
 
 
@@ -70,7 +70,7 @@ def log_losses(metrics: MetricAccumulator, summaries: Sequence[LossSummary]) -> 
         if summary.samples:
             by_names.setdefault(tuple(summary.sums), []).append(summary)
     for names, own in by_names.items():
-        sums = _numbers([value for summary in own for value in summary.sums.values()])
+        sums = numbers([value for summary in own for value in summary.sums.values()])
         means = sums.reshape(len(own), len(names)).T / [summary.samples for summary in own]
         for name, values in zip(names, means, strict=True):
             metrics.add(name, values)
@@ -78,10 +78,10 @@ def log_losses(metrics: MetricAccumulator, summaries: Sequence[LossSummary]) -> 
 
 def sums_of(summaries: Sequence[LossSummary], name: str) -> np.ndarray:
     """`[summaries]`"""
-    return _numbers([summary.sums[name] for summary in summaries])
+    return numbers([summary.sums[name] for summary in summaries])
 
 
-def _numbers(values: list[Any]) -> np.ndarray:
+def numbers(values: list[Any]) -> np.ndarray:
     """Tensors leave their device together, not one at a time."""
     if values and all(isinstance(value, Tensor) for value in values):
         return torch.stack(values).cpu().numpy().astype(np.float64)

@@ -4,6 +4,8 @@ import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dppo.maths.shares import share
+
 
 @dataclass
 class Hosting:
@@ -12,8 +14,7 @@ class Hosting:
 
     @classmethod
     def even(cls, shards: int, ranks: int) -> "Hosting":
-        size, longer = divmod(shards, ranks)
-        return cls([size + (rank < longer) for rank in range(ranks)])
+        return cls([len(share(shards, ranks, rank)) for rank in range(ranks)])
 
     @classmethod
     def balanced(cls, shards: int, seconds: Sequence[float]) -> "Hosting":

@@ -12,6 +12,9 @@ import psutil
 
 from dppo.errors import InputError
 
+TRIAL_SLOT = "DPPO_TRIAL_SLOT"
+"""A sweep numbers the trials that run at once in this variable, so that they take the GPUs in turn."""
+
 
 @dataclass(frozen=True)
 class RankPlacement:
@@ -79,7 +82,8 @@ def choose_device(wanted: str, placements: Sequence[RankPlacement], rank: int, g
         (other.host, other.visible_gpus) == (placement.host, placement.visible_gpus)
         for other in placements[:rank]
     )
-    return f"cuda:{turn % gpus}"
+    earlier_ranks = int(os.environ.get(TRIAL_SLOT, "0")) * len(placements)
+    return f"cuda:{(earlier_ranks + turn) % gpus}"
 
 
 def _cgroup_limit(name: str) -> list[int]:

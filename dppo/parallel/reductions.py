@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -13,13 +14,20 @@ _LARGEST_USUAL_GRADIENT = 2.0**16
 _LEAST_USUAL_UNITS = 2.0**24  # of the largest entry, which so keeps all its bits
 
 
+class Collectives(Protocol):
+    def allreduce(self, array: np.ndarray, operation: Literal["sum", "max"]) -> np.ndarray: ...
+
+    def allreduce_tensor(self, tensor: Any, operation: Literal["sum", "max"]) -> Any: ...
+
+
 class Reducer:
     """Each method takes one entry for each of this rank's shards, and answers alike on every rank."""
 
-    def __init__(self, world: World, shards: int) -> None:
-        self.world = world
+    def __init__(self, world: World, shards: int, gradients: Collectives | None = None) -> None:
+        """`gradients` carries the sums of gradients, if MPI doesn't."""
+        self.world, self.gradients = world, gradients or world
         self.shards = shards
-        self._usual_scale = fixed_point.single_scale_for(_LARGEST_USUAL_GRADIENT / 2, shards)
+        self.usual_scale = fixed_point.single_scale_for(_LARGEST_USUAL_GRADIENT / 2, shards)
         self.add_rows: Callable[[np.ndarray, float, np.ndarray], float] = fixed_point.add_rows
         self.add_digits: Callable[[np.ndarray, np.ndarray], bool] = fixed_point.add_digits
         """The accelerator puts quicker ones in their place."""
@@ -50,24 +58,24 @@ class Reducer:
         if self.shards == 1:  # nothing to add up
             return rows[0] * np.float32(1 / max(samples, 1)), samples
         total = np.zeros(rows.shape[1] + 3, np.int64)  # and the samples, and two votes on the scale
-        own = self.add_rows(rows, self._usual_scale, total[:-3])
+        own = self.add_rows(rows, self.usual_scale, total[:-3])
         if self._was_usual:
-            is_small_enough, is_large_enough = self._suits_usual_scale(own)
+            is_small_enough, is_large_enough = self.suits_usual_scale(own)
             total[-3:] = samples, not is_small_enough, is_large_enough
-            summed = self.world.allreduce(total, "sum")
+            summed = self.gradients.allreduce(total, "sum")
             if not summed[-2] and summed[-1]:
-                return _mean(summed, self._usual_scale)
-        largest = self.world.allreduce(np.array([math.inf if math.isnan(own) else own]), "max")[0]
+                return _mean(summed, self.usual_scale)
+        largest = self.gradients.allreduce(np.array([math.inf if math.isnan(own) else own]), "max")[0]
         if math.isinf(largest):
             return None, samples
-        self._was_usual = all(self._suits_usual_scale(largest))
-        scale = self._usual_scale if self._was_usual else fixed_point.single_scale_for(largest, self.shards)
+        self._was_usual = all(self.suits_usual_scale(largest))
+        scale = self.usual_scale if self._was_usual else fixed_point.single_scale_for(largest, self.shards)
         self.add_rows(rows, scale, total[:-3])
         total[-3] = samples
-        return _mean(self.world.allreduce(total, "sum"), scale)
+        return _mean(self.gradients.allreduce(total, "sum"), scale)
 
-    def _suits_usual_scale(self, largest: float) -> tuple[bool, bool]:
-        return largest < _LARGEST_USUAL_GRADIENT, largest * self._usual_scale >= _LEAST_USUAL_UNITS
+    def suits_usual_scale(self, largest: Any) -> tuple[Any, Any]:
+        return largest < _LARGEST_USUAL_GRADIENT, largest * self.usual_scale >= _LEAST_USUAL_UNITS
 
     def moments(self, parts: Sequence[Moments]) -> Moments:
         means = np.array([part.mean for part in parts], float)

@@ -49,6 +49,16 @@ class World:
         self.wait(self.comm.Iallreduce(array, result, MPI.SUM if operation == "sum" else MPI.MAX))
         return result
 
+    def allreduce_tensor(self, tensor: Any, operation: Literal["sum", "max"]) -> Any:
+        """Uses up its argument. It passes through the host, so MPI need know nothing of GPUs."""
+        if self.size == 1:
+            return tensor
+        import torch
+
+        staged = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda).copy_(tensor)
+        staged.numpy()[...] = self.allreduce(staged.numpy(), operation)
+        return tensor.copy_(staged, non_blocking=True)
+
     def any(self, flag: bool) -> bool:
         return bool(self.allreduce(np.array([flag], np.int64), "max")[0])
 

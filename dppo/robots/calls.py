@@ -43,7 +43,7 @@ def call_for_rows(label: str, term: Term, sim: SimState, size: int | None = None
 
 def call_for_numbers(terms: Mapping[str, Term], sim: SimState) -> np.ndarray:
     """`[terms, B]`, from terms by label that each give `[B]`."""
-    table = np.empty((len(terms), sim.num_envs))
+    table = sim.xp.empty((len(terms), sim.num_envs))
     for row, (label, term) in enumerate(terms.items()):
         values = call(label, term, sim)
         if getattr(values, "shape", None) != (sim.num_envs,):

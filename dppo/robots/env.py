@@ -14,8 +14,7 @@ from dppo.robots import randomness
 from dppo.robots.calls import call, call_for_numbers, call_for_rows, require_finite
 from dppo.robots.names import is_number
 from dppo.robots.observing import ObservationGroup
-from dppo.robots.scene import Scene
-from dppo.robots.simulation import Simulation
+from dppo.robots.simulation import Ids, Simulation
 from dppo.robots.state import EpisodeData, SimState
 from dppo.robots.terms import Command, Event, Observation, bounds
 
@@ -31,15 +30,14 @@ class MujocoTaskEnv(BatchedEnv):
 
     takes_reset_options = True
 
-    def __init__(
-        self, task: "MujocoTask", scene: Scene, num_envs: int, threads: int, level: float | None
-    ) -> None:
+    def __init__(self, task: "MujocoTask", simulation: Simulation, level: float | None) -> None:
         """`level` holds all envs at one level. With None, the curricula move each env's own."""
-        self.task, self.scene, self.num_envs, self.fixed_level = task, scene, num_envs, level
+        scene, num_envs, xp = simulation.scene, simulation.size, simulation.xp
+        self.task, self.simulation, self.scene = task, simulation, scene
+        self.num_envs, self.fixed_level = num_envs, level
         self.dt, self.render_fps = task.control_period, 1 / task.control_period
         self.substeps = round(self.dt / scene.model.opt.timestep)
         self.max_episode_steps: int = max(1, round(task.episode_seconds / self.dt))
-        self.simulation = Simulation(scene, num_envs, threads)
 
         self.rewards, self.costs = task.labelled("rewards"), task.labelled("costs")
         self.terminations, self.metrics = task.labelled("terminations"), task.labelled("metrics")
@@ -54,23 +52,23 @@ class MujocoTaskEnv(BatchedEnv):
         self.truncates = np.array([bool(term.truncates) for term in self.terminations.values()], bool)
         self.info_keys = [*(f"reward/{name}" for name in task.rewards), *task.costs, *task.metrics]
 
-        actions = np.zeros((num_envs, len(scene.controls)), order="F")
+        actions = xp.zeros((num_envs, len(scene.controls)), order="F")
         self.episodes = EpisodeData(
-            key=np.zeros(num_envs, np.uint64),
-            steps=np.zeros(num_envs, np.int64),
-            level=np.zeros(num_envs),
+            key=xp.zeros(num_envs, np.int64),
+            steps=xp.zeros(num_envs, np.int64),
+            level=xp.zeros(num_envs),
             action=actions,
             previous_action=actions.copy("F"),
-            reward_sums=np.zeros((num_envs, len(self.rewards)), order="F"),
+            reward_sums=xp.zeros((num_envs, len(self.rewards)), order="F"),
             reward_names=list(task.rewards),
         )
-        self.due = {label: np.zeros(num_envs, np.int64) for label in self.timed}
+        self.due = {label: xp.zeros(num_envs, np.int64) for label in self.timed}
         """The step at which each command is next drawn, and each event next happens."""
-        self.ctrl = np.tile(scene.home_ctrl, (num_envs, 1))
+        self.ctrl = xp.asarray(np.tile(scene.home_ctrl, (num_envs, 1)))
         self.has_diverged = False
         self.camera: Camera | None = None
 
-        sim = self._start(np.arange(num_envs), np.arange(num_envs))
+        sim = self._start(simulation.select(xp.ones(num_envs, bool)), xp.arange(num_envs))
         self.groups = {
             name: ObservationGroup(name, terms, sim, num_envs) for name, terms in self._group_terms().items()
         }
@@ -82,16 +80,16 @@ class MujocoTaskEnv(BatchedEnv):
         if task.goal:
             self._check_goal()
 
-    def state(self, ids: np.ndarray | None = None, is_reset: bool = False) -> SimState:
+    def state(self, ids: Ids = None, is_reset: bool = False) -> SimState:
         """What terms see at this moment, of all envs or of some."""
         return SimState(self.simulation, self.episodes, self.dt, ids, is_reset)
 
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[dict[str, np.ndarray], Info]:
-        ids = np.flatnonzero(mask)
-        if len(ids):
-            sim = self._start(ids, np.asarray(seeds)[ids])
-            for group in self.groups.values():
-                group.begin(self._measure(group, sim), ids)
+        simulation, xp = self.simulation, self.simulation.xp
+        if (ids := simulation.select(xp.asarray(mask))) is not None:
+            sim = self._start(ids, simulation.rows(xp.asarray(seeds), ids))
+            for group in self.groups.values():  # an episode's first values fill its history
+                simulation.assign(group.history, ids, self._measure(group, sim, ids)[:, None])
             sim.store_remembered()
         return self._observations(), {}
 
@@ -139,7 +137,7 @@ class MujocoTaskEnv(BatchedEnv):
         from dppo.robots.camera import Camera
 
         self.camera = self.camera or Camera(self.task.visual_model(), self.scene)
-        sim = self.state(np.zeros(1, np.int64))
+        sim = self.state(self.simulation.select(self.simulation.xp.arange(self.num_envs) == 0))
         return self.camera.picture(self.simulation, self.task.markers(sim))
 
     def close(self) -> None:
@@ -162,17 +160,17 @@ class MujocoTaskEnv(BatchedEnv):
             )
         for name, values in arrays.items():
             values[...] = state[name]
-        self.episodes.memory = {name: values.copy() for name, values in state["memory"].items()}
+        self.episodes.memory = {name: self.simulation.xp.array(own) for name, own in state["memory"].items()}
         self.simulation.after_loading()
 
-    def _start(self, ids: np.ndarray, seeds: np.ndarray) -> SimState:
-        episodes = self.episodes
-        episodes.key[ids] = randomness.episode_keys(seeds)
+    def _start(self, ids: Ids, seeds: np.ndarray) -> SimState:
+        episodes, assign = self.episodes, self.simulation.assign
+        assign(episodes.key, ids, randomness.episode_keys(seeds))
         counters = (episodes.steps, episodes.action, episodes.previous_action, episodes.reward_sums)
         for values in (*counters, *episodes.memory.values(), *episodes.commands.values()):
-            values[ids] = 0
+            assign(values, ids, 0)
         if (level := self._wanted_level()) is not None:
-            episodes.level[ids] = level
+            assign(episodes.level, ids, level)
         self.simulation.reset(ids)
         sim = self.state(ids, is_reset=True)
         self._draw_delays(sim)
@@ -211,6 +209,10 @@ class MujocoTaskEnv(BatchedEnv):
         self.ctrl[:, scene.ctrl_columns] = episodes.action * scene.action_scale + scene.action_offset
         diverged = self.simulation.step(self.ctrl, self.substeps, active)
         episodes.steps += 1 if active is None else active
+        self._note_divergence(diverged)
+        return diverged
+
+    def _note_divergence(self, diverged: np.ndarray) -> None:
         if not self.has_diverged and np.count_nonzero(diverged):
             self.has_diverged = True
             log.warning(
@@ -218,13 +220,13 @@ class MujocoTaskEnv(BatchedEnv):
                 "lower the timestep or the gains.",
                 type(self.task).__name__,
             )
-        return diverged
 
     def _score(self, sim: SimState, diverged: np.ndarray) -> tuple[np.ndarray, Info]:
         rewards, costs = self._numbers(self.rewards, sim), self._numbers(self.costs, sim)
         metrics = self._numbers(self.metrics, sim)
-        if np.count_nonzero(diverged):  # the jump to the default state was not earned
-            rewards[:, diverged] = costs[:, diverged] = metrics[:, diverged] = 0.0
+        if (ids := self.simulation.select(diverged)) is not None:
+            for table in (rewards, costs, metrics):  # the jump to the default state was not earned
+                self.simulation.assign(table.T, ids, 0.0)
         self.episodes.reward_sums += rewards.T
         rewards *= self.reward_weights
         costs *= self.cost_weights
@@ -236,15 +238,20 @@ class MujocoTaskEnv(BatchedEnv):
         return reward if self.task.min_reward is None else np.maximum(reward, self.task.min_reward), info
 
     def _move_levels(self, sim: SimState, ended: np.ndarray) -> None:
-        if ended.any():
+        if (ids := self.simulation.select(ended)) is not None:
             steps = np.array([term.step for term in self.curricula.values()], float)[:, None]
             moved = self.episodes.level + _column_sums(self._numbers(self.curricula, sim) * steps)
-            self.episodes.level[ended] = moved.clip(0.0, 1.0)[ended]
+            self.simulation.assign(self.episodes.level, ids, self.simulation.rows(moved.clip(0.0, 1.0), ids))
 
     def _fire(self, kind: type[Command | Event]) -> None:
         """Calls the timed terms of one kind for the envs in which they are due."""
         for label, term in self.timed.items():
-            if isinstance(term, kind) and len(ids := (self.due[label] <= self.episodes.steps).nonzero()[0]):
+            ids = (
+                self.simulation.select(self.due[label] <= self.episodes.steps)
+                if isinstance(term, kind)
+                else None
+            )
+            if ids is not None:
                 sim = self.state(ids)
                 if isinstance(term, Command):
                     self._draw_command(label, term, sim, ids)
@@ -254,31 +261,31 @@ class MujocoTaskEnv(BatchedEnv):
                 sim.store_remembered()
                 self._schedule(label, sim, ids)
 
-    def _draw_command(self, label: str, command: Command, sim: SimState, ids: np.ndarray) -> None:
+    def _draw_command(self, label: str, command: Command, sim: SimState, ids: Ids) -> None:
         name, commands = label.partition(".")[2], self.episodes.commands
         values = call_for_rows(label, command, sim, commands[name].shape[1] if name in commands else None)
-        self._require_finite(values.T, [label] * values.shape[1], sim)
+        self._require_finite(values.T, [label] * values.shape[1], sim, ids)
         if name not in commands:
-            commands[name] = np.zeros((self.num_envs, values.shape[1]), order="F")
-        commands[name][ids] = values
+            commands[name] = sim.xp.zeros((self.num_envs, values.shape[1]), order="F")
+        self.simulation.assign(commands[name], ids, values)
 
-    def _schedule(self, label: str, sim: SimState, ids: np.ndarray) -> None:
+    def _schedule(self, label: str, sim: SimState, ids: Ids) -> None:
         sim.begin_term(f"time of {label}")
         low, high = bounds(self.timed[label].every, "every")
         wait = np.maximum(np.rint(sim.uniform(low / self.dt, high / self.dt)[:, 0]), 1)
-        self.due[label][ids] = self.episodes.steps[ids] + wait
+        self.simulation.assign(self.due[label], ids, self.simulation.rows(self.episodes.steps, ids) + wait)
 
     def _numbers(self, terms: Mapping[str, Any], sim: SimState) -> np.ndarray:
         table = call_for_numbers(terms, sim)
         self._require_finite(table, terms, sim)
         return table
 
-    def _measure(self, group: ObservationGroup, sim: SimState) -> np.ndarray:
+    def _measure(self, group: ObservationGroup, sim: SimState, ids: Ids = None) -> np.ndarray:
         frame = group.measure(sim)
-        self._require_finite(frame.T, group.labels, sim)
+        self._require_finite(frame.T, group.labels, sim, ids)
         return frame
 
-    def _require_finite(self, table: np.ndarray, labels: Any, sim: SimState) -> None:
+    def _require_finite(self, table: np.ndarray, labels: Any, sim: SimState, ids: Ids = None) -> None:
         # In the trial, sensors that have yet to be added read zero.
         if self.scene.usage.is_final and len(table):
             require_finite(table, labels, sim)
@@ -302,7 +309,7 @@ class MujocoTaskEnv(BatchedEnv):
 
     def _arrays(self) -> dict[str, np.ndarray]:
         """All state but the terms' memory, as live arrays."""
-        own = {name: values for name, values in vars(self.episodes).items() if isinstance(values, np.ndarray)}
+        own = {name: values for name, values in vars(self.episodes).items() if hasattr(values, "shape")}
         own |= {f"commands.{name}": values for name, values in self.episodes.commands.items()}
         own |= {f"time of {label}": values for label, values in self.due.items()}
         own |= {f"observations of {name}": group.history for name, group in self.groups.items()}
@@ -311,4 +318,4 @@ class MujocoTaskEnv(BatchedEnv):
 
 def _column_sums(table: np.ndarray) -> np.ndarray:
     """`[N, B]` -> `[B]`, always in the rows' order. NumPy's sum takes another order when B is 1."""
-    return np.add.accumulate(table)[-1] if len(table) else np.zeros(table.shape[1])
+    return np.add.accumulate(table)[-1] if len(table) and isinstance(table, np.ndarray) else table.sum(0)

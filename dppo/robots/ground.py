@@ -8,7 +8,7 @@ import numpy as np
 from dppo.envs.mujoco.record import colliding_geoms
 
 if TYPE_CHECKING:
-    from dppo.robots.simulation import Simulation
+    from dppo.robots.simulation import Ids, Simulation
 
 
 def ground_geoms(model: mujoco.MjModel) -> np.ndarray:
@@ -35,18 +35,20 @@ class Ground:
         # Rays choose geoms by group and skip invisible ones. This model is never drawn, so both are free to use.
         model.geom_group[:], model.geom_group[geoms], model.geom_rgba[:] = 1, 0, 1.0
 
-    def height(self, points: np.ndarray, simulation: "Simulation", ids: np.ndarray | None) -> np.ndarray:
+    def height(self, points: np.ndarray, simulation: "Simulation", ids: "Ids") -> np.ndarray:
         """`[B, K, 2 or 3]`, in the envs `ids` -> `[B, K]`"""
+        like = simulation.storage.like
         if self.needs_rays or simulation.moves_geoms:
-            origins = np.concatenate([points[..., :2], np.full((*points.shape[:2], 1), self.top)], axis=-1)
-            distances, _ = simulation.batch.ray(origins, (0, 0, -1), geomgroup=(1, 0, 0, 0, 0, 0), ids=ids)
+            origins = np.concatenate(
+                [points[..., :2], np.full((*points.shape[:2], 1), self.top, like=like)], -1
+            )
+            distances = simulation.ray_distances(origins, ids)
             return np.where(distances < 0, self.floor, self.top - distances)
-        heights = np.full(points.shape[:2], self.floor, order="F")
+        heights = np.full(points.shape[:2], self.floor, order="F", like=like)
         for field in self.fields:
             origin = field.origin
             if field.mocap >= 0:
-                rows = slice(None) if ids is None else ids
-                origin = origin + simulation.data("mocap_pos")[rows, field.mocap]
+                origin = origin + simulation.rows(simulation.data("mocap_pos")[:, field.mocap], ids)
             np.maximum(heights, field.height(points, origin), out=heights)
         return heights
 
@@ -69,7 +71,8 @@ class _HeightField:
         inside = (np.minimum(column, row) >= 0) & (column < self.cells[0]) & (row < self.cells[1])
         x -= column
         y -= row
-        corner, heights = ((row * stride + column) * inside).astype(np.int64), self.heights
+        corner = ((row * stride + column) * inside).astype(np.int64)
+        heights = np.asarray(self.heights, like=corner)
         near, far = heights[corner], heights[corner + stride + 1]
         side = heights[corner + np.where(x > y, 1, stride)]
         height = near + np.maximum(x, y) * (side - near) + np.minimum(x, y) * (far - side)

@@ -23,7 +23,7 @@ class ObservationGroup:
         self.scale = np.repeat([float(term.scale) for term in terms.values()], sizes)
         self.is_noisy, self.is_scaled = bool(self.noise.any()), bool((self.scale != 1).any())
         width, length = sum(sizes), max(term.history for term in terms.values())
-        self.history = np.zeros((num_envs, length, width), np.float32)
+        self.history = sim.xp.zeros((num_envs, length, width), np.float32)
         """`[B, longest history, width]`, the newest last."""
         places = np.arange(length * width).reshape(length, width)
         blocks = zip(np.split(places, np.cumsum(sizes)[:-1], axis=1), terms.values(), strict=True)
@@ -32,7 +32,7 @@ class ObservationGroup:
     def measure(self, sim: SimState) -> np.ndarray:
         """`[B, width]`: the present values, with noise and scale."""
         terms = zip(self.terms.items(), self.sizes, strict=True)
-        frame = np.empty((sim.num_envs, len(self.noise)), order="F")
+        frame = sim.xp.empty((sim.num_envs, len(self.noise)), order="F")
         np.concatenate([call_for_rows(*term, sim, size) for term, size in terms], axis=1, out=frame)
         if self.is_noisy:
             sim.begin_term(f"noise of {self.name}")
@@ -40,10 +40,6 @@ class ObservationGroup:
         if self.is_scaled:
             frame *= self.scale
         return frame
-
-    def begin(self, frame: np.ndarray, ids: np.ndarray) -> None:
-        """An episode's first values fill its history."""
-        self.history[ids] = frame[:, None]
 
     def append(self, frame: np.ndarray) -> None:
         if self.history.shape[1] > 1:

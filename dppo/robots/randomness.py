@@ -8,19 +8,20 @@ import zlib
 
 import numpy as np
 
-# The increment and the multipliers of SplitMix64 (Steele, Lea and Flood 2014).
-_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+# The increment and the multipliers of SplitMix64 (Steele, Lea and Flood 2014), signed since torch has no uint64.
+_INCREMENT, *_MULTIPLIERS = np.array(
+    [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64
+).view(np.int64)
 
 
 def episode_keys(seeds: np.ndarray) -> np.ndarray:
-    """`[B]` -> uint64 `[B]`"""
-    return _mixed(seeds.astype(np.uint64) + _INCREMENT)
+    """`[B]` -> int64 `[B]`"""
+    return _mixed(seeds.astype(np.int64) + _INCREMENT)
 
 
 def step_keys(episodes: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """Episode keys and step counts, `[B]` -> uint64 `[B]`"""
-    return episodes + steps.view(np.uint64) * _INCREMENT
+    """Episode keys and step counts, `[B]` -> int64 `[B]`"""
+    return episodes + steps * _INCREMENT
 
 
 def unit_uniform(keys: np.ndarray, purpose: str, size: int) -> np.ndarray:
@@ -35,14 +36,15 @@ def unit_uniform(keys: np.ndarray, purpose: str, size: int) -> np.ndarray:
 
 @functools.lru_cache(1024)
 def _column_keys(purpose: str, size: int) -> np.ndarray:
-    return _mixed(np.arange(size, dtype=np.uint64) + np.uint64(zlib.crc32(purpose.encode()) << 32))[:, None]
+    first = np.uint64(zlib.crc32(purpose.encode()) << 32).view(np.int64)
+    return _mixed(np.arange(size) + first)[:, None]
 
 
 def _mixed(bits: np.ndarray) -> np.ndarray:
-    """Uses up its argument."""
-    bits ^= bits >> 30
+    """Uses up its argument. The masks drop the copies of the sign that a shift brings in."""
+    bits ^= (bits >> 30) & (1 << 34) - 1
     bits *= _MULTIPLIERS[0]
-    bits ^= bits >> 27
+    bits ^= (bits >> 27) & (1 << 37) - 1
     bits *= _MULTIPLIERS[1]
-    bits ^= bits >> 31
+    bits ^= (bits >> 31) & (1 << 33) - 1
     return bits

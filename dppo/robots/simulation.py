@@ -1,15 +1,19 @@
-"""The physics of a batch of envs, with the model fields that differ between them."""
+"""The physics of a batch of envs, as a task's env and its terms use it."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS, MODEL_FIELDS
 
-from dppo.envs.mujoco.physics import Physics
+from dppo.device.storage import Array, Storage
 from dppo.errors import InputError
 from dppo.robots.names import nearest
 from dppo.robots.scene import Scene
+
+Ids = Any
+"""Some envs of a batch: their indices on the host, and a mask on a device, where counting them would be a read."""
 
 STATE_FIELDS = ("qpos", "qvel", "act", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat")
 # A step leaves these at zero or with another env's values, unless a sensor happens to need them.
@@ -25,39 +29,62 @@ _NOT_COMPUTED = {
 _INPUTS_OF_CONSTANTS = frozenset(mujoco.MjModel._setconst_inputs)
 
 
-class Simulation:
+class Simulation(ABC):
     """Derived fields such as `xpos` lag the state by a substep after a step, as they do after `mj_step`."""
 
-    def __init__(self, scene: Scene, size: int, threads: int) -> None:
-        self.scene, self.usage = scene, scene.usage
-        self.physics = Physics(scene.model, size, threads, contact_forces=False)
-        self.batch = self.physics.batch
-        self._read_only: dict[str, np.ndarray] = {}
-        self._outdated_data: np.ndarray | None = None
-        self._outdated_constants: np.ndarray | None = None
-        for name in sorted(self.usage.data_fields):
-            self.data(name)
-        self.model_fields = {name: self.batch.expand(name) for name in sorted(self.usage.model_fields)}
+    storage: Storage
+    xp: Any
+    """The array library of the terms."""
+    model_fields: dict[str, Array]
+    """Those that each env has for itself, `[B, ...]`."""
+
+    def __init__(self, scene: Scene, size: int) -> None:
+        self.scene, self.usage, self.size = scene, scene.usage, size
         self.moves_geoms = bool(self.usage.model_fields & {"geom_pos", "geom_quat", "body_pos", "body_quat"})
         """Whether the ground may be placed otherwise in each env."""
-        self._home_state = self._state_at_home()
+        self._outdated_data: Ids = None
+        self._outdated_constants: Ids = None
 
-    def data(self, name: str) -> np.ndarray:
-        """A field of `MjData` as a live, read-only array `[B, ...]`."""
-        if name not in self._read_only:
-            if name in _NOT_COMPUTED:
-                raise InputError(f"a step doesn't compute {name}; use {_NOT_COMPUTED[name]} instead")
-            if name not in DATA_FIELDS:
-                raise InputError(f"MjData has no field {name!r}. {nearest(name, sorted(DATA_FIELDS))}")
-            if name not in STATE_FIELDS:
-                self.usage.note(self.usage.data_fields, name)
-            self._read_only[name] = self.batch.bind(name).view()
-            self._read_only[name].flags.writeable = False
-        if self._outdated_data is not None and name not in STATE_FIELDS:
-            self.update_constants()
-            self.batch.forward(self._outdated_data)
-            self._outdated_data = None
-        return self._read_only[name]
+    @abstractmethod
+    def select(self, mask: Array) -> Ids:
+        """None if it is known that the mask is empty."""
+
+    @abstractmethod
+    def rows(self, values: Array, ids: Ids) -> Array:
+        """What terms see of `[B, ...]` in those envs, or with None in all."""
+
+    @abstractmethod
+    def assign(self, target: Array, ids: Ids, rows: Array) -> None:
+        """Writes such rows into `[B, ...]`."""
+
+    @abstractmethod
+    def data(self, name: str) -> Array:
+        """A field of `MjData`, `[B, ...]`, which the next call may overwrite."""
+
+    @abstractmethod
+    def step(self, ctrl: Array, substeps: int, active: Array) -> Array:
+        """Returns the mask of the envs whose physics diverged. They are left in a sound state."""
+
+    @abstractmethod
+    def ray_distances(self, origins: Array, ids: Ids) -> Array:
+        """`[B, K, 3]` -> `[B, K]`: how far below the ground is, or -1 where there is none."""
+
+    @abstractmethod
+    def check_written(self, label: str, name: str, values: Array, ids: Ids) -> None:
+        """Raises, now or later, if a term writes a NaN or an infinity."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Array]:
+        """Live arrays. Call `after_loading` after writing to them."""
+
+    @abstractmethod
+    def _field_to_write(self, name: str) -> Array: ...
+
+    @abstractmethod
+    def _reset_state(self, ids: Ids) -> None: ...
+
+    @abstractmethod
+    def _set_constants(self, ids: Ids) -> None: ...
 
     def default(self, name: str) -> np.ndarray:
         """The model's own value of a field."""
@@ -67,51 +94,45 @@ class Simulation:
         model = self.scene.model
         return np.asarray(getattr(model.opt, name[4:]) if name.startswith("opt.") else getattr(model, name))
 
-    def writable(self, name: str, ids: np.ndarray, is_reset: bool) -> np.ndarray:
+    def writable(self, name: str, ids: Ids, is_reset: bool) -> Array:
         """A state field or a model field `[B, ...]`, of which the rows `ids` are about to change."""
         if is_reset:
             self._outdated_data = ids
-        if name in STATE_FIELDS:
-            return self.batch.bind(name)
-        if name not in self.model_fields:
+        if name not in STATE_FIELDS and name not in self.model_fields:
             self.default(name)
             if name == "opt.timestep":
                 raise InputError("opt.timestep must be the same in all envs, which share a control period")
             self.usage.note(self.usage.model_fields, name)
-            self.model_fields[name] = self.batch.expand(name)
-        if _changes_constants(name):
+        if changes_constants(name):
             self._outdated_constants = ids
-        return self.model_fields[name]
+        return self._field_to_write(name)
 
     def update_constants(self) -> None:
         """Works out again what MuJoCo derives from the model fields that were written."""
         if self._outdated_constants is not None:
-            self.batch.set_const(self._outdated_constants)
+            self._set_constants(self._outdated_constants)
             self._outdated_constants = None
 
-    def reset(self, ids: np.ndarray) -> None:
+    def reset(self, ids: Ids) -> None:
         """Back to the home pose and to the model's own fields, so that an episode follows from its seed."""
-        self.batch.state[ids] = self._home_state
+        self._reset_state(ids)
         self._outdated_data = ids
         for name in self.model_fields:
-            self.writable(name, ids, is_reset=True)[ids] = self.default(name)
-
-    def step(self, ctrl: np.ndarray, substeps: int, active: np.ndarray | None) -> np.ndarray:
-        """Returns the mask of the envs whose physics diverged."""
-        self._outdated_data = None
-        return self.physics.step(ctrl, substeps, active)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "physics": self.batch.state,
-            **{f"model/{name}": own for name, own in self.model_fields.items()},
-        }
+            self.assign(self.writable(name, ids, is_reset=True), ids, self.default(name))
 
     def after_loading(self) -> None:
-        if any(map(_changes_constants, self.model_fields)):
-            self.batch.set_const()
+        if any(map(changes_constants, self.model_fields)):
+            self._set_constants(None)
 
-    def _state_at_home(self) -> np.ndarray:
+    def _note_use(self, name: str) -> None:
+        if name in _NOT_COMPUTED:
+            raise InputError(f"a step doesn't compute {name}; use {_NOT_COMPUTED[name]} instead")
+        if name not in DATA_FIELDS:
+            raise InputError(f"MjData has no field {name!r}. {nearest(name, sorted(DATA_FIELDS))}")
+        if name not in STATE_FIELDS:
+            self.usage.note(self.usage.data_fields, name)
+
+    def _data_at_home(self) -> mujoco.MjData:
         scene, model = self.scene, self.scene.model
         data = mujoco.MjData(model)
         data.qpos[:], data.ctrl[:] = scene.home, scene.home_ctrl
@@ -119,10 +140,8 @@ class Simulation:
         for index in np.flatnonzero(model.actuator_history[:, 0]).tolist():
             held = np.full(model.actuator_history[index, 0], scene.home_ctrl[model.actuator_ctrladr[index]])
             mujoco.mj_initCtrlHistory(model, data, index, None, held)
-        state = np.zeros(self.batch.nstate)
-        mujoco.mj_getState(model, data, state, mujoco.mjtState.mjSTATE_INTEGRATION)
-        return state
+        return data
 
 
-def _changes_constants(name: str) -> bool:
+def changes_constants(name: str) -> bool:
     return name in _INPUTS_OF_CONSTANTS or name.startswith("opt.")

@@ -2,34 +2,20 @@
 
 import math
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from dppo.errors import InputError
 from dppo.maths import libm
-from dppo.robots import randomness
+from dppo.robots import randomness, rotations
 from dppo.robots.names import Names, nearest
-from dppo.robots.simulation import Simulation
+from dppo.robots.simulation import Ids, Simulation
 
 Array = Any
 """An array of the library `sim.xp`."""
 
-# Entry k of a rotation matrix is [k is on the diagonal] + the sum over two products of sign * q[left] * q[right].
-_LEFT = np.array([2, 1, 1, 1, 1, 2, 1, 2, 1, 3, 0, 0, 0, 3, 0, 0, 0, 2])
-_RIGHT = np.array([2, 2, 3, 2, 1, 3, 3, 3, 1, 3, 3, 2, 3, 3, 1, 2, 1, 2])
-_SIGNS = 2.0 * np.array([-1, 1, 1, 1, -1, 1, 1, 1, -1, -1, -1, 1, 1, -1, -1, -1, 1, -1])[:, None]
-_IDENTITY = np.eye(3).reshape(9, 1)
 _POSITIONS = {"body": "xpos", "geom": "geom_xpos", "site": "site_xpos"}
-
-
-class _PortableNumpy(ModuleType):
-    """NumPy, with elementary functions that round alike on every processor."""
-
-    def __getattr__(self, name: str) -> Any:
-        setattr(self, name, value := libm.FUNCTIONS.get(name) or getattr(np, name))
-        return value
 
 
 @dataclass
@@ -50,10 +36,12 @@ class EpisodeData:
 class SimState:
     """The batch is all envs in a step, and only those concerned in a reset, an event or a new command.
 
+    On MuJoCo Warp it is always all envs, and dppo keeps the results only of those concerned.
+
     Its arrays are read-only. A term must treat each env on its own, and keep no state outside `remember`.
     """
 
-    xp: Any = _PortableNumpy("numpy")
+    xp: Any
     """The array library. Terms that use it and not NumPy itself don't depend on where the physics runs."""
 
     terminated: Array = None
@@ -64,7 +52,7 @@ class SimState:
         simulation: Simulation,
         episodes: EpisodeData,
         dt: float,
-        ids: np.ndarray | None = None,
+        ids: Ids = None,
         is_reset: bool = False,
     ) -> None:
         self._simulation, self._episodes, self._scene = simulation, episodes, simulation.scene
@@ -75,7 +63,7 @@ class SimState:
         self._keys: np.ndarray | None = None
         self.model = self._scene.model
         self.dt, self.is_reset = dt, is_reset
-        self.num_envs = len(episodes.steps if ids is None else ids)
+        self.xp, self.num_envs = simulation.xp, len(episodes.steps if ids is None else ids)
 
     # The episode
 
@@ -122,7 +110,7 @@ class SimState:
             raise InputError(
                 f"remember({name!r}) takes the same [envs, size] each time, not {np.shape(values)}"
             )
-        self._remembered[name] = np.array(values, float)
+        self._remembered[name] = self.xp.array(values, float)
 
     # Random numbers
 
@@ -154,20 +142,20 @@ class SimState:
         """A field of `MjModel` or an option like `opt.gravity`, `[B, ...]`: each env's own, or the `default`."""
         if name in self._simulation.model_fields and not default:
             return self._own(self._simulation.model_fields[name])
-        shared = self._simulation.default(name)
+        shared = self.xp.asarray(self._simulation.default(name))
         return np.broadcast_to(shared, (self.num_envs, *shared.shape))
 
     def write(self, name: str, values: Array, index: Any = ()) -> None:
         """For events: sets `field[index]` to `values` `[B, ...]` in each env's state or model."""
         if not self._may_write:
             raise InputError("only an event may write to the simulation")
-        if not np.isfinite(values).all():
-            raise FloatingPointError(f"it writes a NaN or an infinity to {name}")
-        assert self._ids is not None
-        target = self._simulation.writable(name, self._ids, self.is_reset)
-        rows = target[self._ids]
+        simulation, ids = self._simulation, self._ids
+        assert ids is not None
+        simulation.check_written(self._label, name, values, ids)
+        target = simulation.writable(name, ids, self.is_reset)
+        rows = simulation.rows(target, ids)
         rows[(slice(None), *index) if isinstance(index, tuple) else (slice(None), index)] = values
-        target[self._ids] = rows
+        simulation.assign(target, ids, rows)
         self._known.clear()
 
     @property
@@ -230,10 +218,8 @@ class SimState:
     def base_rotation(self) -> Array:
         """`[B, 3, 3]`. Its columns are the base's axes in the world."""
         if "base rotation" not in self._known:
-            quaternion = self.qpos.T[self.base_columns[0] + 3 :]
-            products = quaternion.take(_LEFT, 0) * quaternion.take(_RIGHT, 0) * _SIGNS
-            entries = products[:9] + products[9:] + _IDENTITY
-            self._keep("base rotation", entries.reshape(3, 3, -1).transpose(2, 0, 1))
+            first = self.base_columns[0]
+            self._keep("base rotation", rotations.matrices(self.qpos[:, first + 3 : first + 7]))
         return self._known["base rotation"]
 
     @property
@@ -293,25 +279,24 @@ class SimState:
 
     def store_remembered(self) -> None:
         for name, values in self._remembered.items():
-            self._episodes.memory[name][slice(None) if self._ids is None else self._ids] = values
+            self._simulation.assign(self._episodes.memory[name], self._ids, values)
         self._remembered.clear()
 
     def _field(self, name: str) -> Array:
         """A copy with the envs adjacent in memory, so that NumPy's loops run over them and not over 3 or 12 columns."""
         if name not in self._known:
-            live = self._simulation.data(name)
-            self._keep(name, np.array(live if self._ids is None else live[self._ids], order="F"))
+            self._keep(name, self._simulation.rows(self._simulation.data(name), self._ids).copy("F"))
         return self._known[name]
 
     def _keep(self, key: Any, values: np.ndarray) -> None:
         self._known[key] = _read_only(values)
 
     def _own(self, values: np.ndarray) -> np.ndarray:
-        return _read_only(values.view() if self._ids is None else values[self._ids])
+        return _read_only(self._simulation.rows(values, self._ids))
 
     def _memory(self, name: str, size: int) -> np.ndarray:
         if name not in self._episodes.memory:
-            self._episodes.memory[name] = np.zeros((len(self._episodes.steps), size))
+            self._episodes.memory[name] = self.xp.zeros((len(self._episodes.steps), size))
         if (width := self._episodes.memory[name].shape[1]) != size:
             raise InputError(f"{name!r} is remembered with the size {width}, not {size}")
         return self._episodes.memory[name]

@@ -14,13 +14,15 @@ import mujoco
 import numpy as np
 
 from dppo import plugins
-from dppo.envs.definition import EnvDefinition
+from dppo.envs.batched import BatchedEnv
+from dppo.envs.definition import EnvDefinition, WarpSettings
 from dppo.envs.mujoco.record import model_record
 from dppo.envs.single import SingleEnv
 from dppo.errors import InputError, NonFiniteError
 from dppo.robots import overrides
 from dppo.robots.actions import Action, Control
 from dppo.robots.calls import call, call_for_numbers
+from dppo.robots.cpu_simulation import CpuSimulation
 from dppo.robots.env import MujocoTaskEnv
 from dppo.robots.independence import is_independent
 from dppo.robots.loading import Model, compiled, load_spec
@@ -140,8 +142,12 @@ class MujocoTask(EnvDefinition):
 
     def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> MujocoTaskEnv:
         """A batch of envs. In one for `evaluation`, curricula stand still."""
-        level = self.evaluation_level if evaluation and self.level is None else self.level
-        return MujocoTaskEnv(self, self._scene, num_envs, threads, level)
+        return MujocoTaskEnv(self, CpuSimulation(self._scene, num_envs, threads), self._level(evaluation))
+
+    def make_on_warp(self, num_envs: int, settings: WarpSettings, *, evaluation: bool = False) -> BatchedEnv:
+        from dppo.robots.warp import WarpSimulation, WarpTaskEnv
+
+        return WarpTaskEnv(self, WarpSimulation(self._scene, num_envs, settings), self._level(evaluation))
 
     def make_gymnasium(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """One env as eval plays it, with Gymnasium's interface."""
@@ -153,13 +159,16 @@ class MujocoTask(EnvDefinition):
 
     def why_not_independent(self) -> str | None:
         with contextlib.suppress(NonFiniteError):  # training reports it
-            if is_independent(lambda count: MujocoTaskEnv(self, self._scene, count, 1, None)):
+            if is_independent(lambda count: MujocoTaskEnv(self, CpuSimulation(self._scene, count, 1), None)):
                 return None
         return "a term's last bits depend on the size of its batch, as those of a matrix product do"
 
     def labelled(self, group: str) -> dict[str, Any]:
         """A group's terms by the names that messages and overrides use, such as `rewards.torque`."""
         return {f"{group}.{name}": term for name, term in getattr(self, group).items()}
+
+    def _level(self, evaluation: bool) -> float | None:
+        return self.evaluation_level if evaluation and self.level is None else self.level
 
     def _setting_names(self) -> list[str]:
         cls = type(self)
@@ -275,7 +284,10 @@ class MujocoTask(EnvDefinition):
 
     def _try_terms(self, scene: Scene) -> MujocoTaskEnv:
         """Calls every term, so that its faults show now and the scene learns what it uses."""
-        env, everyone = MujocoTaskEnv(self, scene, _TRIAL_ENVS, 1, None), np.arange(_TRIAL_ENVS)
+        env, everyone = (
+            MujocoTaskEnv(self, CpuSimulation(scene, _TRIAL_ENVS, 1), None),
+            np.arange(_TRIAL_ENVS),
+        )
         with np.errstate(all="ignore"):
             env.reset(np.ones(_TRIAL_ENVS, bool), everyone)
             step = env.step(np.zeros((_TRIAL_ENVS, len(scene.controls))))

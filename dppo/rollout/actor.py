@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from dppo.data.rollout import Rollout
+from dppo.device.storage import Array
 from dppo.nets.actor_critic import ACTOR, ActorCritic
 
 States = dict[str, Tensor]
 
 
 class Actor(Protocol):
-    def act(self, t: int) -> np.ndarray:
+    def act(self, t: int) -> Array:
         """From the rollout's observations at step t, the actions as the env decodes them."""
 
     def finish(self) -> None:
@@ -35,20 +36,22 @@ class TorchActor:
         self.model, self.rollout, self.noise, self.states = model, rollout, noise, states
         self.columns = [slice(*ends) for ends in pairwise(accumulate((n.shape[1] for n in noise), initial=0))]
         self.acting_states = [name for name in states[0] if name not in model.critic_memories]
-        self.on_device: list[dict[str, list[Tensor]]] = [{} for _ in noise]
-        """For each shard and by the rollout's field, each step's values. They leave the device together, at the end."""
+        self.records: list[dict[str, list[Tensor]]] = [{} for _ in noise]
+        """For each shard and by the rollout's field, each step's values."""
 
     @torch.no_grad()
-    def act(self, t: int, outputs: Sequence[Tensor] = ()) -> np.ndarray:
+    def act(self, t: int, outputs: Sequence[Tensor] = ()) -> Array:
         """Each shard's `outputs` of the policy may be known already."""
         chosen = [
             self._act(t, shard, outputs[shard] if outputs else None) for shard in range(len(self.noise))
         ]
-        return (torch.cat(chosen) if len(chosen) > 1 else chosen[0]).cpu().numpy()
+        return self.model.storage.of(torch.cat(chosen) if len(chosen) > 1 else chosen[0])
 
     def finish(self) -> None:
         rollout, steps = self.rollout, len(self.rollout.valid)
-        by_shard = [{name: _stacked(own, steps) for name, own in fields.items()} for fields in self.on_device]
+        by_shard = [
+            {name: self._stacked(own, steps) for name, own in fields.items()} for fields in self.records
+        ]
         for fields in by_shard:
             if (log_probs := self.model.log_probs(fields["outputs"], fields["actions"])) is not None:
                 fields["log_probs"] = log_probs
@@ -60,13 +63,13 @@ class TorchActor:
             self.model,
             self.columns[shard],
             self.states[shard],
-            self.on_device[shard],
+            self.records[shard],
         )
         for name in self.acting_states:
             states[name] = states[name] * model.upload(~self.rollout.starts[t, columns, None])
             if name == ACTOR:
                 record.setdefault("actor_states", []).append(states[name])
-        noise = torch.from_numpy(self.noise[shard][t]).to(model.device)
+        noise = model.tensor(self.noise[shard][t])
         if outputs is None:
             obs = {name: values[t, columns] for name, values in self.rollout.obs.items()}
             actions, outputs = model.act(obs, states, noise)
@@ -76,9 +79,8 @@ class TorchActor:
         record.setdefault("actions", []).append(actions)
         return model.distribution.to_unit_range(actions)
 
-
-def _stacked(tensors: list[Tensor], steps: int) -> np.ndarray:
-    """`[steps, ...]`, with zeros for the steps after all episodes had ended."""
-    values = np.zeros((steps, *tensors[0].shape), np.float32)
-    values[: len(tensors)] = torch.stack(tensors).cpu().numpy()
-    return values
+    def _stacked(self, tensors: list[Tensor], steps: int) -> Array:
+        """`[steps, ...]`, with zeros for the steps after all episodes had ended."""
+        values = np.zeros((steps, *tensors[0].shape), np.float32, like=self.model.storage.like)
+        values[: len(tensors)] = self.model.storage.of(torch.stack(tensors))
+        return values

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dppo.data.rollout import Rollout
+from dppo.device.storage import Array
 from dppo.nets.actor_critic import ActorCritic
 from dppo.rollout.actor import MakeActor, TorchActor
 from dppo.rollout.group import ShardGroup
@@ -20,13 +23,19 @@ class Collector:
 
     def __init__(self, group: ShardGroup, model: ActorCritic, fast_actor: MakeActor | None = None) -> None:
         config, policy, shards = group.config, model.distribution, group.shards
-        self.group, self.env, self.steps, self.t = group, group.env, config.rollout_steps, 0
+        self.group, self.storage, self.steps, self.t = group, model.storage, config.rollout_steps, 0
         costs = len(config.constraint_keys)
-        self.rollout = Rollout.blank(self.steps, self.env.obs, policy.size, policy.outputs, costs)
-        self.active = np.ones(self.env.num_envs, bool) if config.reset_mode == "rollout" else None
-        self.finals, self.infos = [self.rollout.final_obs], InfoLog()
-        self._record_observation(0, np.concatenate([shard.episodes.starts for shard in shards]))
-        noise = [policy.draw_noise(shard.rng("actions"), (self.steps, shard.num_envs)) for shard in shards]
+        self.rollout = Rollout.blank(
+            self.steps, group.env.obs, policy.size, policy.outputs, costs, self.storage
+        )
+        self.rollout.starts[0] = np.concatenate([shard.episodes.starts for shard in shards])
+        self.active = np.ones(group.env.num_envs, bool) if config.reset_mode == "rollout" else None
+        self.infos = InfoLog()
+        self._begin()
+        noise = [
+            policy.draw_noise(self.storage.generator(shard.rng("actions")), (self.steps, shard.num_envs))
+            for shard in shards
+        ]
         arguments = self.rollout, noise, [shard.episodes.recurrent for shard in shards]
         self.actor = fast_actor(*arguments) if fast_actor else TorchActor(model, *arguments)
 
@@ -34,9 +43,38 @@ class Collector:
     def is_done(self) -> bool:
         return self.t == self.steps or (self.active is not None and not self.active.any())
 
-    def step(self, actions: np.ndarray | None = None) -> None:
-        t, rollout, env, active = self.t, self.rollout, self.env, self.active
-        actions = self.actor.act(t) if actions is None else actions
+    def step(self, actions: Array = None) -> None:
+        actions = self.actor.act(self.t) if actions is None else actions
+        starts = self._step_envs(actions)
+        self.t += 1
+        self._record_observation(self.t, self.env.obs, starts)
+        if self.is_done:
+            self.actor.finish()
+
+    def finish(self) -> list[Rollout]:
+        """Makes the steps that are left, and returns each shard's rollout."""
+        while not self.is_done:
+            self.step()
+        group, rollout = self.group, self.rollout
+        self._end()
+        if self.active is not None:
+            group.start()
+            self._record_observation(self.steps, group.env.obs, True)
+            rollout.clear_invalid_steps()  # how many there are depends on the other shards
+        for shard, columns in zip(group.shards, group.columns, strict=True):
+            shard.episodes.starts = rollout.starts[-1, columns].copy()
+        log_episodes(group, rollout)
+        self.infos.log(group, rollout)
+        return rollout.split(group.columns)
+
+    def _begin(self) -> None:
+        self.env: Any = self.group.env
+        self.finals = [self.rollout.final_obs]
+        self._record_observation(0, self.env.obs, self.rollout.starts[0])
+
+    def _step_envs(self, actions: Array) -> Array:
+        """Returns which envs' next step is the first of an episode."""
+        t, rollout, env, active, actions = self.t, self.rollout, self.env, self.active, np.asarray(actions)
         began = time.perf_counter()
         step = env.step(actions, active)
         ended = step.ended if active is None or t < self.steps - 1 else step.valid
@@ -50,29 +88,16 @@ class Collector:
             else:
                 self.active = active & ~ended
         rollout.env_seconds += time.perf_counter() - began
-        self.t += 1
-        self._record_observation(self.t, ended | ~step.valid)  # an env that made no step is being reset
-        if self.is_done:
-            self.actor.finish()
+        return ended | ~step.valid  # an env that made no step is being reset
 
-    def finish(self) -> list[Rollout]:
-        """Makes the steps that are left, and returns each shard's rollout."""
-        while not self.is_done:
-            self.step()
-        group, rollout = self.group, self.rollout
-        if self.active is not None:
-            group.start()
-            self._record_observation(self.steps, self.env.encoded.everyone)
-            rollout.clear_invalid_steps()  # how many there are depends on the other shards
-        rollout.final_obs = {key: np.concatenate([own[key] for own in self.finals]) for key in self.env.obs}
-        for shard, columns in zip(group.shards, group.columns, strict=True):
-            shard.episodes.starts = rollout.starts[-1, columns].copy()
-        log_episodes(group, rollout)
-        self.infos.log(group, rollout)
-        return rollout.split(group.columns)
+    def _end(self) -> None:
+        self.rollout.final_obs = {
+            name: self.storage.put(np.concatenate([own[name] for own in self.finals]))
+            for name in self.env.obs
+        }
 
-    def _record_observation(self, t: int, starts: np.ndarray) -> None:
-        for name, values in self.env.obs.items():
+    def _record_observation(self, t: int, obs: Obs, starts: Array) -> None:
+        for name, values in obs.items():
             self.rollout.obs[name][t] = values
         self.rollout.starts[t] = starts
 
@@ -80,18 +105,22 @@ class Collector:
 class Interleaved:
     """Collectors that step in the gaps of other work. They log only in `finish`, so the gaps change nothing."""
 
-    def __init__(self, collectors: Iterator[Collector]) -> None:
+    def __init__(
+        self, collectors: Iterator[Collector], stream: Callable[[], AbstractContextManager[object]]
+    ) -> None:
+        """`stream` gives the context in which they use a GPU."""
+        self.stream = stream
         self.upcoming, self.begun, self.seconds = collectors, list[Collector](), 0.0
         self.errors = np.geterr()
 
     def advance(self) -> bool:
         """Makes one step, and returns False if none was left."""
         began = time.perf_counter()
-        if not self.begun or self.begun[-1].is_done:
-            if (following := next(self.upcoming, None)) is None:
-                return False
-            self.begun.append(following)
-        with np.errstate(**self.errors):  # the env's own, and not those of the update
+        with self.stream(), np.errstate(**self.errors):  # the env's own, and not those of the update
+            if not self.begun or self.begun[-1].is_done:
+                if (following := next(self.upcoming, None)) is None:
+                    return False
+                self.begun.append(following)
             self.begun[-1].step()
         self.seconds += time.perf_counter() - began
         return True
@@ -99,7 +128,9 @@ class Interleaved:
     def finish(self) -> list[Rollout]:
         while self.advance():
             pass
-        began, rollouts = time.perf_counter(), [own for collector in self.begun for own in collector.finish()]
+        began = time.perf_counter()
+        with self.stream():
+            rollouts = [own for collector in self.begun for own in collector.finish()]
         self.seconds += time.perf_counter() - began
         return rollouts
 

@@ -29,7 +29,7 @@ class ShardGroup:
     def open(self) -> None:
         config, first = self.config, self.shards[0]
         simulator_seed = int(draw_seeds(generator(config.seed, "simulator", first.index), 1)[0])
-        simulator = self.factory.batched(self.columns[-1].stop, simulator_seed)
+        simulator = self.factory.for_training(self.columns[-1].stop, simulator_seed)
         encoded = EncodedEnv(simulator, self.interface, config.constraint_keys, config.env, first.envs.start)
         rngs = [generator(config.seed, "episodes", shard.index) for shard in self.shards]
         self.env = ResumableEnv(encoded, self.columns, rngs, config.restore_limit)

@@ -8,15 +8,10 @@ from dppo.config import Config
 from dppo.data.buffer import Buffer
 from dppo.data.rollout import Rollout
 from dppo.maths.seeds import generator
+from dppo.maths.shares import share
 from dppo.nets.actor_critic import ActorCritic
 from dppo.parallel.statistics import MetricAccumulator
 from dppo.rollout.episode_state import EpisodeState
-
-
-def share(total: int, parts: int, index: int) -> range:
-    """Part `index` of `total` things cut into runs whose lengths differ by at most one."""
-    size, longer = divmod(total, parts)
-    return range(index * size + min(index, longer), (index + 1) * size + min(index + 1, longer))
 
 
 class Shard:
@@ -54,7 +49,9 @@ class Shard:
         for purpose, saved in state["generators"].items():
             self.rng(purpose).bit_generator.state = saved
         self.curiosity_cache = state["kept"].get("curiosity", {})
-        self.waiting_rollout = Rollout(**state["rollout"]) if state.get("rollout") else None
+        self.waiting_rollout = (
+            Rollout(**saved).to(self.model.storage) if (saved := state.get("rollout")) else None
+        )
         self.metrics.load_state_dict(state)
         if with_episodes:
             self.episodes = EpisodeState.from_state_dict(state, self.model)

@@ -111,6 +111,8 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return {"tensor": _pack(value.detach().cpu().numpy(), arrays)}
+    if torch and isinstance(getattr(value, "tensor", None), torch.Tensor):  # an array on a device
+        value = np.asarray(value)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         arrays[name := str(len(arrays))] = np.array(value, order="C")
         return {"array" if isinstance(value, np.ndarray) else "scalar": name}

@@ -31,6 +31,8 @@ class Interface:
     """For an env with a model file of the user's: that model's checksums."""
     mask_source: Literal["info", "observation", "method"] = "info"
     """Where the env gives its action masks. Those of a method reach dppo in the info."""
+    env_device: str | None = None
+    """That of a tensor env, in this launch."""
 
     @classmethod
     def of(

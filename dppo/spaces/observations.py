@@ -88,6 +88,10 @@ class ObservationLayout:
         return {name: described for name, described in self.fields.items() if not name.startswith(CRITIC)}
 
     @property
+    def has_images(self) -> bool:
+        return any(described.kind == "image" for described in self.fields.values())
+
+    @property
     def bytes_per_observation(self) -> int:
         return sum(int(np.prod(f.shape)) * np.dtype(f.dtype).itemsize for f in self.fields.values())
 
@@ -104,18 +108,20 @@ class ObservationLayout:
         """The first row that holds a NaN, an infinity or an unknown category, and what it holds."""
         for name, values in obs.items():
             described = self.fields[name]
-            if described.kind == "discrete":
-                ends = np.cumsum(described.categories)
-                fine = (values < ends) & (values >= ends - described.categories)
-            elif described.dtype == np.float32 and not all_finite(values):
-                fine = np.isfinite(values)
-            else:
+            if described.kind != "discrete" and (described.dtype != np.float32 or all_finite(values)):
                 continue
-            if not fine.all():
+            if not (fine := self.are_sound(name, values)).all():
                 row, column = np.argwhere(~fine.reshape(len(fine), -1))[0]
                 value = "outside its space" if described.kind == "discrete" else values[row].flat[column]
                 return int(row), f"{described.name_of(int(column))} is {value}"
         return None
+
+    def are_sound(self, name: str, values: np.ndarray) -> np.ndarray:
+        """For each entry of a field, whether it is finite, or a known category."""
+        if not (counts := self.fields[name].categories):
+            return np.isfinite(values)
+        ends = np.cumsum(counts)
+        return (values < ends) & (values >= ends - counts)
 
     def _encode_field(self, described: Field, batched: Any) -> np.ndarray:
         pieces = []
@@ -123,7 +129,7 @@ class ObservationLayout:
             try:
                 values = tree.pick(batched, part.path)
                 if (leaf := self._strict_spaces.get(part.path)) is not None:
-                    values = _unharmed(np.asarray(values), leaf.shape, described.dtype)
+                    values = _unharmed(as_array(values), leaf.shape, described.dtype)
                 pieces.append(piece := part.read(values))
                 if piece.dtype.kind in "SU":
                     raise TypeError("it holds text")
@@ -173,6 +179,11 @@ class ObservationLayout:
         described.add(Part(path, len(counts), lambda values: read(values) + offsets))
 
 
+def as_array(values: Any) -> np.ndarray:
+    """An array on a device stays there."""
+    return values if hasattr(values, "tensor") else np.asarray(values)
+
+
 def all_finite(values: np.ndarray) -> bool:
     """Quicker than `.all()` on the small arrays of one step."""
     return bool(np.count_nonzero(np.isfinite(values)) == values.size)
@@ -205,7 +216,7 @@ def _unharmed(values: np.ndarray, shape: Any, dtype: Any) -> np.ndarray:
     kind = values.dtype.kind
     if kind == "c":
         raise ValueError("it holds complex numbers")
-    if dtype is not np.float32 and values.dtype != dtype and kind in "iuf":
+    if dtype is not np.float32 and values.dtype != dtype and kind in "iuf" and isinstance(values, np.ndarray):
         with np.errstate(invalid="ignore"):
             changed = values.astype(dtype) != values
         if changed.any():
@@ -217,7 +228,7 @@ def _unharmed(values: np.ndarray, shape: Any, dtype: Any) -> np.ndarray:
 
 
 def _rows(values: Any, size: int) -> np.ndarray:
-    return np.asarray(values).reshape(len(values), size)
+    return as_array(values).reshape(len(values), size)
 
 
 def _one_of(space: spaces.OneOf, ends: np.ndarray, values: Sequence[Any]) -> np.ndarray:
@@ -258,7 +269,7 @@ def _image(space: spaces.Box, path: tree.Path) -> Field | None:
     final = (height, width, frames * channels)
 
     def read(values: Any) -> np.ndarray:
-        images = np.asarray(values).reshape(len(values), *shape)
+        images = as_array(values).reshape(len(values), *shape)
         return images.transpose(0, *(axis + 1 for axis in order)).reshape(len(values), *final)
 
     low, high = float(space.low.min()), float(space.high.max())

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from dppo.errors import EXIT_BAD_INPUT, EXIT_RESUMABLE
 from dppo.parallel.launcher import die_with_parent, kill_below
+from dppo.parallel.placement import TRIAL_SLOT
 from dppo.parallel.signals import StopSignals
 from dppo.runs.disk import replace_file, writing
 from dppo.runs.trials import Trial
@@ -81,7 +82,7 @@ class Workers:
             # In a session of its own a trial misses Ctrl-C, which srun would answer by killing its ranks.
             process = subprocess.Popen(
                 [*self.launcher, *command, *self.flags],
-                env=_environment(slot),
+                env=os.environ | {TRIAL_SLOT: str(slot)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -145,13 +146,6 @@ class Workers:
 def say(line: str) -> None:
     with contextlib.suppress(OSError):  # a closed pipe is no reason to give up on the trials
         print(printable(line), flush=True)
-
-
-def _environment(slot: int) -> dict[str, str]:
-    """A lone rank takes the first GPU that it sees, so each slot sees another one first."""
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    turn = slot % len(gpus)
-    return dict(os.environ) | ({"CUDA_VISIBLE_DEVICES": ",".join(gpus[turn:] + gpus[:turn])} if turn else {})
 
 
 def _cause(launch: _Launch) -> str:

@@ -124,7 +124,7 @@ def randomize(
     index: tuple[Any, ...] = () if names is None else (_entries(sim, field, names),)
     index += () if column is None else (..., column)
     before = before[(slice(None), *index)]
-    if way == "factor" and not before.any():
+    if way == "factor" and isinstance(before, np.ndarray) and not before.any():  # no read of a device
         raise InputError(f"{field} is zero there, so a factor changes nothing; use add or between")
     drawn = sim.uniform(*bounds(limits, way), math.prod(before.shape[1:])).reshape(before.shape)
     sim.write(field, before * drawn if way == "factor" else before + drawn if way == "add" else drawn, index)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from dppo.data.rollout import Rollout
 from dppo.nets.actor_critic import ActorCritic
@@ -21,8 +20,7 @@ def experience_of(
     experience = {"starts": rollout.starts[:-1], "valid": rollout.valid}
     for name in fields:
         experience |= {OBS + name: rollout.obs[name][:-1], NEXT + name: rollout.next_obs(name)}
-    actions = torch.from_numpy(rollout.actions).flatten(0, 1).to(model.device)
-    rows = model.distribution.to_unit_range(actions).cpu().numpy()
+    rows = model.storage.of(model.distribution.to_unit_range(model.tensor(rollout.actions).flatten(0, 1)))
     choices = zip(rows[:, layout.continuous :].T, layout.categories, strict=True)
     parts = [
         rows[:, : layout.continuous].clip(-1, 1),
@@ -70,10 +68,12 @@ class Cache:
 
     def refresh(self, new: Experience, wanted: int, rng: np.random.Generator) -> None:
         chosen = rng.choice(count(new), min(wanted, count(new), self.capacity), replace=False)
-        if "arrays" not in self.store:
-            self.store["arrays"] = {
-                k: np.zeros((len(v), self.capacity, *v.shape[2:]), v.dtype) for k, v in new.items()
-            }
+        kept = self.store.get("arrays") or {
+            k: np.zeros((len(v), self.capacity, *v.shape[2:]), v.dtype, like=v) for k, v in new.items()
+        }
+        self.store["arrays"] = {
+            k: np.asarray(v, like=new[k]) for k, v in kept.items()
+        }  # a resume has them on the host
         free = np.arange(len(self), min(len(self) + len(chosen), self.capacity))
         places = np.concatenate([free, rng.choice(len(self), len(chosen) - len(free), replace=False)])
         for name, values in self.store["arrays"].items():

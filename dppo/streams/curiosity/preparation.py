@@ -44,7 +44,7 @@ class Preparation(nn.Module):
 
     def forward(self, experience: Experience, chance: np.ndarray) -> Transitions:
         def tensor(values: np.ndarray) -> torch.Tensor:
-            return torch.tensor(values, device=self.policy[0].device)
+            return self.policy[0].upload(values)
 
         return Transitions(
             self._inputs(experience, OBS),
@@ -60,7 +60,7 @@ class Preparation(nn.Module):
         }
         if self.is_shared:
             return self.policy[0].prepare(flat)
-        inputs = {name: torch.from_numpy(values).to(self.policy[0].device) for name, values in flat.items()}
+        inputs = {name: self.policy[0].tensor(values) for name, values in flat.items()}
         for name, normalizer in zip(self.names, self.normalizers, strict=True):
             low, high = self.fields[name].bounds
             standard = normalizer(inputs[name].flatten(2)).clamp_(-_CLIP, _CLIP).view(inputs[name].shape)

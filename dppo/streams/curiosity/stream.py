@@ -88,16 +88,17 @@ class Curiosity(Stream):
     def _reward(self, shard: Shard, new: raw.Experience) -> np.ndarray:
         """Puts the previous rollout's last steps in front, for modules that look back or have a state."""
         (steps, width), module = new["valid"].shape, self.module
-        new["state"] = np.zeros((steps, width, module.state_size), np.float32)
+        new["state"] = np.zeros((steps, width, module.state_size), np.float32, like=new["actions"])
         new["previous_actions"] = np.roll(new["actions"], 1, 0)
-        blank = {name: np.zeros((max(module.history, 1), *v.shape[1:]), v.dtype) for name, v in new.items()}
+        length = max(module.history, 1)
+        blank = {name: np.zeros((length, *v.shape[1:]), v.dtype, like=v) for name, v in new.items()}
         past = shard.episodes.curiosity_history or blank
         new["previous_actions"][0] = past["actions"][-1]
         new["previous_actions"][new["starts"]] = 0
         whole = raw.join(past, new, 0)
         reward, states = module.reward(self.preparation(whole, draw_noise(module, whole, shard)))
         if states is not None:
-            whole["state"][1:] = states[:-1].cpu().numpy()
+            whole["state"][1:] = self.setup.policy.storage.of(states[:-1])
         shard.episodes.curiosity_history = {name: values[steps:].copy() for name, values in whole.items()}
         self.training.receive(shard, {name: v[-steps - module.history :] for name, v in whole.items()})
         return np.where(new["valid"], reward[-steps:].double().cpu().numpy(), 0.0)

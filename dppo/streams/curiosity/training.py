@@ -7,10 +7,11 @@ import numpy as np
 from torch import Tensor
 
 from dppo.config import Config
+from dppo.maths.shares import share
 from dppo.optim.learner import Learner
 from dppo.optim.losses import Loss, LossSummary, log_losses
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.shard import Shard, share
+from dppo.rollout.shard import Shard
 from dppo.streams.curiosity import experience as raw
 from dppo.streams.curiosity.features import Features, Losses
 from dppo.streams.curiosity.module import CuriosityModule, Transitions
@@ -33,7 +34,7 @@ class Training:
             lr=config.curiosity_lr,
             max_grad_norm=config.curiosity_max_grad_norm,
         )
-        self.learner = Learner(module.parameters(), own, reducer)
+        self.learner = Learner(module.parameters(), own, reducer, preparation.policy[0].storage)
         is_sequential = module.state_size or module.history
         self.length = max(config.chunk_steps, 2 * module.history + 2) if is_sequential else 1
         self.shared_features = [

@@ -1,0 +1,131 @@
+"""An env of rsl_rl's VecEnv protocol, as Isaac Lab and mjlab make them, as a tensor env."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.errors import InputError
+
+_ACTOR_GROUPS = ("actor", "policy")
+Groups = dict[str, Tensor]
+
+
+def is_vec_env(env: Any) -> bool:
+    return hasattr(env, "get_observations") and hasattr(env, "num_actions")
+
+
+class OwnGenerators:
+    """Such envs draw from torch's global generators. Each gets states of its own, so that no other disturbs it."""
+
+    def __init__(self, seed: int, device: str) -> None:
+        self.generators = [torch.default_generator]
+        if (index := torch.device(device).index) is not None:
+            torch.cuda.init()
+            self.generators.append(torch.cuda.default_generators[index])
+        self.states = [torch.Generator(own.device).manual_seed(seed).get_state() for own in self.generators]
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        for index, generator in enumerate(self.generators):
+            previous = generator.get_state()
+            generator.set_state(self.states[index])
+            self.states[index] = previous
+
+
+class VecEnvAdapter(BatchedEnv):
+    """It resets its envs inside `step`, so only the first reset, and one for each rollout, is a real one."""
+
+    reseeds = False
+
+    def __init__(self, env: Any, generators: OwnGenerators, resets_are_whole: bool) -> None:
+        self.env, self.generators, self.resets_are_whole = env, generators, resets_are_whole
+        self.num_envs, self.device = env.num_envs, env.device
+        if resets_are_whole and not hasattr(env, "reset"):
+            raise InputError(f"--reset-mode rollout needs a reset(), and {type(env).__name__} has none")
+        self.needs_reset = True
+        with generators():
+            self.obs = self._groups(env.get_observations())
+        actor = next((name for name in _ACTOR_GROUPS if name in self.obs), next(iter(self.obs)))
+        self.critic_keys = tuple(name for name in self.obs if name != actor)
+        self.observation_space = spaces.Dict([(name, _box(own)) for name, own in self.obs.items()])
+        self.action_space = spaces.Box(-np.inf, np.inf, (env.num_actions,), np.float32)
+        self.max_episode_steps = int(torch.as_tensor(getattr(env, "max_episode_length", 0)).max()) or None
+        if hasattr(env, "state_dict") and hasattr(env, "load_state_dict"):
+            self.state_dict, self.load_state_dict = self._state, self._load_state
+
+    def reset(self, mask: Any, seeds: Any) -> tuple[Groups, Info]:
+        if (self.needs_reset or self.resets_are_whole) and hasattr(self.env, "reset"):
+            with self.generators():
+                self.env.reset()
+                self.obs = self._groups(self.env.get_observations())
+        self.needs_reset = False
+        return self.obs, {}
+
+    def step(self, actions: Tensor, active: Any = None) -> Step:
+        with self.generators():
+            obs, reward, dones, extras = self.env.step(actions)
+        before, self.obs = self.obs, self._groups(obs, extras)
+        ended = dones.reshape(-1).bool()
+        truncated = ended & extras["time_outs"].reshape(-1).bool() if "time_outs" in extras else ended & False
+        # Without a final observation, the last one that was seen is the nearest.
+        finals = extras.get("final_obs", before)
+        shown = {
+            name: torch.where(ended.view(-1, *[1] * (own.ndim - 1)), finals.get(name, before[name]), own)
+            for name, own in self.obs.items()
+        }
+        return Step(shown, reward, ended & ~truncated, truncated, self._info(extras))
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _groups(self, obs: Any, extras: Mapping[str, Any] | None = None) -> Groups:
+        """Copies. Before rsl_rl 3, the actor's observation came alone, and the other groups in the extras."""
+        obs, extras = obs if isinstance(obs, tuple) else (obs, extras or {})
+        groups = {**extras.get("observations", {}), "policy": obs} if isinstance(obs, Tensor) else obs
+        if nested := [name for name, own in groups.items() if not isinstance(own, Tensor)]:
+            raise InputError(f"the observation group {nested[0]!r} must be one tensor: concatenate its terms")
+        return {name: own.clone() for name, own in groups.items()}
+
+    def _info(self, extras: Mapping[str, Any]) -> Info:
+        """Tensors with a number for each env, and the means that the env wants logged."""
+        info = {
+            key: own.clone()
+            for key, own in extras.items()
+            if isinstance(own, Tensor) and own.shape == (self.num_envs,) and key != "time_outs"
+        }
+        for key, own in extras.get("log", extras.get("episode", {})).items():
+            if isinstance(own, Tensor) and not own.is_cpu:
+                info[key.lstrip("/")] = own.float().mean().expand(self.num_envs)
+            else:
+                info[key.lstrip("/")] = np.full(self.num_envs, float(torch.as_tensor(own).float().mean()))  # type: ignore[assignment]
+        return info
+
+    def _state(self) -> dict[str, Any]:
+        generators = [own.numpy() for own in self.generators.states]
+        return {"env": self.env.state_dict(), "obs": self.obs, "generators": generators}
+
+    def _load_state(self, state: dict[str, Any]) -> None:
+        self.env.load_state_dict(state["env"])
+        self.obs = state["obs"]
+        for index, own in zip(range(len(self.generators.states)), state["generators"], strict=False):
+            self.generators.states[index] = torch.from_numpy(own)
+
+
+def _box(values: Tensor) -> spaces.Box:
+    if values.dtype is torch.uint8:
+        return spaces.Box(0, 255, tuple(values.shape[1:]), np.uint8)
+    return spaces.Box(-np.inf, np.inf, tuple(values.shape[1:]), np.float32)

@@ -1,0 +1,86 @@
+"""A task's physics on MuJoCo's C library."""
+
+from types import ModuleType
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from dppo.device.storage import HOST
+from dppo.envs.mujoco.physics import Physics
+from dppo.maths import libm
+from dppo.robots.scene import Scene
+from dppo.robots.simulation import STATE_FIELDS, Ids, Simulation
+
+
+class _PortableNumpy(ModuleType):
+    """NumPy, with elementary functions that round alike on every processor."""
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, value := libm.FUNCTIONS.get(name) or getattr(np, name))
+        return value
+
+
+class CpuSimulation(Simulation):
+    storage, xp = HOST, _PortableNumpy("numpy")
+
+    def __init__(self, scene: Scene, size: int, threads: int) -> None:
+        super().__init__(scene, size)
+        self.physics = Physics(scene.model, size, threads, contact_forces=False)
+        self.batch = self.physics.batch
+        self._read_only: dict[str, np.ndarray] = {}
+        for name in sorted(self.usage.data_fields):
+            self.data(name)
+        self.model_fields = {name: self.batch.expand(name) for name in sorted(self.usage.model_fields)}
+        self._home_state = np.zeros(self.batch.nstate)
+        whole = mujoco.mjtState.mjSTATE_INTEGRATION
+        mujoco.mj_getState(scene.model, self._data_at_home(), self._home_state, whole)
+
+    def select(self, mask: np.ndarray) -> Ids:
+        return ids if len(ids := mask.nonzero()[0]) else None
+
+    def rows(self, values: np.ndarray, ids: Ids) -> np.ndarray:
+        return values.view() if ids is None else values[ids]
+
+    def assign(self, target: np.ndarray, ids: Ids, rows: Any) -> None:
+        target[slice(None) if ids is None else ids] = rows
+
+    def data(self, name: str) -> np.ndarray:
+        if name not in self._read_only:
+            self._note_use(name)
+            self._read_only[name] = self.batch.bind(name).view()
+            self._read_only[name].flags.writeable = False
+        if self._outdated_data is not None and name not in STATE_FIELDS:
+            self.update_constants()
+            self.batch.forward(self._outdated_data)
+            self._outdated_data = None
+        return self._read_only[name]
+
+    def step(self, ctrl: np.ndarray, substeps: int, active: np.ndarray | None) -> np.ndarray:
+        self._outdated_data = None
+        return self.physics.step(ctrl, substeps, active)
+
+    def ray_distances(self, origins: np.ndarray, ids: Ids) -> np.ndarray:
+        return self.batch.ray(origins, (0, 0, -1), geomgroup=(1, 0, 0, 0, 0, 0), ids=ids)[0]
+
+    def check_written(self, label: str, name: str, values: Any, ids: Ids) -> None:
+        if not np.isfinite(values).all():
+            raise FloatingPointError(f"it writes a NaN or an infinity to {name}")
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {"physics": self.batch.state} | {
+            f"model/{name}": own for name, own in self.model_fields.items()
+        }
+
+    def _field_to_write(self, name: str) -> np.ndarray:
+        if name in STATE_FIELDS:
+            return self.batch.bind(name)
+        if name not in self.model_fields:
+            self.model_fields[name] = self.batch.expand(name)
+        return self.model_fields[name]
+
+    def _reset_state(self, ids: Ids) -> None:
+        self.batch.state[ids] = self._home_state
+
+    def _set_constants(self, ids: Ids) -> None:
+        self.batch.set_const(ids)

@@ -1,0 +1,98 @@
+"""Collects from a tensor env on the model's device. The host queues a whole rollout, and reads only at its end."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from dppo.device.storage import Array, download_all
+from dppo.envs.encoded import numeric_info
+from dppo.envs.tensors import DeviceEncodedEnv, TensorAdapter
+from dppo.nets.actor_critic import ActorCritic
+from dppo.rollout.actor import MakeActor
+from dppo.rollout.collector import Collector
+from dppo.rollout.group import ShardGroup
+
+_OF_THE_ENV = ("signals", "valid", "terminated", "ended")
+
+
+def collector_for(group: ShardGroup, model: ActorCritic, fast_actor: MakeActor | None = None) -> Collector:
+    env = group.env.simulator
+    is_beside_model = isinstance(env, TensorAdapter) and env.env_device == model.storage.tensor_device
+    return (TensorCollector if is_beside_model else Collector)(group, model, fast_actor)
+
+
+class TensorCollector(Collector):
+    @property
+    def is_done(self) -> bool:
+        return self.t == self.steps
+
+    def _begin(self) -> None:
+        host, storage = self.group.env, self.group.env.simulator.with_constants
+        self.env = DeviceEncodedEnv(host.encoded, storage)
+        self.env.env.reset_options = host.reset_options
+        self.seeds = host.draw_seeds(self.steps)
+        self.device_seeds, self.rollout.starts = (
+            storage.put(self.seeds),
+            self.storage.put(self.rollout.starts),
+        )
+        self.active = None if self.active is None else self.env.everyone.copy()
+        self.records: list[dict[Any, Any]] = []
+        """For each step: what the host needs of it, and its observations before any reset."""
+        self._record_observation(0, self.env.obs, self.rollout.starts[0])
+
+    def _step_envs(self, actions: Array) -> Array:
+        env, active, began = self.env, self.active, time.perf_counter()
+        step = env.step(env.storage.put(actions), active)
+        if active is not None and self.t == self.steps - 1:
+            step.ended = step.valid
+        info = numeric_info(step.info)
+        info |= {f"_{key}": step.info[f"_{key}"] for key in info if f"_{key}" in step.info}
+        own = {name: getattr(step, name) for name in _OF_THE_ENV} | {"obs": env.obs, "actions": actions}
+        self.records.append(own | {"info": {key: values.copy() for key, values in info.items()}})
+        if active is None:
+            env.reset(step.ended, self.device_seeds[self.t])
+        else:
+            self.active = active & ~step.ended
+        self.rollout.env_seconds += time.perf_counter() - began
+        return step.ended | ~step.valid
+
+    def _end(self) -> None:
+        rollout, host, began = self.rollout, self.group.env, time.perf_counter()
+        columns = [np.stack([own[name] for own in self.records]) for name in _OF_THE_ENV]
+        infos = [values for own in self.records for values in own["info"].values()]
+        read = iter(download_all([*columns, rollout.starts, *infos]))
+        for name in _OF_THE_ENV:
+            getattr(rollout, name)[...] = next(read)
+        rollout.starts = next(read)
+        for t, own in enumerate(self.records):
+            self.infos.add(t, {key: next(read) for key in own["info"]})
+        rollout.env_seconds += time.perf_counter() - began  # the host has now waited for the envs
+
+        for name in self.env.obs:
+            seen = self.storage.put(np.stack([own["obs"][name] for own in self.records]))
+            rollout.final_obs[name] = seen[rollout.ended]
+        host.encoded.obs = {name: np.asarray(values) for name, values in self.env.obs.items()}
+        host.simulator.inner.check_faults()
+        self._check()
+        if host.journals:
+            actions = np.asarray(np.stack([own["actions"] for own in self.records]))
+            host.note_rollout(actions, rollout, None if self.active is not None else self.seeds)
+
+    def _check(self) -> None:
+        """Raises what the steps would have raised on the host."""
+        rollout, encoded = self.rollout, self.group.env.encoded
+        layout, numbers = encoded.interface.observations, (rollout.obs, rollout.final_obs)
+        sound = [layout.are_sound(name, obs[name]).all() for obs in numbers for name in layout.fields]
+        if (
+            np.stack([*sound, np.isfinite(rollout.actions).all()]).all()
+            and np.isfinite(rollout.signals).all()
+        ):
+            return
+        for t, own in enumerate(self.records):
+            encoded.check_actions(np.asarray(own["actions"]))
+            for call, obs in (("step", own["obs"]), ("reset", {k: v[t + 1] for k, v in rollout.obs.items()})):
+                encoded.checked(
+                    {name: np.asarray(obs[name])[:, -1] for name in layout.fields}, encoded.everyone, call
+                )
+            encoded.check_signals(rollout.signals[t])
