@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dppo.policy.policy import Policy, load_policy
     from dppo.robots import MujocoTask
     from dppo.runs.folder import RunInfo
+    from dppo.spaces.mirror import Mirror
     from dppo.streams.curiosity.module import CuriosityModule
     from dppo.tracking.callbacks import Callback
 
@@ -31,6 +32,7 @@ _HOMES = {
     "CuriosityModule": "dppo.streams.curiosity.module",
     "InputError": "dppo.errors",
     "Minibatch": "dppo.data.minibatch",
+    "Mirror": "dppo.spaces.mirror",
     "MujocoTask": "dppo.robots",
     "OffPolicy": "dppo.algorithms.off_policy",
     "PPO": "dppo.algorithms",

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -19,6 +20,8 @@ PUCKS, TENSORS = (
     f"{ROOT}/examples/tensor_pucks.py:Pucks(length=5)",
     {"numpy_path": False, "cnn_channels": [2], "cnn_features": 4},
 )
+SAC = {"algo": "sac", "epochs": 1, "minibatches": 1, "warmup_steps": 50, "replay_size": 60, "replay_batch": 7}
+GOALS = {"her": True, "n_steps": 2}
 SARSA = {"algo": "sarsa", "epochs": 1}
 BODIES, TRUNK = (
     [toy("Anything(obs='robot')"), toy("Anything(masks=True)"), toy("Counter")],
@@ -139,6 +142,30 @@ CASES = {
         ANYTHING,
         SARSA | {"exploration": "boltzmann", "cost_limit": 1, "feature_norm": True},
     ),
+    "sac": ("Hopper-v5", SAC | {"cost_limit": 1, "multiplier_init": 1, "max_episode_steps": 9}),
+    "sac-with-everything": (
+        toy("Anything(obs='robot', action='small_int', goal=True)"),
+        SAC
+        | GOALS
+        | {"critic_keys": "secret", "frames": 2, "curiosity": "icm", "cnn_channels": [2], "cnn_features": 4},
+    ),
+    "td3": ("Pendulum-v1", SAC | {"algo": "td3", "overlap": True, "critic_lr": 0.01}),
+    "td3-her": (
+        "Reach",
+        SAC | GOALS | {"algo": "td3", "env_kwargs": {"sparse": True, "episode_seconds": 0.2}},
+    ),
+    "dqn-her": (toy("Anything(goal=True)"), DQN | GOALS | {"frames": 2}),
+    "bodies-sac": (["Pendulum-v1", "Hopper-v5"], TRUNK | SAC | {"steps": 320}),
+    "symmetry": (
+        "Joystick",
+        {"symmetry": True, "env_kwargs": {"episode_seconds": 0.2}, "num_envs": 6, "steps": 192},
+    ),
+    "symmetry-of-choices": (toy("Anything(masks=True, mirror=True)"), {"symmetry": True, "overlap": True}),
+    "distill": (ANYTHING, {"algo": "distill", "teacher": "gru", "memory": "lstm"}),
+    "distill-blind-robot": (
+        f"{ROOT}/tests/robot_toys.py:Everything",
+        {"algo": "distill", "teacher": "robot-with-everything", "env_kwargs": {"teacher_only": "scan"}},
+    ),
     "bodies-ppo": (
         BODIES,
         TRUNK | EVERYTHING | {"steps": 480, "validate_every": 240, "cost_limit": 20, "multiplier_init": 1},
@@ -166,6 +193,7 @@ CASES = {
     "tensor-path-replayed": (tensor_toy("Seeded(choices=3)"), TENSORS | {"frames": 2, "cost_limit": 1}),
     "tensor-path-reset-between-rollouts": (tensor_toy("Seeded"), TENSORS | {"reset_mode": "rollout"}),
     "tensor-path-dqn": (tensor_toy("Seeded(choices=3)"), TENSORS | DQN | {"frames": 2}),
+    "tensor-path-sac": (PUCKS, TENSORS | SAC),
     "rsl-rl-replayed": (tensor_toy("VecEnv"), TENSORS),
     "rsl-rl-with-state": (tensor_toy("SavedVecEnv(gives_finals=True)"), TENSORS),
     "curriculum": (toy("Levels"), {"callbacks": [toy("Promotion")]}),
@@ -194,11 +222,18 @@ CASES = {
 }
 
 
-def train_all(folder, device, **launch):
+def train_all(folder, device, only="", **launch):
+    """A teacher is an earlier case. It is always the one that was trained whole."""
     with FakeGpu() if device == "fake" else contextlib.nullcontext():
         for name, (task, options) in CASES.items():
             own = {"shards": 3, "device": "cuda" if device == "fake" else device}
-            train_tiny(task, Path(folder, name), **own | options | launch)
+            teacher = (
+                {"teacher": Path(folder).with_name("whole") / options["teacher"]}
+                if "teacher" in options
+                else {}
+            )
+            if re.search(only, name):
+                train_tiny(task, Path(folder, name), **own | options | teacher | launch)
 
 
 if __name__ == "__main__":

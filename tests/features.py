@@ -4,7 +4,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dppo.config.algorithms import BUILT_IN
-from dppo.config.refusals import CONTINUOUS, MANY, MOST_ACTION_VALUES, UNBOUNDED, Facts
+from dppo.config.refusals import (
+    CONTINUOUS,
+    DISCRETE,
+    MANY,
+    MOST_ACTION_VALUES,
+    NON_VECTORS,
+    SEVERAL,
+    UNBOUNDED,
+    Facts,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +24,7 @@ class Feature:
     label: str = ""
     """For the docs, where the options don't say it."""
     traits: tuple[str, ...] = ()
-    """Of an action space."""
+    """Of a space."""
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -37,19 +46,23 @@ AXES: dict[str, list[Feature]] = {
     "Algorithm": _each("algo", *BUILT_IN),
     "Observations": [
         Feature("vector", label="Box, MultiBinary or OneOf observations"),
-        Feature("categories", label="Discrete, MultiDiscrete or Text observations"),
-        Feature("image", label="images"),
+        Feature("categories", label="Discrete, MultiDiscrete or Text observations", traits=(NON_VECTORS,)),
+        Feature("image", label="images", traits=(NON_VECTORS,)),
         Feature("nested", label="Dict or Tuple observations"),
         Feature("privileged", {"critic_keys": ("secret",)}, "`--critic-keys`"),
     ],
     "Actions": [
-        Feature("choice", label="Discrete actions"),
-        Feature("masked", label="action masks"),
-        Feature("choices", label="MultiDiscrete, MultiBinary or Text actions"),
-        Feature("many", label=f"over {MOST_ACTION_VALUES:,} combinations of choices", traits=(MANY,)),
+        Feature("choice", label="Discrete actions", traits=(DISCRETE,)),
+        Feature("masked", label="action masks", traits=(DISCRETE,)),
+        Feature("choices", label="MultiDiscrete, MultiBinary or Text actions", traits=(DISCRETE, SEVERAL)),
+        Feature(
+            "many",
+            label=f"over {MOST_ACTION_VALUES:,} combinations of choices",
+            traits=(DISCRETE, SEVERAL, MANY),
+        ),
         Feature("bounded", label="bounded Box actions", traits=(CONTINUOUS,)),
         Feature("unbounded", label="unbounded Box actions", traits=(CONTINUOUS, UNBOUNDED)),
-        Feature("mixed", label="Dict, Tuple or OneOf actions with a Box", traits=(CONTINUOUS,)),
+        Feature("mixed", label="actions with a Box and choices", traits=(CONTINUOUS, DISCRETE, SEVERAL)),
     ],
     "Distribution": [Feature("gaussian"), *_each("distribution", "squashed", "beta")],
     "Memory": [
@@ -85,6 +98,11 @@ AXES: dict[str, list[Feature]] = {
         *_each("curiosity_features", "both", "random", "raw"),
     ],
     "Collecting": [Feature("in-turn"), Feature("overlap", {"overlap": True})],
+    "Augmentation": [
+        Feature("plain"),
+        Feature("her", {"her": True}),
+        Feature("symmetry", {"symmetry": True}),
+    ],
     "Scaler": [
         *_each("reward_scaler", "none", "reward", "return", "popart"),
         Feature("all-popart", {"popart": True}),

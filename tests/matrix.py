@@ -5,6 +5,7 @@ import os
 import random
 from dataclasses import dataclass
 
+from dppo.config.algorithms import BUILT_IN
 from dppo.config.refusals import CONTINUOUS, refusal_of
 from tests import pairwise
 from tests.features import AXES
@@ -51,6 +52,7 @@ SMALL = QUIET | {
     "warmup_steps": 0,
     "replay_size": 50,
     "replay_batch": 7,
+    "updates_per_step": 0.5,
 }
 
 
@@ -111,6 +113,16 @@ def _cells(prefix, chosen, rng):
         obs, action = next(observations[named["Observations"]]), next(actions[named["Actions"]])
         first = {"obs": obs, "action": action, "masks": named["Actions"] == "masked"}
         other = {"obs": obs if named["Observations"] == "privileged" else "box", "action": "discrete"}
+        if named["Augmentation"] == "symmetry" and obs in ("nested", "robot"):
+            first["obs"] = "vectors"
+        if other["obs"] != "box":
+            other["obs"] = first["obs"]
+        if BUILT_IN[named["Algorithm"]].continuous_q:
+            other["action"] = "box16"
+            # They would round a Box of integers.
+            first["action"] = {"bool": "multi_binary", "small_int": "many_bits"}.get(action, action)
+        for own in (first, other):
+            own |= {"her": {"goal": True}, "symmetry": {"mirror": True}}.get(named["Augmentation"], {})
         others = {"one-task": 0, "heads": 1, "concat": 1, "agents": 2}[named["Tasks"]]
         yield Cell(f"{prefix}{number}-{named['Algorithm']}", features, [first, *[other] * others])
 

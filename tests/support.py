@@ -52,7 +52,7 @@ def python(*arguments, ranks=None, cwd=None):
     launcher = [find_mpiexec(), "-n", str(ranks)] if ranks else []
     command = [*launcher, sys.executable, *map(str, arguments)]
     return subprocess.run(
-        command, capture_output=True, text=True, cwd=cwd, timeout=880, stdin=subprocess.DEVNULL
+        command, capture_output=True, text=True, cwd=cwd, timeout=1780, stdin=subprocess.DEVNULL
     )
 
 

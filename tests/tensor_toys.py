@@ -5,6 +5,7 @@ import torch
 from gymnasium import spaces
 
 import dppo
+from examples.tensor_pucks import Pucks
 
 
 class Seeded(dppo.BatchedEnv):
@@ -50,6 +51,13 @@ class Seeded(dppo.BatchedEnv):
     def _masks(self):
         every = torch.arange(self.choices, device=self.device)
         return {"action_mask": every != self.left[:, None] % self.choices} if self.choices else {}
+
+
+class ChoosingPucks(Pucks):
+    action_space = spaces.Discrete(3)
+
+    def step(self, actions, active=None):
+        return super().step((actions[:, None] - 1.0).expand(-1, 2))
 
 
 class NumpyWithDevice(dppo.BatchedEnv):

@@ -46,7 +46,14 @@ class Launches:
     def __init__(self, folder):
         self.folder = folder
         for cell in TRAINED + REFUSED:
-            (folder / f"{cell.name}.toml").write_text(to_toml(cell.options))
+            options = cell.options
+            if options["algo"] == "distill":
+                options["teacher"] = str(folder / "teachers" / cell.name)
+                if cell in TRAINED:
+                    dppo.train(
+                        **cell.options | {"algo": "ppo", "steps": 2 * cell.batch, "out": options["teacher"]}
+                    )
+            (folder / f"{cell.name}.toml").write_text(to_toml(options))
         starts = {
             f"{cell.name} start": [
                 *self.train(cell, "pieces"),

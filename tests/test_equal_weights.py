@@ -10,12 +10,13 @@ from dppo.runs.folder import RunFolder
 from tests import equal_weights_cases
 from tests.support import cli, python, rows
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("equal-weights")]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("equal-weights")]
 DEVICE = os.environ.get("DPPO_TEST_DEVICE", "cpu")
+FAKE = pytest.param("fake", marks=pytest.mark.xdist_group("fake"))
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+@pytest.fixture(scope="module", params=[DEVICE, FAKE] if DEVICE == "cpu" else [DEVICE])
+def runs(tmp_path_factory, request):
     """Each case straight through on one rank, and in three launches on 2, 3 and 1 ranks."""
     folder = tmp_path_factory.mktemp("equal")
     launches = [
@@ -25,7 +26,10 @@ def runs(tmp_path_factory):
     ]
     for name, ranks, options in [*launches, ("pieces", None, {})]:
         job = python(
-            equal_weights_cases.__file__, folder / name, json.dumps(options | {"device": DEVICE}), ranks=ranks
+            equal_weights_cases.__file__,
+            folder / name,
+            json.dumps(options | {"device": request.param}),
+            ranks=ranks,
         )
         assert job.returncode == 0, job.stderr
         assert not [

@@ -29,6 +29,7 @@ SPACES = {
     "many": spaces.Discrete(100, start=7, dtype=np.int16),
     "multi_discrete": spaces.MultiDiscrete([[2, 3], [4, 1]], start=[[1, -1], [0, 5]], dtype=np.int32),
     "multi_binary": spaces.MultiBinary([2, 2]),
+    "many_bits": spaces.MultiBinary(13),
     "text": spaces.Text(3, min_length=3, charset="abc"),
     "one_of": spaces.OneOf([spaces.Discrete(3), spaces.Box(0, 1, (2,))]),
     "nested": spaces.Dict(
@@ -44,16 +45,37 @@ OBSERVATIONS = SPACES | {
     "gray": spaces.Box(0, 255, (9, 9), np.uint8),
     "float_image": spaces.Box(-1, 1, (2, 8, 8)),
     "robot": spaces.Dict(camera=IMAGE, joints=spaces.Box(-1, 1, (3,)), secret=spaces.Box(-1, 1, (2,))),
+    "vectors": spaces.Dict(joints=spaces.Box(-1, 1, (3,)), secret=spaces.Box(-1, 1, (2,))),
     "with_sequence": spaces.Dict(x=spaces.Box(-1, 1, (3,)), words=spaces.Sequence(spaces.Discrete(3))),
 }
+
+
+def reversing(space):
+    if isinstance(space, spaces.Dict):
+        return {key: reversing(part) for key, part in space.items()}
+    size = spaces.flatdim(space)
+    if isinstance(space, spaces.OneOf):
+        size = sum(1 + spaces.flatdim(part) for part in space.spaces)
+    return dppo.Mirror(np.arange(size)[::-1], np.full(size, 1 if isinstance(space, spaces.Discrete) else -1))
 
 
 class Anything(gym.Env):
     """Random observations and endings in any spaces. It insists that actions lie in their space."""
 
-    def __init__(self, obs="box", action="discrete", masks=False):
+    def __init__(self, obs="box", action="discrete", masks=False, goal=False, mirror=False):
         self.observation_space, self.action_space = copy.deepcopy((OBSERVATIONS[obs], SPACES[action]))
         self.masks = masks
+        if goal:
+            own = self.observation_space
+            goals = {key: spaces.Box(-1, 1, (2,)) for key in ("achieved_goal", "desired_goal")}
+            self.observation_space = spaces.Dict(
+                {**(own if isinstance(own, spaces.Dict) else {"own": own}), **goals}
+            )
+            self.compute_reward = lambda achieved, desired, info: -np.abs(achieved - desired).sum(-1)
+        if mirror:
+            self.observation_mirror, self.action_mirror = map(
+                reversing, (self.observation_space, self.action_space)
+            )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

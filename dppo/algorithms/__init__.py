@@ -5,11 +5,14 @@ import inspect
 from dppo import plugins
 from dppo.algorithms.a2c import A2c
 from dppo.algorithms.base import Algorithm
+from dppo.algorithms.distillation import Distillation
 from dppo.algorithms.dqn import DoubleDqn, Dqn
 from dppo.algorithms.option_critic import OptionCritic
 from dppo.algorithms.ppo import PPO
 from dppo.algorithms.ppo import PolicyGradient as PolicyGradient
+from dppo.algorithms.sac import Sac
 from dppo.algorithms.sarsa import Sarsa
+from dppo.algorithms.td3 import Td3
 from dppo.errors import InputError, suggest
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
@@ -21,6 +24,9 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "dqn": Dqn,
     "double-dqn": DoubleDqn,
     "sarsa": Sarsa,
+    "sac": Sac,
+    "td3": Td3,
+    "distill": Distillation,
 }
 MODELS = {algorithm.model_class.__name__: algorithm.model_class for algorithm in ALGORITHMS.values()}
 """Those that a saved policy may have, since it must load without its algorithm's code."""

@@ -124,6 +124,8 @@ class Algorithm(ABC):
                 stream.attach(body.model, body.interface)
             if config.overlap:
                 body.acting_model = copy.deepcopy(body.model)
+        self.learners: list[Learner] = []
+        """The policy's, and any that the critics have for themselves."""
         self.learner = self.make_learner(self.trained_parameters())
         self.rate = LearningRate(config)
         self.updates: list[Update] = []
@@ -148,7 +150,8 @@ class Algorithm(ABC):
 
     def make_learner(self, parameters: Iterable[nn.Parameter]) -> Learner:
         reducer = Reducer(self.reducer.world, self.reducer.shards * len(self.bodies), self.reducer.gradients)
-        return Learner(dict.fromkeys(parameters), self.config, reducer, self.storage)
+        self.learners.append(Learner(dict.fromkeys(parameters), self.config, reducer, self.storage))
+        return self.learners[-1]
 
     def make_buffer(self, body: Body, shard: Shard) -> Buffer | None:
         return None
@@ -175,7 +178,8 @@ class Algorithm(ABC):
         self.rate.begin_iteration(progress)
         self.updates = []
         self.learn(rollouts, progress)
-        self.learner.check_weights()
+        for learner in reversed(self.learners):  # a critic's NaN spreads to the actor
+            learner.check_weights()
         norms = numbers([update.grad_norm for update in self.updates if update.grad_norm is not None])
         for index, (_, shard) in enumerate(self.shards if self.updates else ()):
             log_losses(shard.metrics, [update.by_shard[index] for update in self.updates])

@@ -30,6 +30,9 @@ class OffPolicy(Algorithm):
             assert shard.buffer is not None
             shard.buffer.add(rollout.to(HOST), own_signals)
 
+    def update_normalizers(self, body: Body, rollouts: Sequence[Rollout]) -> None:
+        update_normalizers(body, rollouts, self.reducer)
+
     def learn(self, rollouts: Rollouts, progress: float) -> None:
         for body, own in zip(self.bodies, rollouts, strict=True):
             signals = observe_raw(body.streams, body.shards, own, progress)
@@ -37,7 +40,7 @@ class OffPolicy(Algorithm):
             for stream in body.streams:
                 if stream.name in body.model.critics:
                     body.model.critics[stream.name].unit.fill_(stream.unit)
-            update_normalizers(body, own, self.reducer)
+            self.update_normalizers(body, own)
         self.update()
         for body in self.bodies:
             for stream in body.streams:

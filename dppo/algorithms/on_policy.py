@@ -13,6 +13,7 @@ from dppo.algorithms.advantages import AdvantageEstimator
 from dppo.algorithms.base import Algorithm, Body, BodySpec, Rollouts, Sizes
 from dppo.algorithms.decoupling import decouple
 from dppo.algorithms.normalization import update_normalizers
+from dppo.algorithms.symmetry import with_mirror_image
 from dppo.config import Config
 from dppo.data.rollout import Rollout
 from dppo.data.rollout_buffer import RolloutBuffer
@@ -51,8 +52,6 @@ class OnPolicy(Algorithm):
             if config.target_kl is not None and self._last_epochs_kl() > config.target_kl:
                 break
 
-        if self.critic_learner:
-            self.critic_learner.check_weights()
         if config.lr_schedule == "adaptive":
             self._adapt_learning_rate(buffers)
         for body in self.bodies:
@@ -77,6 +76,10 @@ class OnPolicy(Algorithm):
             objectives = objectives_of(body.streams, [signals for _, signals in released])
         else:
             objectives = observe(body.streams, body.shards, rollouts, progress)
+        if self.config.symmetry:
+            rollouts = [with_mirror_image(rollout, body) for rollout in rollouts]
+            for objective in objectives:
+                objective.signals = [np.hstack([own, own]) for own in objective.signals]
         buffers = body.rollout_buffers(rollouts)
         if self.config.overlap:
             decouple(body, buffers)

@@ -9,29 +9,26 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dppo.algorithms.base import Body, BodySpec, Rollouts, Sizes
 from dppo.algorithms.exploration import Exploration
-from dppo.algorithms.off_policy import OffPolicy
 from dppo.algorithms.q_network import QNetwork, of_actions
-from dppo.algorithms.replay_batches import ReplayBatch, replay_batches, replay_of
+from dppo.algorithms.replay_batches import ReplayBatch, replay_of
+from dppo.algorithms.replay_learning import ReplayLearning
 from dppo.config import Config
-from dppo.data.replay import Replay, ShardReplay
-from dppo.data.rollout import Rollout
+from dppo.data.replay import ShardReplay
 from dppo.nets.normalizers import assign
 from dppo.nets.q import QModel
 from dppo.optim.losses import Loss
-from dppo.optim.optimizers import flatten
+from dppo.optim.optimizers import flatten, move_towards
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.collector import step_jointly
-from dppo.rollout.group import columns_of
 from dppo.rollout.shard import Shard
 from dppo.rollout.tensor_collector import collector_for
 from dppo.streams.objective import objective_weights
 
 
-class QLearning(OffPolicy):
+class QLearning(ReplayLearning):
     model_class = QModel
 
     def __init__(self, config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> None:
@@ -41,7 +38,6 @@ class QLearning(OffPolicy):
         self.target = self.online.frozen_copy() if config.target_every else self.online
         self.target_weights = flatten(self.target.parameters()) if config.target_every else None
         self.exploration = Exploration(config, self.bodies, reducer.world)
-        self.update_count = 0
         self.target_version = object()
         """Another one whenever the target network's weights have changed."""
         self._weigh_streams()
@@ -53,20 +49,6 @@ class QLearning(OffPolicy):
     @abstractmethod
     def next_values(self, batch: ReplayBatch) -> Tensor:
         """Each critic's bootstrap `[critics, N]`, in the units of its outputs."""
-
-    def make_buffer(self, body: Body, shard: Shard) -> ShardReplay:
-        """A rank's shards lie side by side in one replay, so that one gather serves them all."""
-        first, columns = body.shards[0], columns_of(body.shards)
-        if shard is first:
-            replay = Replay(
-                self.sizes(body.config).replay_rows, columns[-1].stop, body.config.frames, self.storage
-            )
-        else:
-            replay = replay_of(first).replay
-        return ShardReplay(replay, columns[shard.index - first.index])
-
-    def store(self, body: Body, rollouts: Sequence[Rollout], signals: Sequence[np.ndarray]) -> None:
-        replay_of(body.shards[0]).replay.add(Rollout.joined(rollouts), np.concatenate(signals, 1))
 
     def networks(self) -> list[nn.Module]:
         return [*super().networks(), *self.target.models]
@@ -86,13 +68,8 @@ class QLearning(OffPolicy):
         self._weigh_streams()
         if self.exploration.is_warming_up:
             return
-        sources = []
-        for body in self.bodies:
-            by_shard = [self.sample(shard, replay_of(shard)) for shard in body.shards]
-            sources.append(
-                replay_batches(self.bodies, body, list(zip(*by_shard, strict=True)), self.online.concat)
-            )
-        for minibatch, batches in enumerate(zip(*sources, strict=True)):
+        sampled = self.batches(lambda shard: self.sample(shard, replay_of(shard)), self.online.concat)
+        for minibatch, batches in enumerate(sampled):
             if minibatch == 0:
                 for body, batch in zip(self.bodies, batches, strict=True):
                     self._move_popart(body, batch)
@@ -107,16 +84,10 @@ class QLearning(OffPolicy):
         return upload(known) + upload(batch.discounts) * self.next_values(batch)
 
     def loss(self, batch: ReplayBatch) -> Loss:
-        if not len(batch):
-            return Loss(0)
         model, loss, targets = self.models[batch.body], Loss(len(batch)), self.targets(batch)
         taken = of_actions(self.online.forward(batch.body, batch.obs), model.upload(batch.actions))
         for (name, critic), value, target in zip(model.critics.items(), taken, targets, strict=True):
-            if self.config.q_loss == "huber":
-                error = functional.huber_loss(value, target, reduction="sum")
-            else:
-                error = 0.5 * (value - target).square().sum()
-            loss.terms[f"{name}/value_loss"] = 1.0, error
+            loss.terms[f"{name}/value_loss"] = 1.0, self.td_error(value, target)
             loss.diagnostics[f"{name}/q"] = critic.in_scaled_units(value.detach()).sum() * critic.unit
         return loss
 
@@ -131,7 +102,7 @@ class QLearning(OffPolicy):
     def metrics(self, body: Body) -> dict[str, float]:
         name = "epsilon" if self.config.exploration == "epsilon" else "temperature"
         own = {f"exploration/{name}": float(getattr(body.model.distribution, name))}
-        return super().metrics(body) | own | {"update/count": float(self.update_count)}
+        return super().metrics(body) | own
 
     def state_dict(self) -> dict[str, Any]:
         own = {"target": self.target_weights, "exploration": self.exploration.state_dict()}
@@ -148,16 +119,12 @@ class QLearning(OffPolicy):
 
     def _step(self, batches: Sequence[ReplayBatch]) -> None:
         """One batch for each body."""
-
-        def loss(body: Body, shard: Shard) -> Loss:
-            return self.loss(batches[self.bodies.index(body)].of_shard(shard.index - body.shards[0].index))
-
-        update = self.gradient_step(loss, self.fast_gradient and partial(self.fast_gradient, batches))
+        kernel = self.fast_gradient and partial(self.fast_gradient, batches)
+        update = self.gradient_step(self.loss_by_shard(self.loss, batches), kernel)
         if update.grad_norm is not None:
             self.update_count += 1
             if self.target_weights is not None and self.update_count % (self.config.target_every or 1) == 0:
-                rate = self.config.target_rate  # torch's lerp would round by the processor
-                self.target_weights.mul_(1 - rate).add_(self.learner.weights * rate)
+                move_towards(self.target_weights, self.learner.weights, self.config.target_rate)
                 self.target_version = object()
 
     @torch.no_grad()

@@ -7,9 +7,10 @@ from itertools import accumulate, cycle
 import numpy as np
 
 from dppo.algorithms.base import Body
+from dppo.algorithms.hindsight import Hindsight
 from dppo.algorithms.q_network import QInputs
 from dppo.data.replay import ShardReplay
-from dppo.device.storage import HOST
+from dppo.device.storage import HOST, Array
 from dppo.rollout.shard import Shard
 from dppo.streams.objective import objectives_of
 
@@ -31,11 +32,13 @@ class ReplayBatch:
     next_obs: QInputs
     actions: np.ndarray
     next_actions: np.ndarray
-    """-1 where none was taken."""
+    """Of discrete actions; -1 where none was taken."""
     returns: np.ndarray
     """`[critics, N]`: the discounted signals of the steps between, under the current scales and weights."""
     discounts: np.ndarray
     """`[critics, N]`: of the value of `next_obs`; zero after a termination."""
+    noise: Array = None
+    """`[2, N, size]`: standard normal, for continuous actions at `next_obs` and at `obs`."""
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -48,7 +51,8 @@ class ReplayBatch:
         rows = slice(bounds[0], bounds[-1])
         obs, next_obs = self.obs.of_rows(rows, copies), self.next_obs.of_rows(rows, copies)
         arrays = self.actions[rows], self.next_actions[rows], self.returns[:, rows], self.discounts[:, rows]
-        return ReplayBatch(self.body, bounds - bounds[0], obs, next_obs, *arrays)
+        noise = None if self.noise is None else self.noise[:, rows]
+        return ReplayBatch(self.body, bounds - bounds[0], obs, next_obs, *arrays, noise)
 
     @property
     def truncated(self) -> np.ndarray:
@@ -80,6 +84,8 @@ def _gather(bodies: Sequence[Body], body: Body, parts: Sequence[np.ndarray], con
     """`parts` are the indices of each shard in turn."""
     replay, n_steps, indices = replay_of(body.shards[0]).replay, body.config.n_steps, np.concatenate(parts)
     found = replay.transitions(indices, n_steps)
+    if body.config.her:
+        Hindsight(body).relabel(replay, parts, found)
     objectives = objectives_of(body.streams, [found.signals])
     powers = [
         np.array([own.stream.settings.gamma**n for n in range(n_steps + 1)], float) for own in objectives

@@ -17,6 +17,10 @@ class Traits:
     """It learns from single transitions, out of a buffer."""
     value_based: bool = False
     """It acts on the values of discrete actions."""
+    continuous_q: bool = False
+    """Its actor climbs the values that critics give to continuous actions."""
+    hindsight: bool = False
+    """It samples from a replay of dppo's, in which goals can be relabelled."""
     reward_only: bool = False
     """It doesn't learn from costs or curiosity."""
     needs_critic: bool = False
@@ -25,6 +29,8 @@ class Traits:
     """Its loss holds only for the policy that acted."""
     has_options: bool = False
     monte_carlo: bool = False
+    imitates: bool = False
+    """It learns from a teacher's actions, and not from rewards."""
 
 
 BUILT_IN = {
@@ -33,9 +39,12 @@ BUILT_IN = {
     "a3c": Traits("a3c", needs_critic=True, one_epoch=True),
     "reinforce": Traits("reinforce", one_epoch=True, monte_carlo=True),
     "option-critic": Traits("option-critic", needs_critic=True, has_options=True),
-    "dqn": Traits("dqn", off_policy=True, value_based=True),
-    "double-dqn": Traits("dqn", off_policy=True, value_based=True, needs_target_network=True),
+    "dqn": Traits("dqn", off_policy=True, value_based=True, hindsight=True),
+    "double-dqn": Traits("dqn", off_policy=True, value_based=True, hindsight=True, needs_target_network=True),
     "sarsa": Traits("sarsa", off_policy=True, value_based=True),
+    "sac": Traits("sac", off_policy=True, continuous_q=True, hindsight=True, needs_target_network=True),
+    "td3": Traits("td3", off_policy=True, continuous_q=True, hindsight=True, needs_target_network=True),
+    "distill": Traits("ppo", imitates=True),
 }
 ATARI = "ALE/*"
 ATARI_PREPROCESSING = {"atari": True, "frames": 4, "reward_clip": 1.0, "evaluation_step_limit": 27_000}

@@ -78,6 +78,7 @@ def task_variant(env: str, arguments: Mapping[str, Any]) -> list[str]:
         return []
     arguments = reference.kwargs | dict(arguments)
     words = [Path(str(arguments["model"])).stem] if arguments.get("model") else []
+    words += ["student"] * bool(arguments.get("teacher_only"))
     return words + [word for word, key, value in _VARIANTS if arguments.get(key) == value]
 
 

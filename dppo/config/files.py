@@ -76,7 +76,7 @@ def _anchor(name: str, value: Any, folder: Path) -> Any:
         return value
     if name == "env_kwargs":
         return anchored(value, folder)
-    if name == "init_from":
+    if name in ("init_from", "teacher"):
         path = Path(value).expanduser()
         return str((folder / path if (folder / path).exists() else path).resolve())
     if not OPTIONS[name].rules.code:

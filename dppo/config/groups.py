@@ -16,7 +16,7 @@ class RunOptions:
 
     algo: str = option(
         "ppo",
-        "ppo, a2c, a3c, reinforce, option-critic, dqn, double-dqn, sarsa, or your own by import path.",
+        "ppo, sac, td3, dqn, double-dqn, sarsa, a2c, a3c, reinforce, option-critic, distill, or an import path.",
         code=True,
     )
     steps: int = option(
@@ -40,6 +40,9 @@ class RunOptions:
         "Collect the next rollout, with weights one update old, while the update's all-reduces are in flight.",
     )
     init_from: str | None = option(None, "Start from the weights and normalizers of this run or checkpoint.")
+    teacher: str | None = option(
+        None, "For --algo distill: the run, checkpoint or export whose actions are learned."
+    )
     preset: bool = option(
         True, "Start from the tuned preset for this env and algorithm, if there is one.", free=True
     )
@@ -166,6 +169,9 @@ class UpdateOptions:
     value_coef: float = option(0.5, "Weight of the value loss.", least=0)
     entropy_coef: float = option(0.0, "Weight of the entropy bonus.", least=0)
     sigma_penalty: float = option(0.0, "Weight of a penalty on the mean of sigma squared.", least=0)
+    symmetry: bool = option(
+        False, "PPO also learns from each rollout's mirror image, which the env declares."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,10 +218,12 @@ class OptionCriticOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ValueOptions:
-    """DQN and SARSA."""
+    """Off-policy methods."""
 
-    replay_size: int = option(100_000, "Transitions that DQN keeps of each body, over all shards.", least=1)
-    replay_batch: int = option(128, "Transitions of each body in one of DQN's batches.", least=1)
+    replay_size: int = option(
+        100_000, "Transitions that the replay keeps of each body, over all shards.", least=1
+    )
+    replay_batch: int = option(128, "Transitions of each body in a batch from it.", least=1)
     warmup_steps: int = option(1000, "Steps of random actions before learning begins.", least=0)
     target_every: int | None = option(
         250, "Gradient steps between updates of the target network.", least=1, none="no target network"
@@ -224,6 +232,23 @@ class ValueOptions:
         1.0, "The network's share in such an update: 1 copies, less is a Polyak average.", above=0, most=1
     )
     q_loss: Literal["huber", "squared"] = option("squared", "Loss of the temporal-difference error.")
+    updates_per_step: float = option(
+        0.25, "For SAC and TD3, the critics' gradient steps for each env step.", above=0, most=1000
+    )
+    initial_temperature: float = option(
+        0.01, "The first weight of SAC's entropy, against scaled rewards.", above=0
+    )
+    target_entropy: float = option(
+        -1.0, "The entropy that SAC holds, for each number of an action.", most=0.69
+    )
+    action_noise: float = option(
+        0.1, "Sigma of TD3's exploration, with the action range as -1 to 1.", above=0
+    )
+    target_noise: float = option(0.2, "Sigma of the noise on the actions in TD3's targets.", least=0)
+    her: bool = option(
+        False, "Hindsight experience replay: also learn from the goals that an episode did reach."
+    )
+    her_share: float = option(0.8, "The share of each batch that gets such a goal.", above=0, most=1)
 
 
 @dataclass(frozen=True, kw_only=True)

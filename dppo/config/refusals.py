@@ -14,8 +14,10 @@ from dppo.errors import InputError
 
 MOST_ACTION_VALUES = 4096
 Facts = Mapping[str, Any]
-"""What is known of a run: its options, its algorithm's traits, those of `_derived`, and these of its actions."""
-CONTINUOUS, UNBOUNDED, MANY = "continuous_actions", "unbounded_actions", "many_actions"
+"""What is known of a run: its options, its algorithm's traits, those of `_derived`, and these of its spaces."""
+CONTINUOUS, DISCRETE = "continuous_actions", "discrete_actions"
+UNBOUNDED, MANY = "unbounded_actions", "many_actions"
+SEVERAL, NON_VECTORS = "choices_and_more", "images_or_categories"
 
 
 class Refusal:
@@ -33,7 +35,7 @@ class Refusal:
         return False
 
 
-_USE_A_POLICY = "Use --algo ppo, a2c, reinforce or option-critic."
+_USE_A_POLICY = "Use --algo ppo, or another algorithm that learns a policy."
 # fmt: off
 REFUSALS = (
     # The run and its bodies
@@ -80,13 +82,33 @@ REFUSALS = (
     Refusal(f"{{algo}} learns a value for each action, up to {MOST_ACTION_VALUES:,}, and {{space}} has {{count}}. "
             + _USE_A_POLICY, lambda f: f.value_based and f.many_actions),
     Refusal("{algo}'s returns stop where an episode ends, so it takes no --no-curiosity-episodic",
-            lambda f: f.value_based and f.curiosity_critic and not f.curiosity_episodic),
+            lambda f: (f.value_based or f.continuous_q) and f.curiosity_critic and not f.curiosity_episodic),
     Refusal("--exploration-unit episodes needs their number: set --exploration-length",
             lambda f: f.value_based and f.exploration_unit == "episodes" and not f.exploration_length),
-    Refusal("{algo} needs a target network: set --target-every, or use --algo dqn",
+    Refusal("{algo} needs a target network: set --target-every",
             lambda f: f.needs_target_network and f.target_every is None),
     Refusal("--warmup-steps {warmup_steps:,} leaves none of the {steps:,} steps to learn in",
-            lambda f: f.is_new_run and f.value_based and f.warmup_steps >= f.steps),
+            lambda f: f.is_new_run and (f.value_based or f.continuous_q) and f.warmup_steps >= f.steps),
+    Refusal("{algo} needs continuous actions, and those of {env} are {space}. Use --algo ppo, or dqn if all are "
+            "discrete.", lambda f: f.continuous_q and f.discrete_actions),
+    Refusal("{algo} squashes its actions into their bounds, and {part} has no finite range. Give the space the "
+            "bounds that you want searched, or use --algo ppo.", lambda f: f.continuous_q and f.unbounded_actions),
+    Refusal("{algo} takes --updates-per-step in place of --epochs and --minibatches",
+            lambda f: f.continuous_q and f.epochs > 1, lambda f: f.continuous_q and f.minibatches > 1),
+    Refusal("{algo} has a policy of its own kind, so it takes no --distribution or --state-dependent-std",
+            lambda f: f.continuous_q and f.distribution != "gaussian",
+            lambda f: f.continuous_q and f.state_dependent_std),
+    Refusal("{algo}'s critics also see the action, in hidden layers of their own. So it needs such layers, and takes "
+            "no --shared-network, --no-critic or --feature-norm.",
+            lambda f: f.continuous_q and f.shared_network, lambda f: f.continuous_q and not f.critic,
+            lambda f: f.continuous_q and f.feature_norm,
+            lambda f: f.continuous_q and not (f.hidden if f.critic_hidden is None else f.critic_hidden)),
+    Refusal("{algo} has no PopArt; its default --reward-scaler return frees it from the reward's units",
+            lambda f: f.continuous_q and f.popart, lambda f: f.continuous_q and f.reward_scaler == "popart",
+            lambda f: f.continuous_q and "popart" in f.cost_scaler),
+    Refusal("--her relabels transitions in a replay, so it needs --algo sac, td3, dqn or double-dqn",
+            lambda f: f.her and not f.hindsight),
+    Refusal("--her computes rewards anew, so it takes no --reward-clip", lambda f: f.her and f.reward_clip),
     # Networks
     Refusal("--critic-keys needs a critic of its own, which --shared-network takes away",
             lambda f: f.shared_network and f.critic_keys),
@@ -113,7 +135,25 @@ REFUSALS = (
     Refusal("--critic-lr needs critics that share no weights with the actor: each weight has one optimizer",
             lambda f: f.critic_lr is not None and (f.shared_network or not f.critic)),
     Refusal("--critic-steps needs an optimizer for the critics: set --critic-lr",
-            lambda f: f.critic_steps > 1 and f.critic_lr is None),
+            lambda f: f.critic_steps > 1 and f.critic_lr is None and not f.continuous_q),
+    Refusal("--algo distill needs a teacher: name its run with --teacher",
+            lambda f: f.is_new_run and f.imitates and not f.teacher),
+    Refusal("--teacher needs --algo distill; to start from a run's weights, use --init-from",
+            lambda f: f.teacher and not f.imitates),
+    Refusal("{algo} learns from its teacher alone, so it takes no --cost-limit, --curiosity or --whole-episodes",
+            lambda f: f.imitates and f.cost_limit, lambda f: f.imitates and f.curiosity,
+            lambda f: f.imitates and f.whole_episodes),
+    Refusal("--symmetry is for PPO, whose ratio accounts for samples that the policy did not draw itself",
+            lambda f: f.symmetry and (f.off_policy or f.one_epoch or f.has_options or f.imitates)),
+    Refusal("--symmetry can't mirror a recurrent state, so it takes no --memory. Use --frames.",
+            lambda f: f.symmetry and f.memory),
+    Refusal("--symmetry mirrors observations that are vectors, and those of {env} have images or categories",
+            lambda f: f.symmetry and f.images_or_categories),
+    Refusal("--symmetry mirrors continuous actions or one Discrete space, and those of {env} are {space}",
+            lambda f: f.symmetry and f.choices_and_more),
+    Refusal("with --symmetry the KL also measures the policy's asymmetry, so it can't steer --target-kl or "
+            "--lr-schedule adaptive", lambda f: f.symmetry and f.target_kl,
+            lambda f: f.symmetry and f.lr_schedule == "adaptive"),
     # Constraints
     Refusal("--cost-keys, --cost-per and --velocity-limit need a limit on the cost: add --cost-limit",
             lambda f: not f.cost_limit

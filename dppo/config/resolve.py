@@ -49,6 +49,7 @@ def default_folder(given: Mapping[str, Any]) -> Path:
     parts = [Reference.parse(text).name for text in named if text]
     parts[1:1] = task_variant(envs[0], given.get("env_kwargs", {})) if len(envs) == 1 else []
     parts += [f"of{len(envs)}"] * (len(envs) > _MOST_NAMED)
+    parts += [name for name in ("her", "symmetry") if given.get(name)]
     parts += ["concat"] * (given.get("multi_task") == "concat")
     parts += [f"limit{limit:g}" for limit in given.get("cost_limit", ())]
     parts += ["per-step"] * ("step" in given.get("cost_per", ()))
@@ -70,7 +71,7 @@ def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None
     """The env's preset, under its variants for the features in use."""
     algo = given.get("algo", "ppo")
     env = preset_name(given)
-    variants = [name for name in ("memory", "cost_limit", "curiosity") if given.get(name)]
+    variants = [name for name in ("memory", "cost_limit", "curiosity", "her") if given.get(name)]
     variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
     table = own_preset or preset_tables(algo).get(env, {})
     if env == ATARI:  # a table of tuned settings is for one game at a time
@@ -156,7 +157,7 @@ def _only_moved(name: str, old: Any, new: Any) -> bool:
     """Whether users' files are merely in another place, as after copying a project to a cluster."""
     if name == "env_kwargs":
         return only_models_moved(old, new)
-    if name == "init_from":
+    if name in ("init_from", "teacher"):
         return bool(old and new) and Path(old).name == Path(new).name and not Path(old).exists()
     if not OPTIONS[name].rules.code or not old or not new:
         return False

@@ -15,7 +15,7 @@ def default_shards(config: Config) -> int:
         and config.activation in ("tanh", "relu", "elu")
         and config.hidden
         and not (config.memory or config.curiosity or config.encoder or config.atari)
-        and not (config.layer_norm or config.feature_norm or config.state_dependent_std)
+        and not (config.feature_norm or config.state_dependent_std)
     )
     shards, least_envs, least_samples = (8, 32, 256) if is_compiled_ppo else (4, 128, 1024)
     is_off_policy = config.algo in BUILT_IN and BUILT_IN[config.algo].off_policy

@@ -36,15 +36,17 @@ class NStepTransitions:
     bootstraps: np.ndarray
     """False where the episode terminated."""
     next_actions: np.ndarray
-    """The action taken at `next_obs`; -1 if there is none."""
+    """The discrete action taken at `next_obs`; -1 if there is none."""
 
 
 class Replay:
     """Observations are in the run's storage. The other rings steer the sampling, and are on the host."""
 
-    def __init__(self, capacity: int, width: int, frames: int, storage: Storage = HOST) -> None:
+    def __init__(
+        self, capacity: int, width: int, frames: int, storage: Storage = HOST, is_discrete: bool = True
+    ) -> None:
         """`capacity` is in rows."""
-        self.storage = storage
+        self.storage, self.is_discrete = storage, is_discrete
         self.capacity, self.width, self.frames = capacity, width, frames
         self.length = capacity + frames  # with the oldest row's window, and what the next step will see
         self.count = 0
@@ -58,7 +60,8 @@ class Replay:
             self._cut_restarted(rollout.starts[0])
         status = np.where(rollout.ended, np.where(rollout.terminated, _TERMINATED, _CUT), _GOES_ON)
         columns = {_OBS + name: _newest(name, values, 2) for name, values in rollout.obs.items()}
-        columns["action"] = np.asarray(rollout.actions[..., 0]).astype(np.int16)
+        actions = np.asarray(rollout.actions)
+        columns["action"] = actions[..., 0].astype(np.int16) if self.is_discrete else actions
         columns["signals"] = signals.astype(np.float32)
         columns["status"] = (status * rollout.valid).astype(np.int8)
         columns["age"] = self._ages(rollout.starts)
@@ -78,39 +81,45 @@ class Replay:
 
     def transitions(self, indices: np.ndarray, n_steps: int) -> NStepTransitions:
         ahead = indices[:, None] + self.width * np.arange(n_steps)
-        status = self._at("status", ahead)
+        status = self.at("status", ahead)
         steps = 1 + np.logical_and.accumulate(status[:, :-1] == _GOES_ON, 1).sum(1)
         following = indices + self.width * steps
-        ending = self._at("status", following - self.width)
-        next_obs = self.observations(following, self._at("age", following - self.width) + 1)
+        ending = self.at("status", following - self.width)
+        next_obs = self.observations(following, self.at("age", following - self.width) + 1)
         for index in np.flatnonzero(ending == _CUT).tolist():
             for name, frame in self.finals[following[index] - self.width].items():
                 _newest(name, next_obs[name], 1)[index] = frame
-        was_taken = (ending == _GOES_ON) & self.is_transition(following)
+        actions, next_actions = self.at("action", indices), np.full(len(indices), -1)
+        if self.is_discrete:
+            was_taken = (ending == _GOES_ON) & self.is_transition(following)
+            actions, next_actions[was_taken] = (
+                actions.astype(np.int64),
+                self.at("action", following[was_taken]),
+            )
         return NStepTransitions(
             obs=self.observations(indices),
-            actions=self._at("action", indices).astype(np.int64),
-            signals=self._at("signals", ahead) * (np.arange(n_steps) < steps[:, None])[..., None],
+            actions=actions,
+            signals=self.at("signals", ahead) * (np.arange(n_steps) < steps[:, None])[..., None],
             steps=steps,
             next_obs=next_obs,
             bootstraps=ending != _TERMINATED,
-            next_actions=np.where(was_taken, self._at("action", following), -1).astype(np.int64),
+            next_actions=next_actions,
         )
 
     def observations(self, indices: np.ndarray, ages: np.ndarray | None = None) -> Obs:
         """`[N, frames, ...]`. An episode's first frame fills what its window lacks."""
         windows = indices[:, None]
         if self.frames > 1:
-            ages = self._at("age", indices) if ages is None else ages
+            ages = self.at("age", indices) if ages is None else ages
             windows = windows - self.width * np.minimum(np.arange(self.frames)[::-1], ages[:, None])
         return {
-            name.removeprefix(_OBS): self._at(name, indices if name == _OBS + MASK else windows)
+            name.removeprefix(_OBS): self.at(name, indices if name == _OBS + MASK else windows)
             for name in self.rings
             if name.startswith(_OBS)
         }
 
     def is_transition(self, indices: np.ndarray) -> np.ndarray:
-        return self._at("status", indices) != _NO_TRANSITION
+        return self.at("status", indices) != _NO_TRANSITION
 
     def write(self, name: str, first: int, values: np.ndarray, columns: slice = slice(None)) -> None:
         """Rows `[n, B, ...]` of a ring, from the row `first` on."""
@@ -126,7 +135,7 @@ class Replay:
         )
         self.rings[name][rows, columns] = values
 
-    def _at(self, name: str, indices: np.ndarray) -> np.ndarray:
+    def at(self, name: str, indices: np.ndarray) -> np.ndarray:
         ring = self.rings[name]
         return ring.reshape(-1, *ring.shape[2:]).take(indices % (self.length * self.width), 0)
 

@@ -4,6 +4,7 @@ NumPy hands its calls to such an array (NEP 13, 18 and 35), and the results have
 uploaded. A call that `functions.py` lacks runs on the host, which is correct but makes the host wait for the device.
 """
 
+import inspect
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -123,10 +124,9 @@ class DeviceArray(NDArrayOperatorsMixin):
         return out
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        try:
-            result = FUNCTIONS[function.__name__](self.storage, *arguments, **options)
-        except (KeyError, TypeError):  # an unknown function, or an unknown option of a known one
+        if not _is_implemented(function.__name__, len(arguments), tuple(options)):
             return self._on_host(function, arguments, options)
+        result = FUNCTIONS[function.__name__](self.storage, *arguments, **options)
         return self._of(result) if isinstance(result, Tensor) else result
 
     def _of(self, tensor: Tensor) -> "DeviceArray":
@@ -158,6 +158,15 @@ class DeviceArray(NDArrayOperatorsMixin):
                 if not isinstance(index[place], Tensor):
                     index[place] = self.storage.tensor(index[place], np.int64)[None]
         return tuple(index)
+
+
+@cache
+def _is_implemented(name: str, arguments: int, options: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(FUNCTIONS[name]).bind(*range(1 + arguments), **dict.fromkeys(options))
+    except (KeyError, TypeError):  # an unknown function, or an unknown option of a known one
+        return False
+    return True
 
 
 def _type_of(operand: Any) -> Any:

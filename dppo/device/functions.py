@@ -33,8 +33,12 @@ METHODS = frozenset(_METHOD_NAMES.split())
 """The functions that an array also has as methods."""
 
 
-def _implements(*names: str) -> Callable[[Callable[..., Any]], None]:
-    return lambda function: FUNCTIONS.update(dict.fromkeys(names, function))
+def _implements(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        FUNCTIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
 
 
 def _alike(storage: Any, arrays: Any, dtype: Any = None) -> list[Tensor]:
@@ -133,7 +137,7 @@ FUNCTIONS |= {
     "squeeze": lambda s, x, axis: x.tensor.squeeze(axis),
     "expand_dims": lambda s, x, axis: x.tensor.unsqueeze(axis),
     "broadcast_to": lambda s, x, shape: x.tensor.broadcast_to(shape),
-    "repeat": lambda s, x, repeats, axis: x.tensor.repeat_interleave(repeats, axis),
+    "repeat": lambda s, x, repeats, axis: x.tensor.repeat_interleave(repeats if np.isscalar(repeats) else s.tensor(repeats), axis),
     "roll": lambda s, x, shift, axis: x.tensor.roll(shift, axis),
     "cumsum": lambda s, x, axis: x.tensor.cumsum(axis),
     "prod": lambda s, x, axis: x.tensor.prod(axis),

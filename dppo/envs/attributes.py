@@ -1,4 +1,4 @@
-"""Checksums of what an env keeps in its attributes, which show state that a replay doesn't bring back."""
+"""An env's own attributes: those that it may declare, and checksums that show state which a replay loses."""
 
 import zlib
 from collections import deque
@@ -62,3 +62,13 @@ def _values(value: Any, depth: int) -> Iterator[bytes]:
             yield from _values(item, depth - 1)
     elif depth and not _is_library(type(value)) and isinstance(getattr(value, "__dict__", None), dict):
         yield from _values(vars(value), depth)
+
+
+def attribute_of(simulator: Any, name: str) -> Any:
+    """Of a batched env, or of the outermost layer of its first env that has it. None if there is none."""
+    owners = layers(simulator.first_env) if hasattr(simulator, "first_env") else [simulator]
+    if (
+        found := next((own for owner in owners if (own := getattr(owner, name, None)) is not None), None)
+    ) is None:
+        return attribute_of(simulator.inner, name) if hasattr(simulator, "inner") else None
+    return found

@@ -77,10 +77,10 @@ def find(reference: Reference, threads: int) -> Source:
 def own_preset(env: str, algo: str) -> Mapping[str, Any]:
     """The options with which an env asks the algorithm to start. It imports the env's code, but makes no env."""
     source: Any = find(Reference.parse(env), 1)
-    presets = getattr(source, "dppo_presets", {"ppo": source.preset} if is_definition(source) else {})
+    presets = getattr(source, "dppo_presets", {})
     if not (isinstance(presets, Mapping) and all(isinstance(own, Mapping) for own in presets.values())):
         raise InputError(f"dppo_presets of {env} must hold a dict of options for each algorithm's name")
-    return presets.get(algo, {})
+    return presets.get(algo, source.preset if is_definition(source) and algo in ("ppo", "distill") else {})
 
 
 def is_definition(source: object) -> bool:

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from dppo.envs.attributes import attribute_of
 from dppo.envs.batched import BatchedEnv, Info, closing_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
+from dppo.envs.goals import check_goals
 from dppo.envs.tensors import TensorAdapter
 from dppo.errors import InputError, TrainingError, suggest
 from dppo.plugins import explain
 from dppo.spaces.doubts import doubts_about
 from dppo.spaces.interface import MASK, Interface
+from dppo.spaces.mirror import Mirrors
 from dppo.spaces.observations import Obs
 
 log = logging.getLogger(__name__)
@@ -33,16 +36,32 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
         interface = replace(interface, robot=robot, model_record=factory.model_record)
         if isinstance(env, TensorAdapter):
             interface = replace(interface, env_device=str(env.env_device))
+        if config.symmetry:
+            interface = replace(interface, mirrors=_mirrors(env, config.env, interface))
         interface.observations.encode(raw)  # so that an error comes before the doubts
         factory.warnings += [f"{config.env}: {doubt}." for doubt in doubts_about(interface.observations, raw)]
         encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)
         encoded.reset(encoded.everyone, np.zeros(1, np.int64))
+        if config.her:
+            check_goals(env, config.env, interface, encoded.obs.get("vector", np.zeros((1, 1, 0)))[0, -1])
         saves = copy_state and hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
         if config.constraint_keys or saves:
             encoded.step(random_actions(interface, encoded.obs, np.random.default_rng(0)))
         if copy_state and saves:
             _try_saving(env, config.env, copy_state)
     return interface
+
+
+def _mirrors(env: BatchedEnv, name: str, interface: Interface) -> Mirrors:
+    try:
+        declared = attribute_of(env, "observation_mirror"), attribute_of(env, "action_mirror")
+        if declared == (None, None):
+            raise InputError(
+                "it declares no observation_mirror and action_mirror; docs/symmetry.md shows how"
+            )
+        return Mirrors.of(*declared, interface.observations, interface.actions)
+    except InputError as error:
+        raise InputError(f"--symmetry on {name}: {error}") from None
 
 
 def _try_saving(env: Any, name: str, copy_state: Callable[[Any], Any]) -> None:

@@ -21,7 +21,7 @@ from dppo.spaces.observations import Obs
 
 _DECLARED = (
     "num_envs observation_space action_space max_episode_steps reseeds independent takes_reset_options critic_keys "
-    "render_fps state_dict compute_reward"
+    "render_fps state_dict"
 )
 
 
@@ -48,6 +48,8 @@ class TensorAdapter(BatchedEnv):
         vars(self).update({name: getattr(inner, name) for name in _DECLARED.split() if hasattr(inner, name)})
         if hasattr(inner, "load_state_dict"):
             self.load_state_dict = self._load_state
+        if hasattr(inner, "compute_reward"):
+            self.compute_reward = self._compute_reward
 
     def reset(self, mask: Array, seeds: Array) -> tuple[Any, Info]:
         self.inner.reset_options = self.reset_options
@@ -72,6 +74,9 @@ class TensorAdapter(BatchedEnv):
 
     def close(self) -> None:
         self.inner.close()
+
+    def _compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> np.ndarray:
+        return HOST.of(self.inner.compute_reward(*self._tensors((achieved_goal, desired_goal)), info))
 
     def _load_state(self, state: Any) -> None:
         """A checkpoint gives tensors back on the CPU."""

@@ -27,7 +27,7 @@ from dppo.job.models import check_models_unchanged, model_records
 from dppo.job.plan import Plan, with_own_preset
 from dppo.job.resuming import changes_since, restore_envs
 from dppo.job.sharding import settled
-from dppo.job.transfer import take_weights
+from dppo.job.transfer import take_from_other_runs
 from dppo.nets.threads import fixed_arithmetic
 from dppo.parallel.hosting import Hosting
 from dppo.parallel.placement import RankPlacement, choose_device, simulator_threads
@@ -197,12 +197,11 @@ def _build(plan: Plan, job: JobContext, reducer: Reducer, device: str, stack: Ex
     specs = checked_specs(plan, factories, world.size, hosts.count(hosts[world.rank]), world.is_root)
     job.watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
     team = Team(config, specs, reducer, device)
-    if config.init_from and world.is_root and not folder.checkpoints_newest_first():
-        take_weights(team, config.init_from)
+    if world.is_root and not folder.checkpoints_newest_first():
+        take_from_other_runs(team)
     callbacks = Callbacks(config, world, team.bodies)
-    job.watchdog.set_timeout(
-        config.hang_timeout, starting=config.physics == "warp"
-    )  # it compiles its kernels
+    compiles_kernels = config.physics == "warp"
+    job.watchdog.set_timeout(config.hang_timeout, starting=compiles_kernels)
     stack.callback(team.close)
     team.host(Hosting.even(plan.shards, world.size), factories)
     for body in team.bodies:

@@ -14,7 +14,7 @@ from dppo.job.assembly import checked_specs
 from dppo.job.footprint import bytes_per_rank, size
 from dppo.job.plan import make_plan, ranks_to_start, with_own_preset
 from dppo.job.sharding import notes_on_shards, settled
-from dppo.job.transfer import take_weights
+from dppo.job.transfer import take_from_other_runs
 from dppo.parallel.connect import detect_launch
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
@@ -33,8 +33,8 @@ def dry_run(given: Mapping[str, Any]) -> str:
     specs = checked_specs(plan, factories, ranks, 1 if launch else ranks, is_root=True)
     algorithm = algorithm_named(config.algo)
     team = Team(config, specs, Reducer(World(), plan.shards), "cpu")
-    if config.init_from and not plan.launches:
-        take_weights(team, config.init_from)
+    if not plan.launches:
+        take_from_other_runs(team)
     iterations, memory = math.ceil(config.steps / config.batch_size), bytes_per_rank(algorithm, specs, ranks)
     sizes = algorithm.sizes(config)
     parameters = {parameter for body in team.bodies for parameter in body.model.parameters()}

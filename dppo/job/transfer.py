@@ -1,14 +1,17 @@
-"""Starts a new run from another's weights (`--init-from`)."""
+"""Gives a new run what it takes from others: its first weights (`--init-from`), and its teacher."""
 
 from pathlib import Path
 from typing import Any
 
 from dppo.algorithms.base import Body
+from dppo.algorithms.distillation import Distillation
+from dppo.algorithms.teacher import Teacher
 from dppo.config.bodies import body_names
 from dppo.errors import InputError
 from dppo.nets.actor_critic import ACTOR
+from dppo.nets.continuous_q import ContinuousQModel, SacModel
 from dppo.nets.q import QModel
-from dppo.policy.files import read_policy_states, state_of_body
+from dppo.policy.files import State, read_policy_states, state_of_body
 from dppo.policy.policy import Policy
 from dppo.runs import treefile
 from dppo.runs.checkpoints import STATE
@@ -17,19 +20,35 @@ from dppo.streams import Stream, streams_for
 from dppo.team import Team
 
 
+def take_from_other_runs(team: Team) -> None:
+    if team.config.init_from:
+        take_weights(team, team.config.init_from)
+    if source := team.config.teacher:
+        states = read_policy_states(source)
+        for agent in team.agents:
+            assert isinstance(agent, Distillation)
+            for body in agent.bodies:
+                state = _state_for(body, states, source)
+                model_class = type(Policy(state).model).__name__  # which also refuses code from elsewhere
+                agent.teachers[body.name] = Teacher(state | {"model_class": model_class}, body)
+
+
 def take_weights(team: Team, source: str) -> None:
-    """Bodies are matched by name, which for a run of one env is that env's."""
     states = read_policy_states(source)
     streams = _saved_streams(Path(next(iter(states.values()))["source"]))
     for body in team.bodies:
-        if None in states and not body.name:
-            state = states[None]
-        else:
-            state = state_of_body(states, body.name or body_names([body.config.env])[0], source)
+        state = _state_for(body, states, source)
         donor = Policy(state, body.config.encoder if state["config"]["encoder"] else None)
         _take_weights(body, donor, streams.get(donor.body or "", {}), source)
     for agent in team.agents:
         agent.adopt_weights()
+
+
+def _state_for(body: Body, states: dict[str | None, State], source: str) -> State:
+    """Bodies are matched by name, which for a run of one env is that env's."""
+    if None in states and not body.name:
+        return states[None]
+    return state_of_body(states, body.name or body_names([body.config.env])[0], source)
 
 
 def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str) -> None:
@@ -39,6 +58,11 @@ def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str)
         raise InputError(
             f"--init-from {source}: {donor.config.algo} and {body.config.algo} learn different things, "
             "action values and a policy"
+        )
+    if type(model) is not type(theirs) and any(isinstance(own, ContinuousQModel) for own in (model, theirs)):
+        raise InputError(
+            f"--init-from {source}: {donor.config.algo} and {body.config.algo} have policies of different kinds. "
+            "--algo distill can teach the one's actions to a policy for PPO."
         )
     donor_streams = {s.name: s for s in streams_for(donor.config, body.streams[0].reducer)}
     pairs = {
@@ -61,9 +85,13 @@ def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str)
         stream.load_state_dict(stream.state_dict() | scaling)
     usable = theirs.critics.keys() if is_q else {stream.name for stream in alike}
     for name in model.critics.keys() & theirs.critics.keys() & usable:
-        ours, other = model.critics[name], theirs.critics[name]
-        pairs[f"critic of {name}"] = model.towers[ours.tower_name], theirs.towers[other.tower_name]
-        pairs[f"value head of {name}"] = ours, other
+        twins = (
+            own.twins[name] if isinstance(own, ContinuousQModel) else [own.critics[name]]
+            for own in (model, theirs)
+        )
+        for ours, other, word in zip(*twins, ("", "second "), strict=False):
+            pairs[f"{word}critic of {name}"] = model.towers[ours.tower_name], theirs.towers[other.tower_name]
+            pairs[f"{word}value head of {name}"] = ours, other
     for part, (target, origin) in pairs.items():
         wanted, found = ({k: tuple(v.shape) for k, v in m.state_dict().items()} for m in (target, origin))
         if wanted != found:
@@ -73,6 +101,8 @@ def _take_weights(body: Body, donor: Policy, saved: dict[str, Any], source: str)
                 f"and {wanted.get(key, 'absent')} here). Use the same spaces and network options."
             )
         target.load_state_dict(origin.state_dict())
+    if isinstance(model, SacModel) and isinstance(theirs, SacModel):
+        model.log_temperature.data.copy_(theirs.log_temperature.data)
 
 
 def _saved_streams(policy_file: Path) -> dict[str, dict[str, Any]]:

@@ -11,6 +11,7 @@ from dppo.data.rollout import Rollout
 from dppo.kernels.library import address, library
 from dppo.kernels.network import Network
 from dppo.nets.actor_critic import ACTOR, ActorCritic
+from dppo.nets.continuous_q import Bounded
 from dppo.nets.q import QModel
 from dppo.rollout.actor import States
 from dppo.spaces.interface import MASK
@@ -43,8 +44,10 @@ class Stepper:
         )
         self._run = partial(library().run_tower, ctypes.byref(tower.struct), 1, count, *arrays)
         drawing = map(address, (self.outputs, self.noise, self.actions))
-        self._sample = partial(library().sample, ctypes.byref(network.policy), count, *drawing)
-        is_q = isinstance(model, QModel)
+        is_q, is_bounded = isinstance(model, QModel), isinstance(policy, Bounded)
+        sample = library().sample_bounded if is_bounded else library().sample
+        self._sample = partial(sample, ctypes.byref(network.policy), count, *drawing, *[None] * is_bounded)
+        self.has_log_probs = not (is_q or is_bounded)
         self.critic_weights = model.get_buffer("weights").numpy() if is_q else None
         self.combinations = policy.get_buffer("combinations").numpy() if is_q else None
 
@@ -111,7 +114,7 @@ class CompiledActor:
 
     def finish(self) -> None:
         stepper, rollout = self.stepper, self.rollout
-        if stepper.critic_weights is None:
+        if stepper.has_log_probs:
             rollout.log_probs = stepper.network.log_probs(rollout.outputs, rollout.actions)
         if stepper.tower.memory:
             parts = torch.from_numpy(stepper.state).split([len(own[ACTOR]) for own in self.states])

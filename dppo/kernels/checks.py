@@ -4,7 +4,7 @@ The data is spread widely, so that it reaches every branch of a clip, which a ru
 It depends on the config alone, so every rank and every resume comes to the same verdict.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dppo.algorithms.base import Algorithm, Body
+from dppo.algorithms.continuous_q import ContinuousQLearning
 from dppo.algorithms.on_policy import OnPolicy
 from dppo.algorithms.q_learning import QLearning
 from dppo.algorithms.q_network import QInputs
@@ -26,12 +27,14 @@ from dppo.kernels.recurrence import recur
 from dppo.nets.actor_critic import ActorCritic
 from dppo.nets.memory import Memory
 from dppo.optim import optimizers
-from dppo.optim.losses import LossSummary
+from dppo.optim.learner import Kernel, Learner
+from dppo.optim.losses import Loss
 from dppo.rollout.actor import MakeActor, TorchActor
 from dppo.spaces.interface import MASK, Interface
 
 _STEPS, _ENVS = 2, 32
 _TOLERANCE = 2e-4
+Compiled = OnPolicy | QLearning | ContinuousQLearning
 
 
 @torch.no_grad()
@@ -74,29 +77,34 @@ def passes_agree(body: Body) -> bool:
     return not theirs or _agree(*([part for pair in own.values() for part in pair] for own in (ours, theirs)))
 
 
-def gradient_agrees(algorithm: OnPolicy | QLearning, kernel: Callable[..., list[LossSummary]]) -> bool:
+def gradient_agrees(algorithm: Compiled, kernel: Any) -> bool:
     """A second try keeps rounding at the kink of a ReLU or a clip from passing for a difference."""
     return all(any(_trial(algorithm, body, kernel, seed) for seed in (0, 1)) for body in algorithm.bodies)
 
 
-def _trial(
-    algorithm: OnPolicy | QLearning, body: Body, kernel: Callable[..., list[LossSummary]], seed: int
-) -> bool:
-    rng, parameters = np.random.default_rng(seed), algorithm.learner.parameters
-    row = torch.zeros(1, len(algorithm.learner.weights))
+def _trial(algorithm: Compiled, body: Body, kernel: Any, seed: int) -> bool:
+    rng, learner = np.random.default_rng(seed), algorithm.learner
     with _perturbed_weights(algorithm, rng):
         rollout = _made_up_rollout(body.model, body.interface, CompiledActors(body.model), seed)
-        if isinstance(algorithm, QLearning):
-            batch = _replay_batch(algorithm.bodies.index(body), body.model, rollout, rng)
-            (found,), loss = kernel([batch], row.numpy()), algorithm.loss(batch)
-        else:
+        if isinstance(algorithm, OnPolicy):
             buffer = _rollout_buffer(body.model, rollout, rng)
             buffer.shuffle(1, _STEPS, 0, rng)
             part = buffer, buffer.minibatch_indices[0]
-            (found,), loss = kernel([part], row.numpy()), algorithm.loss(*part)
-        total = torch.stack([weight * value for weight, value in loss.terms.values()]).sum()
-        expected = torch.autograd.grad(total, parameters, allow_unused=True, materialize_grads=True)
-    sums = loss.summary().sums
+            return _same_gradient(learner, partial(kernel, [part]), algorithm.loss(*part))
+        batch = _replay_batch(algorithm.bodies.index(body), body.model, rollout, rng)
+        if isinstance(algorithm, QLearning):
+            return _same_gradient(learner, partial(kernel, [batch]), algorithm.loss(batch))
+        batch.actions, batch.noise = rollout.actions[0], 2 * _normal(rng, 2, *rollout.actions[0].shape)
+        of_actor = learner, partial(kernel.actor_gradients, [batch]), algorithm.actor_loss(batch)
+        of_critics = algorithm.critic_learner, partial(kernel, [batch]), algorithm.loss(batch)
+        return _same_gradient(*of_actor) and _same_gradient(*of_critics)
+
+
+def _same_gradient(learner: Learner, kernel: Kernel, loss: Loss) -> bool:
+    row, parameters, sums = torch.zeros(1, len(learner.weights)), learner.parameters, loss.summary().sums
+    (found,) = kernel(row.numpy())
+    total = torch.stack([weight * value for weight, value in loss.terms.values()]).sum()
+    expected = torch.autograd.grad(total, parameters, allow_unused=True, materialize_grads=True)
     if found.sums.keys() != sums.keys() or not _agree(optimizers.views(row[0], parameters), expected):
         return False
     return _agree([float(found.sums[name]) for name in sums], [float(value) for value in sums.values()])
@@ -105,13 +113,14 @@ def _trial(
 @contextmanager
 def _perturbed_weights(algorithm: Algorithm, rng: np.random.Generator) -> Iterator[None]:
     """At the start, heads are near zero and a target network equals the online one, which would hide errors."""
-    weights = algorithm.learner.weights
-    saved = weights.clone()
-    weights += torch.from_numpy(0.05 * _normal(rng, len(weights)))
+    saved = [learner.weights.clone() for learner in algorithm.learners]
+    for learner in algorithm.learners:
+        learner.weights += torch.from_numpy(0.05 * _normal(rng, len(learner.weights)))
     try:
         yield
     finally:
-        weights.copy_(saved)
+        for learner, weights in zip(algorithm.learners, saved, strict=True):
+            learner.weights.copy_(weights)
 
 
 def _made_up_rollout(model: ActorCritic, interface: Interface, make_actor: MakeActor, seed: int) -> Rollout:

@@ -9,20 +9,23 @@ from typing import Any
 import torch
 from torch import nn
 
-from dppo.algorithms import PPO, A2c, DoubleDqn, Dqn, Sarsa
+from dppo.algorithms import PPO, A2c, DoubleDqn, Dqn, Sac, Sarsa, Td3
 from dppo.algorithms.base import Algorithm, Body
+from dppo.algorithms.continuous_q import ContinuousQLearning
 from dppo.algorithms.on_policy import OnPolicy
 from dppo.algorithms.q_learning import QLearning
 from dppo.config import Config
 from dppo.device.storage import HOST
 from dppo.kernels import checks, optimizer
 from dppo.kernels.acting import CompiledActors
+from dppo.kernels.continuous_q import ContinuousQKernel
 from dppo.kernels.library import ACTIVATIONS, MOST_LAYERS, Unavailable, library
 from dppo.kernels.network import Network
 from dppo.kernels.policy_gradient import CompiledPasses, PolicyGradientKernel
 from dppo.kernels.q_gradient import QKernel
 from dppo.kernels.recurrence import recur
 from dppo.nets.actor_critic import ActorCritic
+from dppo.nets.continuous_q import NoisyTanh, TanhGaussian
 from dppo.nets.distributions import Categoricals, Gaussian, Mixed
 from dppo.nets.memory import Memory
 from dppo.nets.q import Exploring
@@ -35,6 +38,8 @@ _KERNELS: dict[type, Callable[[Any], Any]] = {
     Dqn: partial(QKernel, next_action="target's best"),
     DoubleDqn: partial(QKernel, next_action="online's best"),
     Sarsa: partial(QKernel, next_action="taken"),
+    Sac: ContinuousQKernel,
+    Td3: ContinuousQKernel,
 }
 _LOSS_METHODS = (
     "loss",
@@ -44,6 +49,7 @@ _LOSS_METHODS = (
     "value_of_step",
     "targets",
     "next_values",
+    "actor_loss",
 )
 _EDITED = "gives other numbers than its compiled kernel, so it has probably been edited"
 log = logging.getLogger(__name__)
@@ -102,12 +108,12 @@ def why_not_compiled(model: ActorCritic, interface: Interface, config: Config) -
         or any([*tower.encoder.parameters()] for tower in model.towers.values())
     ):
         return "the observation's encoder has weights"
-    if config.layer_norm or config.feature_norm or config.activation not in ACTIVATIONS:
-        return "the network has a normalization layer, or another activation than tanh, relu or elu"
+    if config.feature_norm or config.activation not in ACTIVATIONS:
+        return "the network has --feature-norm, or another activation than tanh, relu or elu"
     if max(len(config.hidden), len(config.critic_hidden or ())) + len(model.critics) + 3 > MOST_LAYERS:
         return "the network is too deep for the kernels"
     kinds = {type(part) for part in model.distribution.modules()}
-    if kinds - {Gaussian, Categoricals, Mixed, Exploring} or (
+    if kinds - {Gaussian, Categoricals, Mixed, Exploring, TanhGaussian, NoisyTanh} or (
         Gaussian in kinds and config.state_dependent_std
     ):
         return "the policy is not made of choices and of Gaussians with a fixed sigma"
@@ -123,10 +129,11 @@ def _install_general_kernels(algorithm: Algorithm) -> None:
             memory.kernel = recur if checks.recurrence_agrees(memory) else None
             if not memory.kernel:
                 log.warning("the recurrent memory %s. It runs in torch, which is slower.", _EDITED)
-    algorithm.learner.reducer.add_rows = optimizer.add_rows
     algorithm.reducer.add_digits = optimizer.add_digits
-    if isinstance(adam := algorithm.learner.optimizer, Adam) and checks.adam_agrees():
-        adam.update = optimizer.adam_update
+    for learner in algorithm.learners:
+        learner.reducer.add_rows = optimizer.add_rows
+        if isinstance(adam := learner.optimizer, Adam) and checks.adam_agrees():
+            adam.update = optimizer.adam_update
 
 
 def _install_passes(algorithm: Algorithm, body: Body) -> str | None:
@@ -147,13 +154,14 @@ def _install_gradient(algorithm: Algorithm) -> str | None:
     built_in = built_in_loss(type(algorithm))
     if not built_in or vars(algorithm).keys() & _LOSS_METHODS:
         return "the loss is not a built-in one"
-    assert isinstance(algorithm, OnPolicy | QLearning)
+    assert isinstance(algorithm, OnPolicy | QLearning | ContinuousQLearning)
     if isinstance(algorithm, QLearning) and algorithm.online.concat:
         return "the bodies' networks are concatenated"
     if any(stream.trains_the_policy for stream in algorithm.bodies[0].streams):
         return "curiosity trains the policy's encoder"
     parameters = {parameter for body in algorithm.bodies for parameter in body.model.parameters()}
-    if not parameters <= set(algorithm.learner.parameters):
+    learners = algorithm.learners if isinstance(algorithm, ContinuousQLearning) else [algorithm.learner]
+    if not parameters <= {parameter for learner in learners for parameter in learner.parameters}:
         return "some weights are frozen or have an optimizer of their own"
     if not checks.gradient_agrees(algorithm, kernel := _KERNELS[built_in](algorithm)):
         return f"the loss {_EDITED}"

@@ -21,9 +21,11 @@ _FUNCTIONS = {  # the result, and the arguments
     "run_tower": "v piippppp",
     "log_probs": "v pippp",
     "sample": "v pippp",
+    "sample_bounded": "v pipppp",
     "standardize": "v iipppdp",
     "policy_gradients": "v ppipppipi",
     "q_gradients": "v pippppipip",
+    "actor_gradients": "v pipppppip",
     "add_rows": "d piidp",
     "add_digits": "i piip",
     "adam_update": "v ippppdddd",
@@ -35,7 +37,10 @@ def _struct(fields: str) -> Any:
     return type("Struct", (ctypes.Structure,), {"_fields_": [(name, _TYPES[kind]) for name, kind in pairs]})
 
 
-Linear = _struct("inputs:i outputs:i weight:p bias:p transposed:p weight_offset:i bias_offset:i")
+Linear = _struct(
+    "inputs:i outputs:i weight:p bias:p transposed:p weight_offset:i bias_offset:i "
+    "gain:p shift:p gain_offset:i shift_offset:i"
+)
 Recurrence = _struct("from_state:p steps:i width:i keep:p gates:p own_gates:p before:p after:p")
 Tower = _struct("depth:i activation:i has_memory:i heads:i layers:p")
 Policy = _struct("continuous:i choices:i outputs:i categories:p log_std:p log_std_offset:i")
@@ -46,6 +51,7 @@ RolloutBuffer = _struct(
     "towers:p tower_count:i objectives:i chunk_steps:i policy:p inputs:p states:p returns:p old_values:p "
     "actions:p old_log_probs:p advantages:p starts:p masks:p"
 )
+ActorLoss = _struct("actor:p critics:p policy:p critic_count:i is_twin:p weights:p temperature:d")
 ACTIVATIONS = ("tanh", "relu", "elu")
 MOST_LAYERS = 32
 

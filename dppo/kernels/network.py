@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from dppo.kernels import library as c
 from dppo.kernels.library import address, library
-from dppo.nets.actor_critic import ACTOR, ActorCritic, Tower
+from dppo.nets.actor_critic import ACTOR, ActorCritic, Critic, Tower
+from dppo.nets.continuous_q import Bounded
 from dppo.nets.distributions import Categoricals, Gaussian
 
 Offsets = Mapping[Tensor, int]
@@ -25,12 +26,19 @@ class Layers:
 
     def __init__(self, pairs: Sequence[tuple[Tensor, Tensor]], offsets: Offsets) -> None:
         self.kept = [(weight.detach(), bias.detach(), c.aligned(weight.numel())) for weight, bias in pairs]
+        self.norms: list[Tensor] = []
         self.structs = (c.Linear * len(pairs))(
             *(
                 c.Linear(*pair[0].shape[::-1], *map(address, arrays), *(offsets.get(own, 0) for own in pair))
                 for pair, arrays in zip(pairs, self.kept, strict=True)
             )
         )
+
+    def add_norm(self, index: int, norm: nn.LayerNorm, offsets: Offsets) -> None:
+        struct, pair = self.structs[index], (norm.weight, norm.bias)
+        self.norms += [own.detach() for own in pair]
+        struct.gain, struct.shift = map(address, pair)
+        struct.gain_offset, struct.shift_offset = (offsets.get(own, 0) for own in pair)
 
     def refresh(self) -> None:
         library().transpose(self.structs, len(self.kept))
@@ -43,12 +51,14 @@ class CompiledTower:
         hidden = [layer for layer in tower.mlp.layers if isinstance(layer, nn.Linear)]
         layers = [*hidden, *((self.memory.from_input, self.memory.from_state) if self.memory else ()), *heads]
         self.width = self.frames * sum(sum(own.categories) or own.shape[0] for own in self.fields.values())
-        inputs = [self.width, *(layer.out_features for layer in hidden)]
+        inputs = [self.width + tower.action_size, *(layer.out_features for layer in hidden)]
         inputs += [self.memory.size] * 2 if self.memory else []
         expected = inputs[:-1] + inputs[-1:] * len(heads)
         if [layer.weight.shape[1] for layer in layers] != expected or any(own.bias is None for own in layers):
             raise ValueError("the layers don't fit each other")
         self.layers = Layers([(layer.weight, layer.bias) for layer in layers], offsets)
+        for index, norm in enumerate(own for own in tower.mlp.layers if isinstance(own, nn.LayerNorm)):
+            self.layers.add_norm(index, norm, offsets)
         self.outputs = sum(head.out_features for head in heads)
         activation, start = c.ACTIVATIONS.index(tower.mlp.activation), ctypes.addressof(self.layers.structs)
         self.struct = c.Tower(len(hidden), activation, bool(self.memory), len(heads), start)
@@ -88,13 +98,13 @@ class Network:
         offsets = offsets or {}
         heads: dict[str, list[nn.Linear]] = {name: [] for name in model.towers}
         heads[ACTOR] += [model.policy_head] if hasattr(model, "policy_head") else []
-        for critic in model.critics.values():
+        for critic in (own for own in model.critic_list if isinstance(own, Critic)):
             heads[critic.tower_name].append(critic.head)
         self.towers = {name: CompiledTower(own, heads[name], offsets) for name, own in model.towers.items()}
         self.tower_structs = (c.Tower * len(heads))(*(tower.struct for tower in self.towers.values()))
 
         parts = list(model.distribution.modules())
-        log_std = next((part.log_std for part in parts if isinstance(part, Gaussian)), Tensor())
+        log_std = next((part.log_std for part in parts if isinstance(part, Gaussian | Bounded)), Tensor())
         counts = next((part.counts for part in parts if isinstance(part, Categoricals)), ())
         self.log_std, self.categories = log_std.detach(), np.array(counts, np.int64)
         self.policy = c.Policy(

@@ -36,6 +36,7 @@ class QKernel:
 
     def __call__(self, batches: Sequence[ReplayBatch], rows: np.ndarray) -> list[LossSummary]:
         """One batch for each body, whose shards' rows follow each other."""
+        rows[...] = 0
         by_body = rows.reshape(len(batches), -1, rows.shape[1])
         return [summary for pair in zip(batches, by_body, strict=True) for summary in self._gradients(*pair)]
 

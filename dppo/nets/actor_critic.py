@@ -37,11 +37,19 @@ class Sequences:
 class Tower(nn.Module):
     """Encoder, hidden layers and optional memory."""
 
-    def __init__(self, name: str, fields: dict[str, Field], widths: tuple[int, ...], config: Config) -> None:
+    def __init__(
+        self,
+        name: str,
+        fields: dict[str, Field],
+        widths: tuple[int, ...],
+        config: Config,
+        action_size: int = 0,
+    ) -> None:
+        """The hidden layers of a critic of actions take `action_size` numbers after the encoder's."""
         super().__init__()
-        self.name = name
+        self.name, self.action_size = name, action_size
         self.encoder = WindowEncoder(fields, config)
-        self.mlp = Mlp(self.encoder.size, widths, config)
+        self.mlp = Mlp(self.encoder.size + action_size, widths, config)
         self.memory = Memory(config.memory, self.mlp.size, config.memory_size) if config.memory else None
         self.size = self.memory.size if self.memory else self.mlp.size
 
@@ -194,8 +202,15 @@ class ActorCritic(nn.Module):
                 features[critic.tower_name] = self.towers[critic.tower_name](batch)[0]
         return {name: critic(features[critic.tower_name]) for name, critic in self.critics.items()}
 
+    def value(self, batch: Sequences, stream: str, states: Mapping[str, Tensor]) -> Tensor:
+        """`[N]`: the value of the policy's next step, in scaled rewards."""
+        critic, features = self.critics[stream], self.towers[ACTOR](batch)[0]
+        values = critic.in_scaled_units(critic(self.towers[critic.tower_name](batch)[0]))
+        probs = self.branches(self.policy_outputs(features, batch.inputs), states)[0]
+        return (probs * values.reshape(len(probs), -1)).sum(-1)
+
     def critic_parameters(self) -> list[nn.Parameter]:
-        owners = [*self.critics.values(), *(tower for name, tower in self.towers.items() if name != ACTOR)]
+        owners = [*self.critic_list, *(tower for name, tower in self.towers.items() if name != ACTOR)]
         return [parameter for owner in owners for parameter in owner.parameters()]
 
     def sha256(self) -> str:

@@ -126,12 +126,12 @@ class SquashedGaussian(Gaussian):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        return super().log_prob(outputs, actions) - _log_tanh_derivative(actions).sum(-1)
+        return super().log_prob(outputs, actions) - log_tanh_derivative(actions).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """The Gaussian's, plus the expected log derivative of tanh by Gauss-Hermite quadrature."""
         mean, log_std = self.mean_and_log_std(outputs)
-        logs = _log_tanh_derivative(mean.unsqueeze(-1) + log_std.exp().unsqueeze(-1) * self.points)
+        logs = log_tanh_derivative(mean.unsqueeze(-1) + log_std.exp().unsqueeze(-1) * self.points)
         return super().entropy(outputs) + (logs * self.weights).sum((-1, -2)) / math.sqrt(math.tau)
 
     def to_unit_range(self, actions: Tensor) -> Tensor:
@@ -281,7 +281,7 @@ def beta_quantiles(a: Tensor, b: Tensor, levels: Tensor) -> Tensor:
     return (low + width * cells_below).squeeze(-1).float()
 
 
-def _log_tanh_derivative(x: Tensor) -> Tensor:
+def log_tanh_derivative(x: Tensor) -> Tensor:
     return 2 * (math.log(2) - x - functional.softplus(-2 * x))
 
 

@@ -135,6 +135,13 @@ def flatten(parameters: Sequence[nn.Parameter]) -> Tensor:
     return flat
 
 
+def move_towards(target: Tensor, weights: Tensor, rate: float) -> None:
+    """A Polyak average. torch's lerp would round by the processor."""
+    own = _quickest(target)
+    own *= 1 - rate
+    own += _quickest(weights) * rate
+
+
 def optimizer_for(config: Config, parameters: Sequence[nn.Parameter], flat: Tensor) -> Optimizer:
     own: dict[str, type[Adam | RmsProp]] = {"adam": Adam, "rmsprop": RmsProp}
     name = config.optimizer

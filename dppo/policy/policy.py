@@ -149,8 +149,7 @@ class Policy:
             keys = (*self.config.critic_keys, *self.interface.env_critic_keys)
             raise InputError(f"a value needs the critic's parts of each observation: {keys}")
         batch = Sequences(self.model.prepare(window), self._states)
-        values = critic.in_scaled_units(critic(self.model.towers[critic.tower_name](batch)[0]))
-        return float((self._branches(batch)[0] * values).sum() * critic.unit)
+        return float(self.model.value(batch, stream, self._states) * critic.unit)
 
     @torch.no_grad()
     def probabilities(self, obs: Any, info: dict[str, Any] | None = None) -> Any:

@@ -19,7 +19,7 @@ Item = TypeVar("Item")
 # A resume may change these, but they alter the schedules or what a validation measures.
 _FREE_BUT_TELLING = ("steps", "evaluation", "evaluation_step_limit")
 # Seeds of one experiment often differ in these. They split a group only if that separates repeats of a seed.
-_CIRCUMSTANCES = ("shards", "device", "init_from", "folder")
+_CIRCUMSTANCES = ("shards", "device", "init_from", "teacher", "folder")
 _FIELDS_IN_A_LABEL = 3
 
 

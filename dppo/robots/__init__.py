@@ -10,6 +10,7 @@ from dppo.robots.actions import ActuatorControl, JointPosition, JointTorque, Joi
 from dppo.robots.arms import find_arm
 from dppo.robots.legs import find_legs
 from dppo.robots.markers import Arrow, Sphere
+from dppo.robots.sides import Sides
 from dppo.robots.speed import choose_fast_physics
 from dppo.robots.state import SimState
 from dppo.robots.task import MujocoTask
@@ -25,6 +26,7 @@ from dppo.robots.terms import (
     Termination,
 )
 from dppo.robots.terrain import add_floor, add_rough_terrain
+from dppo.spaces.mirror import Mirror
 
 __all__ = [
     "ActuatorControl",
@@ -38,9 +40,11 @@ __all__ = [
     "JointTorque",
     "JointVelocity",
     "Metric",
+    "Mirror",
     "MujocoTask",
     "Observation",
     "Reward",
+    "Sides",
     "SimState",
     "Sphere",
     "Termination",

@@ -12,11 +12,12 @@ from dppo.envs.mujoco.task import clip
 from dppo.errors import InputError
 from dppo.robots import randomness
 from dppo.robots.calls import call, call_for_numbers, call_for_rows, require_finite
-from dppo.robots.names import is_number
+from dppo.robots.names import find, is_number
 from dppo.robots.observing import ObservationGroup
 from dppo.robots.simulation import Ids, Simulation
 from dppo.robots.state import EpisodeData, SimState
 from dppo.robots.terms import Command, Event, Observation, bounds
+from dppo.spaces.mirror import Mirror
 
 if TYPE_CHECKING:
     from dppo.robots.camera import Camera
@@ -72,13 +73,21 @@ class MujocoTaskEnv(BatchedEnv):
         self.groups = {
             name: ObservationGroup(name, terms, sim, num_envs) for name, terms in self._group_terms().items()
         }
-        self.critic_keys = ("critic",) if "critic" in self.groups else ()
+        self.critic_keys = tuple(name for name in ("critic", "teacher") if name in self.groups)
         self.action_space = spaces.Box(-1.0, 1.0, actions.shape[1:], np.float32)
         shapes = {name: own.columns.shape for name, own in self.groups.items()}
         boxes = [(name, spaces.Box(-np.inf, np.inf, shape, np.float32)) for name, shape in shapes.items()]
         self.observation_space = spaces.Dict(list(boxes))
         if task.goal:
             self._check_goal()
+
+    @property
+    def observation_mirror(self) -> dict[str, Mirror]:
+        return self.task._checked_mirrors[0]
+
+    @property
+    def action_mirror(self) -> Mirror:
+        return self.task._checked_mirrors[1]
 
     def state(self, ids: Ids = None, is_reset: bool = False) -> SimState:
         """What terms see at this moment, of all envs or of some."""
@@ -295,7 +304,13 @@ class MujocoTaskEnv(BatchedEnv):
 
     def _group_terms(self) -> dict[str, Mapping[str, Observation]]:
         task, goal = self.task, self.task.goal
-        groups = {"observation" if goal else "actor": task.labelled("observations")}
+        terms = task.labelled("observations")
+        hidden = find(list(task.observations), task.teacher_only, "observation") if task.teacher_only else []
+        seen = {label: term for index, (label, term) in enumerate(terms.items()) if index not in hidden}
+        if not seen:
+            raise InputError("teacher_only leaves the actor no observation")
+        groups: dict[str, Mapping[str, Observation]] = {"observation" if goal else "actor": seen}
+        groups |= {"teacher": terms} if hidden else {}
         if goal:
             achieved = Observation(lambda sim: goal.function(sim, **goal.params))
             groups["achieved_goal"] = {"goal.achieved": achieved}

@@ -6,6 +6,7 @@ dppo train Joystick --env-kwargs model=ROBOT.xml terrain=rough rewards.torque.we
 import math
 
 import mujoco
+import numpy as np
 
 from dppo.errors import InputError
 from dppo.robots import (
@@ -15,9 +16,11 @@ from dppo.robots import (
     Event,
     JointPosition,
     Metric,
+    Mirror,
     MujocoTask,
     Observation,
     Reward,
+    Sides,
     SimState,
     Termination,
     add_floor,
@@ -45,6 +48,7 @@ class Joystick(MujocoTask):
             raise InputError(f"terrain must be flat or rough, and is {self.terrain!r}")
         legs = find_legs(spec, self.base, self.feet, self.home)
         self.base, self.home, feet, height = legs.base, legs.home, legs.feet, legs.height
+        self.feet = feet
         self.notes.append(legs.summary + "; added a floor" * add_floor(spec))
         # Like a pendulum, a longer leg swings more slowly.
         frequency = self.gait_frequency or round(0.4 * math.sqrt(9.81 / height), 1)
@@ -113,6 +117,28 @@ class Joystick(MujocoTask):
         if self.fast_physics:
             changes = choose_fast_physics(spec, legs.soles)
             self.notes.append(f"{changes}. fast_physics=false keeps the model's own")
+
+    def mirrors(self, sides: Sides) -> dict[str, Mirror]:
+        joints, command = sides.joints(), Mirror(signs=[1, -1, -1])
+        scan = self.observations["scan"].params if "scan" in self.observations else {"rows": 1, "columns": 1}
+        assert self.feet
+        return {
+            "actions": joints,
+            "commands.velocity": command,
+            "observations.gyro": sides.rotation,
+            "observations.gravity": sides.vector,
+            "observations.joint_position": joints,
+            "observations.joint_velocity": joints,
+            "observations.last_action": joints,
+            "observations.command": command,
+            "observations.clock": Mirror(signs=[-1, -1]),  # the two sides are half a cycle apart
+            "observations.scan": Mirror(
+                np.arange(scan["rows"] * scan["columns"]).reshape(scan["rows"], -1)[:, ::-1]
+            ),
+            "critic_observations.velocity": sides.vector,
+            "critic_observations.height": sides.scalar,
+            "critic_observations.contact": sides.geoms(self.feet),
+        }
 
     def markers(self, sim: SimState) -> list[Arrow]:
         """The commanded velocity in green, and the actual one in blue."""

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,10 +28,12 @@ from dppo.robots.env import MujocoTaskEnv
 from dppo.robots.independence import is_independent
 from dppo.robots.loading import Model, compiled, load_spec
 from dppo.robots.markers import Marker
-from dppo.robots.names import find_one, names_of, nearest
+from dppo.robots.mirroring import PAIRS, checked_mirrors
+from dppo.robots.names import Names, find_one, names_of, nearest
 from dppo.robots.observing import describe_term
 from dppo.robots.pose import Home, free_bodies, home_pose
 from dppo.robots.scene import Scene, Usage
+from dppo.robots.sides import Sides
 from dppo.robots.state import SimState
 from dppo.robots.terms import (
     Command,
@@ -45,6 +48,7 @@ from dppo.robots.terms import (
     Termination,
     require_number,
 )
+from dppo.spaces.mirror import Mirror
 
 _KINDS: dict[str, type[Action | Term]] = {
     "actions": Action,
@@ -85,6 +89,8 @@ class MujocoTask(EnvDefinition):
     """Holds the curriculum at this level, from 0 to 1, in training and in evaluation."""
     evaluation_level: float = 1.0
     """The level of validation and eval where `level` is None."""
+    teacher_only: Names | None = None
+    """Observation terms that are kept from the actor. A teacher and the critics still see them."""
 
     preset: ClassVar[dict[str, Any]] = {
         "num_envs": 256,
@@ -108,6 +114,12 @@ class MujocoTask(EnvDefinition):
     def markers(self, sim: SimState) -> Sequence[Marker]:
         """Arrows and spheres for videos to show, such as a command. `sim` holds the one env that is filmed."""
         return ()
+
+    def mirrors(self, sides: Sides) -> dict[str, Mirror]:
+        """For --symmetry: how "actions", and each command and observation, look in a mirror. Terms go by label."""
+        raise InputError(
+            f"{type(self).__name__} must define mirrors(self, sides); docs/symmetry.md shows how"
+        )
 
     def __init__(self, **arguments: Any) -> None:
         settings, changes = overrides.split_arguments(arguments)
@@ -153,6 +165,10 @@ class MujocoTask(EnvDefinition):
         """One env as eval plays it, with Gymnasium's interface."""
         return SingleEnv(self.make(1, evaluation=True), render_mode)
 
+    @cached_property
+    def _checked_mirrors(self) -> tuple[dict[str, Mirror], Mirror]:
+        return checked_mirrors(MujocoTaskEnv(self, CpuSimulation(self._scene, 2 * PAIRS, 1), 0.0))
+
     def visual_model(self) -> mujoco.MjModel:
         """The task's model with its looks, which the simulated one lacks."""
         return compiled(self._spec, self._source)
@@ -174,7 +190,11 @@ class MujocoTask(EnvDefinition):
         cls = type(self)
         if misplaced := [group for group in _KINDS if hasattr(cls, group)]:
             raise InputError(f"{cls.__name__} must set self.{misplaced[0]} in setup, not in the class's body")
-        public = [name for name in dir(cls) if not name.startswith("_") and name not in ("preset", "notes")]
+        public = [
+            name
+            for name in dir(cls)
+            if not name.startswith("_") and name not in ("preset", "dppo_presets", "notes")
+        ]
         return [
             name
             for name in public
@@ -329,7 +349,9 @@ class MujocoTask(EnvDefinition):
             **{f"action_{name}": columns[name] for name in ("kind", "offset", "scale")},
             "action_delay": list(map(list, columns["delay"])),
             **{name: columns[name] for name in ("kp", "kd", "max_torque", "armature")},
-            "observations": {name: group.layout() for name, group in env.groups.items() if name != "critic"},
+            "observations": {
+                name: group.layout() for name, group in env.groups.items() if name not in env.critic_keys
+            },
             "commands": [
                 describe_term(label, term, with_defaults=True) for label, term in env.commands.items()
             ],

@@ -40,8 +40,9 @@ class Leaf(NamedTuple):
 
 
 class ActionLayout:
-    def __init__(self, space: tree.Space) -> None:
-        self.space = space
+    def __init__(self, space: tree.Space, rounds: bool = False) -> None:
+        """`rounds` treats every Box of integers as continuous, however few values it has."""
+        self.space, self.rounds = space, rounds
         self.continuous = 0
         self.categories: list[int] = []
         self.unbounded: list[str] = []
@@ -83,7 +84,7 @@ class ActionLayout:
             return self._categorical(space, path, [2] * int(np.prod(space.shape)), 0)
         if isinstance(space, spaces.Box):
             counts = space.high.astype(np.float64) - space.low.astype(np.float64) + 1
-            if space.low.dtype.kind != "f" and (counts <= _MOST_CATEGORIES).all():
+            if space.low.dtype.kind != "f" and not self.rounds and (counts <= _MOST_CATEGORIES).all():
                 counts = space.high.astype(object) - space.low.astype(object) + 1
                 return self._categorical(space, path, np.ravel(counts).tolist(), space.low)
             return self._continuous(space, path)

@@ -7,11 +7,24 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from gymnasium import spaces
 
 from dppo.config import Config
-from dppo.config.refusals import CONTINUOUS, MANY, MOST_ACTION_VALUES, UNBOUNDED, Facts, check_options
+from dppo.config.algorithms import BUILT_IN, Traits
+from dppo.config.refusals import (
+    CONTINUOUS,
+    DISCRETE,
+    MANY,
+    MOST_ACTION_VALUES,
+    NON_VECTORS,
+    SEVERAL,
+    UNBOUNDED,
+    Facts,
+    check_options,
+)
 from dppo.spaces import tree
 from dppo.spaces.actions import ActionLayout
+from dppo.spaces.mirror import Mirrors
 from dppo.spaces.observations import Obs, ObservationLayout
 
 MASK = "mask"
@@ -33,6 +46,8 @@ class Interface:
     """Where the env gives its action masks. Those of a method reach dppo in the info."""
     env_device: str | None = None
     """That of a tensor env, in this launch."""
+    mirrors: Mirrors | None = None
+    """With --symmetry."""
 
     @classmethod
     def of(
@@ -47,15 +62,16 @@ class Interface:
         own = tuple(key for key in env_critic_keys if key not in config.obs_keys)
         hidden = (*config.critic_keys, *own)
         observations = ObservationLayout(observation_space, config.obs_keys, hidden, config.env_corrections)
-        actions = ActionLayout(action_space)
-        check_options(config, action_facts(actions))
+        actions = ActionLayout(action_space, rounds=BUILT_IN.get(config.algo, Traits()).continuous_q)
+        are_vectors = all(field.kind == "vector" for field in observations.fields.values())
+        check_options(config, {**action_facts(actions), NON_VECTORS: not are_vectors})
         return cls(observations, actions, mask_key, config.frames, own)
 
     @classmethod
     def from_description(cls, described: dict[str, Any], config: Config) -> "Interface":
-        spaces = (tree.rebuild(described[name]) for name in ("observation_space", "action_space"))
+        both = (tree.rebuild(described[name]) for name in ("observation_space", "action_space"))
         critic_keys = described.get("critic_keys", ())
-        interface = cls.of(next(spaces), next(spaces), described["mask_key"], config, critic_keys)
+        interface = cls.of(next(both), next(both), described["mask_key"], config, critic_keys)
         optional = ("robot", "model_record", "mask_source")
         return replace(interface, **{name: described[name] for name in optional if name in described})
 
@@ -103,6 +119,8 @@ def action_facts(actions: ActionLayout) -> Facts:
     count = math.prod(actions.categories)
     return {
         CONTINUOUS: bool(actions.continuous),
+        DISCRETE: bool(actions.categories),
+        SEVERAL: bool(actions.categories) and not isinstance(actions.space, spaces.Discrete),
         UNBOUNDED: bool(actions.unbounded),
         MANY: count > MOST_ACTION_VALUES,
         "space": actions.space,

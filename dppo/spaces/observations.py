@@ -10,7 +10,8 @@ Fields that only critics see carry the prefix `critic_`.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -57,6 +58,14 @@ class Field:
         return "observation" + "".join(f"[{key!r}]" for key in part.path) + f"[{column}]" * (part.size > 1)
 
 
+class Place(NamedTuple):
+    """Where a part of an observation lies."""
+
+    field: str
+    columns: slice
+    first_category: int
+
+
 class ObservationLayout:
     def __init__(
         self,
@@ -94,6 +103,14 @@ class ObservationLayout:
     @property
     def bytes_per_observation(self) -> int:
         return sum(int(np.prod(f.shape)) * np.dtype(f.dtype).itemsize for f in self.fields.values())
+
+    def place_of(self, path: tree.Path) -> Place | None:
+        for name, own in self.fields.items():
+            for part, end in zip(own.parts, accumulate(part.size for part in own.parts), strict=True):
+                if part.path == path:
+                    columns = slice(None) if own.kind == "image" else slice(end - part.size, end)
+                    return Place(name, columns, sum(own.categories[: end - part.size]))
+        return None
 
     def encode(self, batched: Any, critic_fields: bool = True) -> Obs:
         """Always makes new arrays."""

@@ -8,7 +8,7 @@ from docs import generate
 from dppo import Config, InputError
 from dppo.algorithms.dqn import Dqn
 from dppo.config.algorithms import Traits
-from dppo.config.refusals import REFUSALS, facts_of
+from dppo.config.refusals import NON_VECTORS, REFUSALS, facts_of
 from dppo.spaces.interface import Interface, action_facts
 from tests.support import ROOT, Rig
 
@@ -41,7 +41,15 @@ def test_refusals_ask_only_for_facts_that_exist():
     """A condition on an unknown fact is false, so a misspelt one would never refuse anything."""
     config = Config(envs=["a", "b"], curiosity="icm")
     actions = Interface.of(spaces.Discrete(2), spaces.Box(-np.inf, np.inf), None, config).actions
-    known = {*facts_of(config), *vars(Traits()), *action_facts(actions), "is_new_run", "len", "set"}
+    known = {
+        *facts_of(config),
+        *vars(Traits()),
+        *action_facts(actions),
+        "is_new_run",
+        NON_VECTORS,
+        "len",
+        "set",
+    }
     for refusal in REFUSALS:
         asked = {name for condition in refusal.conditions for name in condition.__code__.co_names}
         assert asked | {name for _, name, *_ in Formatter().parse(refusal.reason) if name} <= known

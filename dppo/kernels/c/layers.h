@@ -5,6 +5,8 @@ typedef struct {
     const float *weight, *bias;  // torch's own memory
     float *transposed;           // of the weight, as of the last `transpose`
     Int weight_offset, bias_offset;  // in the flat gradient
+    const float *gain, *shift;       // of the LayerNorm that follows it, or NULL
+    Int gain_offset, shift_offset;
 } Linear;
 
 void transpose(const Linear *layers, Int count) {

@@ -69,6 +69,29 @@ void sample(const Policy *policy, Int rows, const float *outputs, const float *n
     }
 }
 
+enum { LEAST_LOG_STD = -10, MOST_LOG_STD = 2 };
+
+// As TanhGaussian in nets/continuous_q.py, or with one output for each action as NoisyTanh. `log_probs` may be NULL.
+void sample_bounded(const Policy *policy, Int rows, const float *outputs, const float *noise, float *actions,
+                    float *log_probs) {
+    const Int size = policy->continuous;
+    for (Int row = 0; row < rows; row++, outputs += policy->outputs, noise += size, actions += size) {
+        float total = 0;
+        FOR(i, size) {
+            if (policy->outputs == size) {
+                actions[i] = clamp(fmaf(noise[i], expf(policy->log_std[i]), hyperbolic_tangent(outputs[i])), -1, 1);
+                continue;
+            }
+            const float log_std = clamp(outputs[size + i] + policy->log_std[i], LEAST_LOG_STD, MOST_LOG_STD);
+            const float x = fmaf(noise[i], expf(log_std), outputs[i]);
+            actions[i] = hyperbolic_tangent(x);
+            // The last term is log(1 - tanh(x)^2), in a form that stays finite.
+            total -= 0.5f * noise[i] * noise[i] + log_std + HALF_LOG_TAU - 2 * (fabsf(x) - logf(1 + fabsf(actions[i])));
+        }
+        if (log_probs) log_probs[row] = total;
+    }
+}
+
 // As Normalizer, followed by the clip.
 void standardize(Int rows, Int size, const float *restrict raw, const float *shift, const float *factor, double clip,
                  float *restrict result) {

@@ -1,6 +1,6 @@
 // The gradient of QLearning.loss in algorithms/q_learning.py, given its targets [critics, samples].
 
-// The shards' samples lie one after another. Writes each shard's row of gradients [shards, size], and adds to
+// The shards' samples lie one after another. Adds to each shard's row of gradients [shards, size], and to
 // sums [shards, critics, 2]: the loss, and the values of the actions that were taken.
 void q_gradients(const Tower *tower, Int shards, const Int *bounds, const float *inputs, const Int *actions,
                  const float *targets, Int is_huber, float *gradients, Int size, double *sums) {
@@ -8,7 +8,6 @@ void q_gradients(const Tower *tower, Int shards, const Int *bounds, const float 
     Pass pass;
     new_pass(&pass, tower, ROWS_IN_A_BLOCK);
     for (Int shard = 0; shard < shards; shard++, gradients += size, sums += 2 * tower->heads) {
-        memset(gradients, 0, size * sizeof(float));
         for (Int top = bounds[shard]; top < bounds[shard + 1]; top += ROWS_IN_A_BLOCK) {
             const Int rows = MIN(ROWS_IN_A_BLOCK, bounds[shard + 1] - top);
             copy(pass.inputs, inputs + top * features, rows * features);

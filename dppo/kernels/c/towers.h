@@ -13,6 +13,7 @@ typedef struct {
     Int rows, feature_stride;
     float *inputs, *keep, *first_state;  // for the caller to fill
     float *outputs[MOST_LAYERS];         // of each layer
+    float *standard[MOST_LAYERS], *factors[MOST_LAYERS];  // of each LayerNorm
     float **heads;                       // the heads' part of those, which a loss replaces by its gradient
     const float *features;
     float *grads[2];
@@ -27,6 +28,7 @@ static void new_pass(Pass *pass, const Tower *tower, Int rows) {
     const Int count = first_head(tower) + tower->heads, state = tower->has_memory ? state_size(from_state(tower)) : 0;
     Int widest = state, total = tower->layers->inputs + 1 + 3 * state;
     FOR(i, count) widest = MAX(widest, tower->layers[i].outputs), total += tower->layers[i].outputs;
+    FOR(i, tower->depth) total += tower->layers[i].gain ? tower->layers[i].outputs + 1 : 0;
     rows = (rows + 15) / 16 * 16;
     float *next = new_floats(rows * (total + 2 * widest));
 #define TAKE(size) (next += rows * (size), next - rows * (size))
@@ -34,6 +36,8 @@ static void new_pass(Pass *pass, const Tower *tower, Int rows) {
     pass->inputs = TAKE(tower->layers->inputs), pass->keep = TAKE(1), pass->first_state = TAKE(state);
     pass->memory.before = TAKE(state), pass->memory.after = TAKE(state);
     FOR(i, count) pass->outputs[i] = TAKE(tower->layers[i].outputs);
+    FOR(i, tower->depth)
+        if (tower->layers[i].gain) pass->standard[i] = TAKE(tower->layers[i].outputs), pass->factors[i] = TAKE(1);
     FOR(i, 2) pass->grads[i] = TAKE(widest);
 #undef TAKE
 }
@@ -44,6 +48,8 @@ static void forward(Pass *pass, Int steps, Int width) {
     const float *x = pass->inputs;
     FOR(i, depth + tower->has_memory) {
         linear(tower->layers + i, rows, x, tower->layers[i].inputs, pass->outputs[i]);
+        if (tower->layers[i].gain)
+            layer_norm(tower->layers + i, rows, pass->outputs[i], pass->standard[i], pass->factors[i]);
         if (i < depth) activate(tower->activation, pass->outputs[i], rows * tower->layers[i].outputs);
         x = pass->outputs[i];
     }
@@ -58,13 +64,13 @@ static void forward(Pass *pass, Int steps, Int width) {
     FOR(i, tower->heads) linear(heads + i, rows, pass->features, pass->feature_stride, pass->heads[i]);
 }
 
-// Adds to the flat gradient.
-static void backward(Pass *pass, float *flat) {
+// Adds to the flat gradient, which may be NULL without memory. Returns the gradient by the first layer's outputs.
+static const float *backward(Pass *pass, float *flat) {
     const Tower *tower = pass->tower;
     const Linear *heads = tower->layers + first_head(tower);
     const Int rows = pass->rows, stride = pass->feature_stride, depth = tower->depth;
-    FOR(i, tower->heads) add_weight_grads(heads + i, rows, pass->features, stride, pass->heads[i], flat);
-    if (!first_head(tower)) return;
+    if (flat) FOR(i, tower->heads) add_weight_grads(heads + i, rows, pass->features, stride, pass->heads[i], flat);
+    if (!first_head(tower)) return pass->heads[0];
     float *grad = pass->grads[0];
     if (stride != heads->inputs) memset(grad, 0, rows * stride * sizeof(float));  // no head reads an LSTM's cell
     FOR(i, tower->heads) input_grad(heads + i, rows, pass->heads[i], grad, stride, i > 0);
@@ -72,11 +78,14 @@ static void backward(Pass *pass, float *flat) {
     for (Int i = depth + tower->has_memory - 1; i >= 0; i--) {
         const Linear *layer = tower->layers + i;
         if (i < depth) activate_backward(tower->activation, pass->outputs[i], grad, rows * layer->outputs);
-        add_weight_grads(layer, rows, i ? pass->outputs[i - 1] : pass->inputs, layer->inputs, grad, flat);
+        if (layer->gain) layer_norm_backward(layer, rows, pass->standard[i], pass->factors[i], grad, flat);
+        if (flat) add_weight_grads(layer, rows, i ? pass->outputs[i - 1] : pass->inputs, layer->inputs, grad, flat);
+        if (!i) break;
         float *earlier = pass->grads[grad == pass->grads[0]];
-        if (i) input_grad(layer, rows, grad, earlier, layer->inputs, 0);
+        input_grad(layer, rows, grad, earlier, layer->inputs, 0);
         grad = earlier;
     }
+    return grad;
 }
 
 static void copy(float *to, const float *from, Int count) { memcpy(to, from, count * sizeof(float)); }

@@ -15,7 +15,7 @@ from dppo.runs import treefile
 def encode(policy: Policy) -> bytes:
     statistics, folder = policy.wrapper_statistics, Path(policy.import_folder)
     state = policy_state(policy.config, policy.interface, policy.model, policy.steps, "", statistics)
-    config = state["config"] | {"init_from": None}
+    config = state["config"] | {"init_from": None, "teacher": None}
     for name in (name for name, value in config.items() if value and OPTIONS[name].rules.code):
         config[name] = _relative(config[name], folder)
     config["env_kwargs"] = with_model_files(config["env_kwargs"], lambda file: _short(file, folder))

@@ -42,6 +42,9 @@ class WarpTaskEnv(MujocoTaskEnv):
     def step(self, actions: Any, active: Any = None) -> Step:
         return Step(**_tensors(vars(super().step(*self._arrays_of(actions, active)))))
 
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
+        return torch.as_tensor(super().compute_reward(*self._arrays_of(achieved_goal, desired_goal)))
+
     def check_faults(self) -> None:
         self.simulation.check_faults()
         super()._note_divergence(np.asarray(self._diverged))

@@ -1,0 +1,121 @@
+"""A trained policy that labels a student's rollouts with its own greedy actions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dppo.algorithms.base import Body
+from dppo.config.schema import stored_config
+from dppo.data.buffer import Buffer
+from dppo.data.rollout import Rollout
+from dppo.errors import InputError
+from dppo.parallel.watchdog import beat
+from dppo.spaces import tree
+from dppo.spaces.interface import MASK, Interface
+from dppo.spaces.observations import Obs, Part
+
+TEACHER = "teacher"
+"""The part of an observation that holds what the actor would see if nothing were kept from it."""
+_OF_THE_ACTOR = (("actor",), ("observation",))
+
+
+class TeacherMemory(Buffer):
+    """A recurrent teacher's state in each of a shard's envs."""
+
+    def __init__(self) -> None:
+        self.states: dict[str, Tensor] = {}
+
+    def add(self, rollout: Rollout, signals: np.ndarray) -> None:
+        raise TypeError("it holds no rollouts")
+
+    def parts(self) -> Iterator[dict[str, Any]]:
+        yield {"states": self.states}
+
+    def load_part(self, part: dict[str, Any]) -> None:
+        self.states = part["states"]
+
+
+class Teacher:
+    def __init__(self, state: dict[str, Any], student: Body) -> None:
+        """`state` is the content of a policy file."""
+        from dppo.algorithms import MODELS
+
+        self.state, config = state, stored_config(state["config"])
+        self.interface = interface = Interface.from_description(state["interface"], config)
+        with torch.random.fork_rng(devices=[]):
+            self.model = MODELS[state["model_class"]](
+                interface, config, dict.fromkeys(state["critics"], False)
+            )
+        self.model.load_state_dict(state["model"])
+        self.model.place_on(student.model.storage)
+        self._check_fit(student.interface)
+        self.sources = {
+            name: [self._source(part, student.interface) for part in field.parts]
+            for name, field in interface.observations.actor_fields.items()
+        }
+
+    @torch.no_grad()
+    def actions(self, rollout: Rollout, memory: TeacherMemory) -> Tensor:
+        """`[T * B, size]`, with continuous numbers as the env takes them, from -1 to 1."""
+        model, obs, by_step = self.model, self._observations(rollout.obs), []
+        blank = model.blank_states(rollout.valid.shape[1])
+        states = {name: memory.states.get(name, own).to(model.device) for name, own in blank.items()}
+        continues = model.upload(~rollout.starts[..., None])
+        for t in range(len(rollout.valid)):
+            states = {name: own * continues[t] for name, own in states.items()}
+            by_step.append(model.act({name: values[t] for name, values in obs.items()}, states, None)[0])
+            beat()
+        memory.states, layout = states, self.interface.actions
+        actions = model.distribution.to_unit_range(torch.cat(by_step))
+        if not layout.unbounded:
+            actions[:, : layout.continuous].clamp_(-1, 1)
+        return actions
+
+    def _observations(self, student: Obs) -> Obs:
+        obs = {MASK: student[MASK]} if MASK in student else {}
+        for name, sources in self.sources.items():
+            pieces = [
+                student[field][:, :, -self.interface.frames :][..., columns] for field, columns, _ in sources
+            ]
+            pieces = [own + shift if shift else own for own, (*_, shift) in zip(pieces, sources, strict=True)]
+            obs[name] = np.concatenate(pieces, -1)
+        return obs
+
+    def _check_fit(self, student: Interface) -> None:
+        ours, theirs = self.interface.actions, student.actions
+        if ours.space != theirs.space or ours.categories != theirs.categories:
+            raise InputError(
+                f"--teacher: its actions are {ours.space}, and the student's are {theirs.space}"
+                + ", which SAC and TD3 read in another way" * (ours.space == theirs.space)
+            )
+        if self.interface.frames > student.frames:
+            raise InputError(
+                f"--teacher: it sees the latest {self.interface.frames} observations, so the student needs "
+                f"--frames {self.interface.frames} or more"
+            )
+
+    def _source(self, part: Part, student: Interface) -> tuple[str, slice, int]:
+        """The student's field and columns that hold a part, and what to add to its category numbers."""
+        ours, theirs = (dict(tree.leaves(own.observations.space)) for own in (self.interface, student))
+        is_kept_apart = part.path in _OF_THE_ACTOR and (TEACHER,) in theirs.keys() - ours.keys()
+        path, name = (
+            (TEACHER,) if is_kept_apart else part.path,
+            tree.path_name(part.path) or "its observation",
+        )
+        if path not in theirs or theirs[path].shape != ours[part.path].shape:
+            raise InputError(
+                f"--teacher: it sees {name} as {ours[part.path]}, and this env gives {theirs.get(path, 'none')}. "
+                "Give the student the teacher's env and --env-kwargs. To keep parts from the student, use "
+                "--critic-keys, or for the terms of a MujocoTask --env-kwargs teacher_only=TERM."
+            )
+        if not (place := student.observations.place_of(path)):
+            raise InputError(
+                f"--teacher: it sees {name}, which --obs-keys leaves out of the rollouts. Name that part with "
+                "--critic-keys, which also keeps it from the student's actor."
+            )
+        own = self.interface.observations.place_of(part.path)
+        assert own
+        return place.field, place.columns, own.first_category - place.first_category

@@ -1,0 +1,118 @@
+"""The model of SAC and TD3: an actor within the actions' bounds, and critics of an observation and an action."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dppo.config import Config
+from dppo.nets.actor_critic import ACTOR, ActorCritic, Critic, Sequences, Tower
+from dppo.nets.distributions import Distribution, log_tanh_derivative
+from dppo.nets.encoders import Inputs
+from dppo.spaces.interface import Interface
+
+_LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class Bounded(Distribution):
+    """Its actions are from -1 to 1, and are differentiable given the noise."""
+
+    log_std: Tensor
+
+    def __init__(self, size: int, outputs: int, log_std: float) -> None:
+        super().__init__()
+        self.size, self.noise, self.outputs = size, size, outputs
+        self.register_buffer("log_std", torch.full((size,), log_std))
+
+    def draw_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_normal((*shape, self.noise), np.float32)
+
+
+class TanhGaussian(Bounded):
+    """tanh of a Gaussian. The outputs are its means, and then what they add to `log_std`."""
+
+    def __init__(self, size: int, log_std: float) -> None:
+        super().__init__(size, 2 * size, log_std)
+
+    def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        return (
+            outputs[:, : self.size].tanh() if noise is None else self.sample_with_log_prob(outputs, noise)[0]
+        )
+
+    def sample_with_log_prob(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        mean, offset = outputs.chunk(2, -1)
+        log_std = (self.log_std + offset).clamp(*_LOG_STD_RANGE)
+        unbounded = mean + log_std.exp() * noise
+        densities = -0.5 * (noise.square() + math.log(math.tau)) - log_std - log_tanh_derivative(unbounded)
+        return unbounded.tanh(), densities.sum(-1)
+
+
+class NoisyTanh(Bounded):
+    """tanh of the outputs, plus Gaussian noise for exploration."""
+
+    def __init__(self, size: int, std: float) -> None:
+        super().__init__(size, size, math.log(std))
+
+    def sample(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        return outputs.tanh() if noise is None else (outputs.tanh() + self.log_std.exp() * noise).clamp(-1, 1)
+
+
+class ContinuousQModel(ActorCritic):
+    """Each reward has twin critics, of which the lower counts. A cost has one, since too low a cost is no caution."""
+
+    distribution: Bounded
+
+    def __init__(
+        self, interface: Interface, config: Config, critics: Mapping[str, bool], policy: Bounded
+    ) -> None:
+        super().__init__(interface, config, {}, policy)
+        widths = config.hidden if config.critic_hidden is None else config.critic_hidden
+        self.twins: dict[str, list[Critic]] = {}
+        for name, starts_at_zero in critics.items():
+            for twin in range(1 if name in config.cost_names else 2):
+                tower = Tower(f"{name} {twin}", interface.observations.fields, widths, config, policy.size)
+                self.towers[tower.name] = tower
+                self.tower_list.append(tower)
+                self.twins.setdefault(name, []).append(Critic(tower, starts_at_zero, 1))
+            self.critics[name] = self.twins[name][0]
+            self.critic_list.extend(self.twins[name])
+        self.eval()
+
+    def actor_outputs(self, inputs: Inputs) -> Tensor:
+        return self.policy_head(self.towers[ACTOR](Sequences(inputs))[0])
+
+    def q(self, critic: Critic, inputs: Inputs, actions: Tensor) -> Tensor:
+        """`[N]`, in scaled rewards."""
+        tower = self.towers[critic.tower_name]
+        return critic(tower.mlp(torch.cat([tower.encoder(inputs), actions], 1)))
+
+    def least_q(self, inputs: Inputs, actions: Tensor) -> Tensor:
+        """`[streams, N]`: the lower of each stream's twins."""
+        by_stream = ([self.q(critic, inputs, actions) for critic in own] for own in self.twins.values())
+        return torch.stack([torch.stack(values).amin(0) for values in by_stream])
+
+    def value(self, batch: Sequences, stream: str, states: Mapping[str, Tensor]) -> Tensor:
+        greedy = self.distribution.sample(self.actor_outputs(batch.inputs), None)
+        return self.least_q(batch.inputs, greedy)[list(self.twins).index(stream)]
+
+    def log_probs(self, outputs: np.ndarray, actions: np.ndarray) -> None:
+        return None
+
+
+class SacModel(ContinuousQModel):
+    distribution: TanhGaussian
+
+    def __init__(self, interface: Interface, config: Config, critics: Mapping[str, bool]) -> None:
+        super().__init__(
+            interface, config, critics, TanhGaussian(interface.actions.continuous, config.log_std)
+        )
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(config.initial_temperature)))
+
+
+class Td3Model(ContinuousQModel):
+    def __init__(self, interface: Interface, config: Config, critics: Mapping[str, bool]) -> None:
+        super().__init__(
+            interface, config, critics, NoisyTanh(interface.actions.continuous, config.action_noise)
+        )

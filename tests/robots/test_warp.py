@@ -1,0 +1,155 @@
+"""Robot tasks on MuJoCo Warp's CPU back end. The first of these tests waits for its kernels to compile."""
+
+import json
+
+import numpy as np
+import pytest
+
+import dppo
+from dppo.cli import main
+from dppo.envs.definition import WarpSettings
+from dppo.envs.tensors import TensorAdapter
+from dppo.robots import Event, Observation, Reward
+from dppo.robots.joystick import Joystick
+from dppo.robots.library import events, observations, rewards, terminations
+from dppo.robots.reach import Reach
+from dppo.runs import treefile
+from dppo.runs.folder import RunFolder
+from tests.robot_toys import Everything, Pole
+from tests.support import ROOT, TINY, python, rows, train_tiny
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("warp")]
+COUNT = 4
+
+
+class Rest(Joystick):
+    """With the terms of the library that the other tasks lack, matrices, and a floor that moves."""
+
+    def setup(self, spec):
+        super().setup(spec)
+        self.critic_observations |= {
+            "torque": Observation(observations.joint_torque, scale=0.01),
+            "mass": Observation(observations.model_field, field="body_mass", index=[1]),
+            "axes": Observation(lambda sim: sim.data("xmat")[:, 1]),
+            "noise": Observation(lambda sim: sim.normal(2)),
+            "scan": Observation(observations.height_scan),
+        }
+        self.rewards |= {
+            name: Reward(getattr(rewards, name), 0.01, **params)
+            for name, params in {
+                "alive": {},
+                "joint_limits": {},
+                "contacts": {"names": ".*shank"},
+                "height_error": {"height": 0.3},
+            }.items()
+        }
+        self.rewards["touched"] = Reward(terminations.touched, names="trunk")
+        floor = Event(events.randomize, field="geom_pos", names="floor", column=2, add=(-0.1, 0.1))
+        self.events = {"floor": floor} | self.events
+
+
+def on_warp(task, as_on_a_gpu=False, **settings):
+    env = task.make_on_warp(COUNT, WarpSettings("cpu", **settings))
+    env.simulation.reads_freely = not as_on_a_gpu
+    return env
+
+
+def play(env, steps, first=0):
+    """Each step's observations, reward and ending, `[steps, envs, numbers]`."""
+    env, table = TensorAdapter(env) if hasattr(env, "device") else env, []
+    if not first:
+        env.reset(np.ones(COUNT, bool), np.arange(COUNT))
+    for t in range(first, first + steps):
+        step = env.step(
+            np.random.default_rng(t).uniform(-0.5, 0.5, (COUNT, *env.action_space.shape)).astype("f")
+        )
+        table.append(np.column_stack([*step.obs.values(), step.reward, step.terminated, step.truncated]))
+        env.reset(step.terminated | step.truncated | (np.arange(COUNT) == t), 10 * t + np.arange(COUNT))
+    return np.array(table)
+
+
+@pytest.mark.parametrize(
+    ("make", "tolerance"),
+    [(Joystick, 2e-4), (Rest, 1e-3), (lambda: Reach(sparse=True), 1e-4), (Everything, 0.03)],
+)
+def test_a_task_matches_the_c_library_over_a_short_horizon(make, tolerance, caplog):
+    """`Everything` observes contact forces of up to 100 N."""
+    task = make()
+    np.testing.assert_allclose(play(on_warp(task), 10), play(task.make(COUNT), 10), atol=tolerance, rtol=1e-4)
+    assert "wait for the device" not in caplog.text
+
+
+@pytest.mark.parametrize("make", [Everything, Rest])
+def test_masked_resets_and_a_saved_state_change_no_bit(make):
+    task = make()
+    whole, first, second = play(on_warp(task), 16), on_warp(task, as_on_a_gpu=True), on_warp(task)
+    start = play(first, 6)
+    second.load_state_dict(treefile.copied(first.state_dict()))
+    assert np.array_equal(np.concatenate([start, play(second, 10, first=6)]), whole)
+
+
+def test_a_step_and_a_reset_read_nothing():
+    env = on_warp(Everything(), as_on_a_gpu=True)
+    env.check_faults = lambda: None
+    reads = env.simulation.storage.reads
+    play(env, 12)
+    assert env.simulation.storage.reads == reads
+
+
+def test_a_term_that_reads_is_named_and_so_is_one_that_gives_a_nan(caplog):
+    terms = {
+        "median": Reward(lambda sim: np.median(sim.qpos, axis=1)),
+        "late": Reward(lambda sim: np.sqrt(0.05 - sim.time)),
+    }
+    with pytest.raises(dppo.TrainingError, match=r"rewards\.late gave a NaN"):
+        play(on_warp(Pole(terms={"rewards": terms})), 4)
+    assert "rewards.median must wait for the device" in caplog.text
+
+
+def test_diverged_physics_ends_that_episode_alone(caplog):
+    env = on_warp(Joystick())
+    play(env, 1)
+    env.simulation.state["qvel"][1] = 1e30
+    step = TensorAdapter(env).step(np.zeros((COUNT, 12), np.float32))
+    assert step.terminated.tolist() == step.info["diverged"].tolist() == [False, True, False, False]
+    assert step.reward[1] == 0 and np.isfinite(step.obs["actor"]).all() and "diverged" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "room"), [("contacts", 1), ("constraints", 4)])
+def test_an_overflow_says_what_to_raise(name, room):
+    with pytest.raises(dppo.TrainingError, match=f"room for {room} {name}.*--max-{name} {2 * room}"):
+        play(on_warp(Joystick(), **{f"max_{name}": room}), 10)
+
+
+def test_a_field_that_warp_shares_is_refused():
+    task = Pole(terms={"events": {"ratio": Event(events.randomize, field="opt.impratio", between=(1, 2))}})
+    with pytest.raises(dppo.InputError, match=r"share the model's opt\.impratio"):
+        on_warp(task)
+
+
+@pytest.mark.parametrize("numpy_path", [True, False], ids=["host", "tensors"])
+def test_a_run_resumes_exactly_on_other_ranks(tmp_path, numpy_path):
+    options = {
+        "physics": "warp",
+        "shards": 2,
+        "numpy_path": numpy_path,
+        "env_kwargs": {"episode_seconds": 0.2},
+    }
+    task = f"{ROOT}/tests/robot_toys.py:Everything"
+    whole = train_tiny(task, "whole", **options)
+    script = f"import dppo; dppo.train({task!r}, out='pieces', stop_after_steps=50, **{TINY | options})"
+    job = python("-c", script, ranks=2, cwd=tmp_path)
+    assert job.returncode == 0 and RunFolder("pieces").info().steps == 80, job.stderr
+    pieces = train_tiny(task, "pieces", **options)
+    assert pieces.weights_sha256 == whole.weights_sha256 and rows("pieces") == rows("whole")
+
+
+@pytest.mark.parametrize("physics", ["cpu", "warp"])
+def test_a_policy_plays_alike_on_either_physics(physics, capsys):
+    train_tiny("Joystick", "run", physics=physics, env_kwargs={"episode_seconds": 0.3})
+    returns = []
+    for other in ("cpu", "warp"):
+        capsys.readouterr()
+        assert main(["eval", "run", "--physics", other, "--episodes", "3", "--json"]) == 0
+        returns.append(json.loads(capsys.readouterr().out)["returns"])
+    assert returns[0] == pytest.approx(returns[1], rel=1e-4) and returns[0] != returns[1]
