@@ -26,12 +26,16 @@ class BenchmarkError(Exception):
     """A benchmark can't go on. The message says why."""
 
 
+def environment() -> dict[str, str]:
+    """This process's, with the repository importable."""
+    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 def run(command: Sequence[str | Path], cwd: Path = ROOT, codes: Sequence[int] = (0,)) -> str:
-    """Run a command to its end, with the repository importable, and return what it printed."""
+    """Run a command to its end, and return what it printed."""
     words = [str(word) for word in command]
-    done = subprocess.run(
-        words, cwd=cwd, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True
-    )
+    done = subprocess.run(words, cwd=cwd, env=environment(), capture_output=True, text=True)
     if done.returncode not in codes:
         output = (done.stdout + done.stderr)[-4000:]
         raise BenchmarkError(f"{shlex.join(words)}\nended with code {done.returncode}:\n{output}")

@@ -141,6 +141,16 @@ def record(suite: str, case: Case, seed: int, result: dict[str, Any]) -> None:
         common.save_json(results_file(suite), conditions() | {"cases": results})
 
 
+def measure_once(suite: str, case: Case, seed: int, fresh: bool = False) -> None:
+    folder = folder_of(suite, case.name, seed)
+    if fresh:
+        shutil.rmtree(folder, ignore_errors=True)
+    if fresh or str(seed) not in read_results(suite).get(case.name, {}):
+        # A fork starts each run with fresh module state, and without importing torch again.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            record(suite, case, seed, pool.submit(measure, case, seed, folder).result())
+
+
 def table(suite: str) -> str:
     results, lines = read_results(suite), []
     for case in SUITES[suite]:
@@ -181,13 +191,7 @@ def main() -> None:
             else [case for case in SUITES[suite] if re.search(arguments.only, case.name)]
         )
         for case, seed in ((c, s) for c in cases for s in c.seeds if s in (arguments.seeds or c.seeds)):
-            folder = folder_of(suite, case.name, seed)
-            if arguments.fresh:
-                shutil.rmtree(folder, ignore_errors=True)
-            if arguments.fresh or str(seed) not in read_results(suite).get(case.name, {}):
-                # A fork starts each run with fresh module state, and without importing torch again.
-                with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                    record(suite, case, seed, pool.submit(measure, case, seed, folder).result())
+            measure_once(suite, case, seed, arguments.fresh)
         print(f"\n{table(suite)}")
 
 

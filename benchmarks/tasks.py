@@ -1,5 +1,6 @@
 """Environments that dppo and its peers share, as in `dppo train benchmarks/tasks.py:minigrid_pixels`."""
 
+import importlib
 import tomllib
 from pathlib import Path
 from typing import ClassVar
@@ -155,3 +156,14 @@ def acrobot_times_1000() -> gym.Env:
 
 for _name, _presets in tomllib.loads(Path(__file__).with_name("presets.toml").read_text()).items():
     globals()[_name].dppo_presets = _presets
+
+
+def plain_env(name: str) -> gym.Env:
+    """What `dppo train NAME` trains on, as one Gymnasium env. Of a robot task, only what the actor sees."""
+    if name in ("Joystick", "Reach"):
+        task = getattr(importlib.import_module(f"dppo.robots.{name.lower()}"), name)
+        env = task().make_gymnasium()
+        is_dict = isinstance(env.observation_space, gym.spaces.Dict)
+        return gym.wrappers.FilterObservation(env, ["actor"]) if is_dict else env
+    suites = {"dm_control/": "shimmy:", "popgym-": "popgym:"}
+    return gym.make(next((module for start, module in suites.items() if name.startswith(start)), "") + name)

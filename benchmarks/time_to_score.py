@@ -13,7 +13,6 @@ import dataclasses
 import itertools
 import json
 import math
-import os
 import shutil
 import signal
 import statistics
@@ -70,7 +69,7 @@ def race(words: Sequence[str], cap: float | None) -> Sample:
     """A contender that finishes its steps, or is stopped, below the score has not reached it."""
     sample: Sample = {"reached": False, "steps": 0}
     began, other_lines = time.perf_counter(), []
-    environment = os.environ | {"PYTHONPATH": str(common.ROOT)}
+    environment = common.environment()
     with subprocess.Popen(
         words, cwd=SCRATCH, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:

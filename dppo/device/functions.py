@@ -137,7 +137,9 @@ FUNCTIONS |= {
     "squeeze": lambda s, x, axis: x.tensor.squeeze(axis),
     "expand_dims": lambda s, x, axis: x.tensor.unsqueeze(axis),
     "broadcast_to": lambda s, x, shape: x.tensor.broadcast_to(shape),
-    "repeat": lambda s, x, repeats, axis: x.tensor.repeat_interleave(repeats if np.isscalar(repeats) else s.tensor(repeats), axis),
+    "repeat": lambda s, x, repeats, axis: x.tensor.repeat_interleave(
+        repeats if np.isscalar(repeats) else s.tensor(repeats), axis
+    ),
     "roll": lambda s, x, shift, axis: x.tensor.roll(shift, axis),
     "cumsum": lambda s, x, axis: x.tensor.cumsum(axis),
     "prod": lambda s, x, axis: x.tensor.prod(axis),

@@ -324,3 +324,13 @@ def test_sparse_reach_has_gymnasiums_goal_interface():
         env.compute_reward(achieved[0], achieved[0], {}) == 0
         and not env.compute_terminated(achieved, desired, {}).any()
     )
+
+
+@pytest.mark.parametrize("column", [0, 2, -1])
+def test_randomize_changes_one_column_of_the_named_parts(column):
+    event = Event(events.randomize, field="body_ipos", names="pole", column=column, add=(1, 2))
+    env = started(Pole(terms={"events": {"shift": event}}), 3)[0]
+    change = env.state().model_field("body_ipos") - env.state().model.body_ipos
+    assert (change[:, 1, column] >= 1).all() and len(set(change[:, 1, column])) == np.count_nonzero(
+        change
+    ) == 3

@@ -122,7 +122,7 @@ def randomize(
     ((way, limits),) = given.items()
     before = _before(sim, field)
     index: tuple[Any, ...] = () if names is None else (_entries(sim, field, names),)
-    index += () if column is None else (..., column)
+    index += () if column is None else (..., slice(column, column + 1 or None))
     before = before[(slice(None), *index)]
     if way == "factor" and isinstance(before, np.ndarray) and not before.any():  # no read of a device
         raise InputError(f"{field} is zero there, so a factor changes nothing; use add or between")

@@ -1,0 +1,132 @@
+"""PPO with no preset, beside the defaults of dppo 0.1.0 and of Stable-Baselines3, at equal steps.
+
+python -m benchmarks.defaults [--only TEXT] [--table]
+
+It needs `pip install box2d popgym 'shimmy[dm-control]'`. Several copies of the command can share a machine, and
+finished runs are not repeated. A score is scaled so that a random policy has 0 and the env's best run has 1.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import re
+
+import numpy as np
+from scipy import stats
+
+from benchmarks import common, learning, tasks
+from benchmarks.suites import Case
+from benchmarks.throughput import prepare_peers
+from dppo.report.statistics import interquartile_mean
+
+# The split was fixed before any tuning. Each env has its steps.
+TUNED_ON = {
+    "HalfCheetah-v5": 1_000_000,
+    "Hopper-v5": 1_000_000,
+    "Walker2d-v5": 1_000_000,
+    "LunarLander-v3": 1_000_000,
+    "Pendulum-v1": 200_000,
+    "dm_control/cartpole-swingup-v0": 200_000,
+    "popgym-HigherLowerEasy-v0": 100_000,
+    "Reach": 200_000,
+}
+HELD_OUT = {
+    "Ant-v5": 200_000,
+    "Swimmer-v5": 200_000,
+    "Pusher-v5": 200_000,
+    "BipedalWalker-v3": 200_000,
+    "Acrobot-v1": 100_000,
+    "dm_control/finger-spin-v0": 200_000,
+    "popgym-CountRecallEasy-v0": 100_000,
+    "Joystick": 200_000,
+}
+SUITE, SEEDS, EPISODES = "defaults", (41, 42, 43), 20
+NOW, RELEASED, SB3 = "dppo", "dppo 0.1.0", "Stable-Baselines3"
+RELEASED_DEFAULTS = {"config": "benchmarks/defaults-0.1.0.toml"}
+
+
+def case_of(env: str, contender: str) -> Case:
+    options = {"preset": False, "steps": HELD_OUT[env]} | (RELEASED_DEFAULTS if contender == RELEASED else {})
+    return Case(f"{env}, {contender}", env, options, seeds=SEEDS, episodes=EPISODES)
+
+
+def measure(env: str, contender: str, seed: int) -> None:
+    case = case_of(env, contender)
+    if contender != SB3:
+        learning.measure_once(SUITE, case, seed)
+    elif str(seed) not in learning.read_results(SUITE).get(case.name, {}):
+        command = [
+            prepare_peers(None),
+            "-m",
+            "benchmarks.peers.sb3_defaults",
+            env,
+            HELD_OUT[env],
+            seed,
+            EPISODES,
+        ]
+        learning.record(SUITE, case, seed, json.loads(common.run(command).splitlines()[-1]))
+
+
+@functools.cache
+def random_return(name: str) -> float:
+    env, total = tasks.plain_env(name), 0.0
+    env.action_space.seed(0)
+    for episode in range(EPISODES):
+        env.reset(seed=episode)
+        ended = False
+        while not ended:
+            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            total, ended = total + float(reward), terminated or truncated
+    return total / EPISODES
+
+
+def table() -> str:
+    results, contenders = learning.read_results(SUITE), (NOW, RELEASED, SB3)
+    returns = np.array(
+        [
+            [[results[f"{env}, {own}"][str(seed)]["return"] for seed in SEEDS] for own in contenders]
+            for env in HELD_OUT
+        ]
+    )
+    lowest = np.array([random_return(env) for env in HELD_OUT])[:, None, None]
+    scaled = (returns - lowest) / (returns.max((1, 2), keepdims=True) - lowest)
+    rows = [
+        [env, f"{steps:,}", *(learning.summary(list(seeds)) for seeds in own)]
+        for (env, steps), own in zip(HELD_OUT.items(), returns, strict=True)
+    ]
+    rows.append(["Interquartile mean, scaled", "", *map(with_interval, scaled.swapaxes(0, 1))])
+    ahead = (returns.mean(2)[:, :1] > returns.mean(2)).sum(0)
+    rows.append(
+        ["Envs on which dppo is ahead", "", "", *(f"{count} of {len(returns)}" for count in ahead[1:])]
+    )
+    return common.markdown_table(["Env", "Steps", *contenders], rows)
+
+
+def with_interval(scores: np.ndarray) -> str:
+    """scores `[envs, seeds]`. The seeds are resampled within each env."""
+
+    def overall(*by_env: np.ndarray, axis: int) -> np.ndarray:
+        return interquartile_mean(np.concatenate(by_env, axis), axis)
+
+    rng = np.random.default_rng(0)
+    low, high = stats.bootstrap(tuple(scores), overall, method="percentile", rng=rng).confidence_interval
+    return f"{overall(*scores, axis=-1):.2f} ({low:.2f} to {high:.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--only", help="Only runs whose 'ENV, CONTENDER, SEED' holds this regular expression."
+    )
+    parser.add_argument("--table", action="store_true", help="Only print what is measured.")
+    args = parser.parse_args()
+    for run in () if args.table else itertools.product(HELD_OUT, (NOW, RELEASED, SB3), SEEDS):
+        if re.search(args.only or "", ", ".join(map(str, run))):
+            measure(*run)
+    if not args.only:
+        print(table())
+
+
+if __name__ == "__main__":
+    main()
