@@ -31,6 +31,7 @@ from dppo.runs.folder import RunFolder
 COLUMNS = {
     "return": "Return",
     "second_return": "Second body's return",
+    "success": "Success",
     "cost": "Cost",
     "excess_cost": "Excess cost",
     "second_option": "Use of second option",
@@ -73,6 +74,7 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
             name: value for name, value in config.items() if value != defaults[name] and name not in quiet
         },
         "steps": rows[-1]["steps"],
+        "seconds": round(rows[-1]["time/train_seconds"], 1),
         "curves": {name: curve(rows, name) for name in CURVES if any(name in row for row in rows)},
     }
     if case.episodes:
@@ -82,6 +84,7 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
             "return": scored["return_mean"],
             "length": scored["length_mean"],
             "cost": scored.get("cost_mean"),
+            "success": scored.get("final_info/success_mean"),
         }
     for other in other_bodies:
         result["second_return"] = score(other, case.episodes)["return_mean"]

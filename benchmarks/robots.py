@@ -82,15 +82,17 @@ def measure(name: str, seed: int, model: Path | None) -> dict[str, Any]:
 
 
 @torch.no_grad()
-def play(policy: dppo.Policy, config: dppo.Config) -> dict[str, float]:
+def play(policy: dppo.Policy, config: dppo.Config) -> dict[str, Any]:
     """Greedy episodes as `dppo eval` plays them, but all at once, and with a look at the feet."""
     simulator: Any = EnvFactory(config).batched(EPISODES, evaluation=True)
     env, infos = EncodedEnv(simulator, policy.interface, (), config.env), EpisodeInfos(EPISODES)
     env.reset(env.everyone, 1_000_000 + np.arange(EPISODES))
     gait = simulator.task.rewards.get("gait")
     playing, contacts, heights = np.ones(EPISODES, bool), [], []
+    states, total = policy.model.blank_states(EPISODES), 0.0
     while playing.any():
-        outcome = env.step(policy.model.act(env.obs, {}, None)[0].numpy(), playing)
+        outcome = env.step(policy.model.act(env.obs, states, None)[0].numpy(), playing)
+        total += float(outcome.signals[playing, 0].sum())
         infos.add(outcome.info, outcome.valid)
         playing = playing & ~outcome.ended
         if gait:
@@ -98,6 +100,7 @@ def play(policy: dppo.Policy, config: dppo.Config) -> dict[str, float]:
             heights.append(observations.foot_height(simulator.state(), gait.params["feet"]))
     means = info_means(infos.by_episode())
     result = {key: value for key, value in means["info"].items() if key.endswith("_error")}
+    result["return"] = total / EPISODES
     result |= {
         key: value for key, value in means["final_info"].items() if key in ("fell", "success", "distance")
     }
@@ -112,14 +115,19 @@ def play(policy: dppo.Policy, config: dppo.Config) -> dict[str, float]:
 
 def describe_gait(
     contacts: np.ndarray, heights: np.ndarray, gait: dict[str, Any], dt: float
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """contacts and heights are `[steps, episodes, feet]`."""
     if not contacts.size:
         return {}
     first_pair, cycle = np.array(gait["phases"]) == 0, round(1 / gait["frequency"] / dt)
     on_a_pair = (contacts == first_pair).all(-1) | (contacts == ~first_pair).all(-1)
     cycles = heights[: len(heights) // cycle * cycle].reshape(-1, cycle, *heights.shape[1:])
-    return {"on_one_pair": float(on_a_pair.mean()), "foot_lift": float(np.median(cycles.max(1)))}
+    return {
+        "on_one_pair": float(on_a_pair.mean()),
+        "foot_lift": float(np.median(cycles.max(1))),
+        "lift_by_foot": cycles.max(1).mean((0, 1)).tolist(),
+        "contact_by_foot": contacts.mean((0, 1)).tolist(),
+    }
 
 
 def tables(saved: list[dict[str, Any]]) -> str:

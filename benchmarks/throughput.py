@@ -1,6 +1,6 @@
 """Steady-state training speed of dppo and its peers at the same settings.
 
-    python -m benchmarks.throughput mujoco physics other-envs recurrent cnn a2c dqn streams
+    python -m benchmarks.throughput mujoco physics other-envs recurrent cnn a2c dqn sac streams
 
 Contenders take turns, each sample in a fresh process, so that a drift in the machine's speed reaches all
 of them. A sample is about 2.5 s of whole iterations, after start-up and two iterations of warm-up. Samples
@@ -22,7 +22,15 @@ from typing import Any
 
 from benchmarks import common
 from benchmarks.common import BenchmarkError
-from benchmarks.peers.workload import WARMUP_ITERATIONS, DqnWorkload, Workload, rate, timed_window
+from benchmarks.peers.workload import (
+    WARMUP_ITERATIONS,
+    AnyWorkload,
+    DqnWorkload,
+    SacWorkload,
+    Workload,
+    rate,
+    timed_window,
+)
 from benchmarks.samples import Sample, Samples, read
 
 PEERS_VENV = common.ROOT / ".venv-peers"
@@ -55,10 +63,11 @@ class Dppo:
     iterations: int  # enough to fill the timed window
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def measure(self, workload: Workload | DqnWorkload, peers_python: Path) -> Sample:
+    def measure(self, workload: AnyWorkload, peers_python: Path) -> Sample:
         options: dict[str, Any] = DPPO_OPTIONS | dataclasses.asdict(workload) | dict(self.options)
         options["steps"] = (WARMUP_ITERATIONS + self.iterations) * workload.batch_size
-        options["log_every"] = interval = max(workload.batch_size, STEPS_BETWEEN_ROWS)
+        least = 1 if isinstance(workload, SacWorkload) else STEPS_BETWEEN_ROWS
+        options["log_every"] = interval = max(workload.batch_size, least)
         out = SCRATCH / "dppo"
         shutil.rmtree(out, ignore_errors=True)  # dppo would resume it
         return steady_state(common.train(options.pop("env"), out, options), interval)
@@ -70,7 +79,7 @@ class Peer:
     script: str
     setup: tuple[str, ...] = ()
 
-    def measure(self, workload: Workload | DqnWorkload, peers_python: Path) -> Sample:
+    def measure(self, workload: AnyWorkload, peers_python: Path) -> Sample:
         module, settings = f"benchmarks.peers.{self.script}", json.dumps(dataclasses.asdict(workload))
         output = common.run([peers_python, "-m", module, settings, *self.setup], cwd=SCRATCH)
         return json.loads(output.splitlines()[-1])
@@ -81,7 +90,7 @@ class Case:
     """A workload and who runs it. Ratios compare the first contender with each of the others."""
 
     name: str
-    workload: Workload | DqnWorkload
+    workload: AnyWorkload
     contenders: tuple[Dppo | Peer, ...]
 
 
@@ -108,6 +117,17 @@ DQN_WORKLOADS = {  # and enough iterations to time dppo
         DqnWorkload("CartPole-v1", num_envs=2, rollout_steps=2, minibatches=1, replay_batch=32),
         3070,
     ),
+}
+
+SAC = {
+    "algo": "sac",
+    "activation": "relu",
+    "layer_norm": False,
+    "twin_critics": True,
+    "n_steps": 1,
+    "critic_steps": 1,
+    "target_every": 1,
+    "replay_size": 100_000,
 }
 
 SUITES = {
@@ -166,6 +186,19 @@ SUITES = {
             ),
         )
         for name, (workload, iterations) in DQN_WORKLOADS.items()
+    ),
+    "sac": tuple(
+        Case(
+            f"SAC on HalfCheetah-v5, {width}x{width}",
+            SacWorkload("HalfCheetah-v5", hidden=(width, width)),
+            (
+                Dppo("dppo, one rank", iterations, SAC | {"ranks": 1}),
+                Dppo("dppo, two ranks", iterations, SAC),
+                Peer("Stable-Baselines3", "sb3_sac", ("--torch-threads", str(threads))),
+                Peer("SBX", "sb3_sac", ("--sbx",)),
+            ),
+        )
+        for width, iterations, threads in ((256, 30, 2), (128, 46, 1))
     ),
     "streams": (
         Case(

@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize
 
 from benchmarks import tasks
-from benchmarks.peers.workload import DqnWorkload, Stopwatch, Workload
+from benchmarks.peers.workload import AnyWorkload, Stopwatch, Workload
 
 # Faster than the default Adam on a CPU, with the same maths.
 FUSED_ADAM = {"eps": 1e-5, "fused": True}
@@ -43,7 +43,7 @@ def set_up_torch(threads: int) -> None:
     torch.distributions.Distribution.set_default_validate_args(False)
 
 
-def make_envs(workload: Workload | DqnWorkload, vec_env: str) -> VecEnv:
+def make_envs(workload: AnyWorkload, vec_env: str) -> VecEnv:
     _, colon, name = workload.env.partition(":")
     factory = getattr(tasks, name) if colon else functools.partial(gym.make, workload.env)
     factories = [factory] * workload.num_envs
@@ -51,7 +51,7 @@ def make_envs(workload: Workload | DqnWorkload, vec_env: str) -> VecEnv:
     return normalized(envs, workload)
 
 
-def normalized(envs: VecEnv, workload: Workload | DqnWorkload) -> VecEnv:
+def normalized(envs: VecEnv, workload: AnyWorkload) -> VecEnv:
     return VecNormalize(envs, norm_obs=workload.normalize_obs, norm_reward=True, gamma=workload.gamma)
 
 
@@ -72,7 +72,7 @@ def ppo_arguments(workload: Workload) -> dict[str, Any]:
     }
 
 
-def time_learning(model: BaseAlgorithm, workload: Workload | DqnWorkload) -> None:
+def time_learning(model: BaseAlgorithm, workload: AnyWorkload) -> None:
     stopwatch = Stopwatch(workload)
     model.learn(10**9, callback=_Laps(stopwatch), log_interval=None)
     model.env.close()

@@ -72,6 +72,31 @@ class DqnWorkload:
         return self.num_envs * self.rollout_steps
 
 
+@dataclass(frozen=True)
+class SacWorkload:
+    """A SAC job with one update of actor, critics and targets for each step, as Stable-Baselines3 has by default."""
+
+    env: str
+    seed: int = 0
+    num_envs: int = 8
+    rollout_steps: int = 8
+    updates_per_step: float = 1.0
+    replay_batch: int = 256
+    warmup_steps: int = 0
+    hidden: Sequence[int] = (256, 256)
+    normalize_obs: bool = True
+    lr: float = 3e-4
+    gamma: float = 0.99
+    target_rate: float = 0.005
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+
+AnyWorkload = Workload | DqnWorkload | SacWorkload
+
+
 def timed_window(ends: Sequence[float]) -> slice | None:
     """Which iterations count, given the time at which each ended; None if there are too few yet."""
     for last in range(WARMUP_ITERATIONS + LEAST_ITERATIONS - 1, len(ends)):
@@ -89,7 +114,7 @@ def rate(ends: Sequence[float], window: slice, batch_size: int) -> dict[str, Any
 class Stopwatch:
     """Times a peer's whole iterations, collecting and learning together."""
 
-    def __init__(self, workload: Workload | DqnWorkload) -> None:
+    def __init__(self, workload: AnyWorkload) -> None:
         self._batch_size = workload.batch_size
         self._ends: list[float] = []
 

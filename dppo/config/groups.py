@@ -235,6 +235,9 @@ class ValueOptions:
     updates_per_step: float = option(
         0.25, "For SAC and TD3, the critics' gradient steps for each env step.", above=0, most=1000
     )
+    twin_critics: bool = option(
+        True, "SAC and TD3 trust the lower of two critics. One is faster and bolder, and may overestimate."
+    )
     initial_temperature: float = option(
         0.01, "The first weight of SAC's entropy, against scaled rewards.", above=0
     )

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from dppo.algorithms.base import Algorithm, BodySpec, Sizes
 from dppo.config import Config
+from dppo.config.algorithms import BUILT_IN, Traits
 from dppo.errors import InputError
 from dppo.parallel.placement import host_memory, process_memory
 from dppo.spaces.interface import Interface
@@ -39,7 +40,8 @@ def _network_sizes(config: Config, interface: Interface) -> tuple[float, float, 
     features = sum(config.cnn_features if f.kind == "image" else f.shape[0] * config.frames for f in fields)
 
     critic = config.hidden if config.critic_hidden is None else config.critic_hidden
-    towers = [config.hidden] + [critic] * (streams if config.critic and not config.shared_network else 0)
+    critics = 2 * streams if BUILT_IN.get(config.algo, Traits()).continuous_q else streams
+    towers = [config.hidden] + [critic] * (critics if config.critic and not config.shared_network else 0)
     memory = config.memory_size if config.memory else 0
     outputs = 2 * interface.actions.continuous + sum(interface.actions.categories)
     convolution = pixels / 64 * config.cnn_channels[-1] * config.cnn_features
@@ -74,9 +76,10 @@ def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: in
     curiosity += 8 * activations * shard_samples
     stored = sizes.replay_rows * shards * math.ceil(config.num_envs / config.shards)
     mask = sum(interface.actions.categories) * bool(interface.mask_key)
+    action = 4 * max(1, interface.actions.continuous)
     parts = {
         "curiosity (--curiosity-cache, --num-envs)": curiosity * bool(config.curiosity),
-        "replay (--replay-size)": stored * (observation / config.frames + mask + 5 + 4 * streams),
+        "replay (--replay-size)": stored * (observation / config.frames + mask + action + 1 + 4 * streams),
         "rollouts (--num-envs, --rollout-steps)": shards * shard_samples * per_sample
         + config.num_envs / ranks * _ENV_BYTES,
         "networks (--hidden)": 4 * weights * (_OPTIMIZER_COPIES + 2 * shards),

@@ -71,7 +71,7 @@ class ContinuousQModel(ActorCritic):
         widths = config.hidden if config.critic_hidden is None else config.critic_hidden
         self.twins: dict[str, list[Critic]] = {}
         for name, starts_at_zero in critics.items():
-            for twin in range(1 if name in config.cost_names else 2):
+            for twin in range(2 if config.twin_critics and name not in config.cost_names else 1):
                 tower = Tower(f"{name} {twin}", interface.observations.fields, widths, config, policy.size)
                 self.towers[tower.name] = tower
                 self.tower_list.append(tower)
