@@ -119,7 +119,7 @@ class FakeGpu(TorchFunctionMode):
         """Raises where CUDA would, and returns whether the results are on the GPU."""
         tensors = [own for own in tree_leaves((args, kwargs)) if isinstance(own, torch.Tensor)]
         uses_gpu = any(map(is_on_gpu, tensors))
-        if kwargs.get("device") is not None:
+        if kwargs.get("device") is not None and torch.device(kwargs["device"]).type != "meta":
             wants_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
             if name in ("tensor", "as_tensor", "asarray") and not is_on_gpu(args[0]) and wants_gpu:
                 self._note(BLOCKING_UPLOAD)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from dppo.algorithms.action_metrics import log_saturation, sigma_of
 from dppo.algorithms.advantages import AdvantageEstimator
 from dppo.algorithms.base import Algorithm, Body, BodySpec, Rollouts, Sizes
 from dppo.algorithms.decoupling import decouple
@@ -39,6 +40,7 @@ class OnPolicy(Algorithm):
     def learn(self, rollouts: Rollouts, progress: float) -> None:
         config, buffers = self.config, dict[Shard, RolloutBuffer]()
         for body, own in zip(self.bodies, rollouts, strict=True):
+            log_saturation(body, own)
             buffers |= zip(body.shards, self.compute_advantages(body, own, progress), strict=True)
 
         for epoch in range(config.epochs):
@@ -148,7 +150,7 @@ class OnPolicy(Algorithm):
     def metrics(self, body: Body) -> dict[str, float]:
         explained = self.estimators[body].explained_variance
         own = {f"{name}/explained_variance": share for name, share in explained.items()}
-        return super().metrics(body) | {"update/epochs": float(self.epochs_run)} | own
+        return super().metrics(body) | {"update/epochs": float(self.epochs_run)} | own | sigma_of(body)
 
     def state_dict(self) -> dict[str, Any]:
         critics = self.critic_learner.optimizer.state_dict() if self.critic_learner else None

@@ -13,6 +13,9 @@ from dppo.config.values import convert
 from dppo.errors import InputError, suggest
 
 _ENV_NAME = re.compile(r"-v\d|:")
+_TOPICS = {re.split("[ ,]", option.group)[0].lower(): option.group for option in OPTIONS.values()}
+_COMMON = """algo steps seed out num_envs rollout_steps init_from env_kwargs max_episode_steps hidden memory lr
+    entropy_coef gamma cost_limit curiosity ranks device time_limit"""
 
 
 class Parser(argparse.ArgumentParser):
@@ -102,8 +105,8 @@ def option_help(option: Option, default: str | None) -> str:
     return f"{option.rules.help} (default: {default})"
 
 
-def config_parser(prog: str, description: str) -> Parser:
-    parser = Parser(prog=prog, description=description, usage=f"{prog} ENV [options]")
+def config_parser(prog: str, description: str, **settings: Any) -> Parser:
+    parser = Parser(prog=prog, description=description, usage=f"{prog} ENV [options]", **settings)
     parser.add_argument("env", nargs="*", metavar="ENV", help=OPTIONS["env"].rules.help)
     parser.add_argument(
         "--config", metavar="FILE.toml", help="Options as top-level keys; flags override them."
@@ -111,16 +114,19 @@ def config_parser(prog: str, description: str) -> Parser:
     return parser
 
 
-def train_parser() -> Parser:
+def train_parser(names: Iterable[str] = OPTIONS) -> Parser:
     parser = config_parser(
         "dppo train",
-        "Start, resume or extend a run, on one ENV or several. Presets replace the defaults below; "
-        "--dry-run shows the result. Every switch has a --no- form.",
+        "Start, resume or extend a run, on one ENV or several. An algorithm and an env's preset may replace the "
+        "defaults below; --dry-run shows the result. Every switch has a --no- form.",
+        add_help=False,
+        epilog=f"--help TOPIC shows more options. The topics are {', '.join(_TOPICS)} and all.",
     )
+    parser.add_argument("-h", "--help", nargs="?", action=_Help, metavar="TOPIC", help="Show this help.")
     parser.add_argument(
         "--dry-run", action="store_true", help="Print the config, batch, updates and memory, and stop."
     )
-    add_config_flags(parser, [name for name in OPTIONS if name not in ("env", "envs")])
+    add_config_flags(parser, [name for name in names if name not in ("env", "envs")])
     return parser
 
 
@@ -153,6 +159,18 @@ def parse_train_arguments(argv: Sequence[str]) -> dict[str, Any]:
 
 
 _NEGATION: dict[str, Any] = {"action": "store_false", "default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
+
+
+class _Help(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, topic: Any, option_string: str | None = None) -> None:
+        if topic in _TOPICS or topic == "all":
+            names = [name for name, own in OPTIONS.items() if _TOPICS.get(topic, own.group) == own.group]
+        elif topic and not _ENV_NAME.search(topic) and (hint := suggest(topic, _TOPICS)):
+            raise InputError(f"there is no help on {topic!r}.{hint}")
+        else:
+            names = _COMMON.split()
+        train_parser(names).print_help()
+        parser.exit()
 
 
 class _Truth(argparse.Action):

@@ -278,7 +278,7 @@ class ExplorationOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class MultiTaskOptions:
-    """Many tasks."""
+    """Multi-task runs."""
 
     envs: tuple[str, ...] = option((), "Several envs in place of one; each is a body.", code=True)
     bodies: tuple[str, ...] | None = option(None, "A name for each body.", none="the envs' names")

@@ -1,11 +1,14 @@
 """What rank 0 says at the start and at the end of a launch."""
 
 import logging
+import os
+import shlex
 
 from dppo.config.resolve import as_flag
 from dppo.job.plan import Plan
 from dppo.job.sharding import notes_on_shards
 from dppo.text import counted
+from dppo.tracking.diagnosis import diagnose_folder
 from dppo.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -69,6 +72,21 @@ def announce_end(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
             log.warning(
                 "no validation%s met the cost limits, so there is no best checkpoint", name and f" of {name}"
             )
+    if trainer.world.is_root and log.isEnabledFor(logging.INFO):
+        for finding in diagnose_folder(plan.folder, plan.config.saved_values()):
+            log.info("%s", finding)
+        log.info("Next, you could try:\n%s", "\n".join(f"  {own}" for own in _next_commands(plan)))
+
+
+def _next_commands(plan: Plan) -> list[str]:
+    dppo, run = os.environ.get("DPPO_COMMAND", "dppo"), shlex.quote(plan.folder.label)
+    body = "".join(f" --body {name}" for name in [*plan.config.by_body()][:1] if name)
+    video = " --video policy.mp4" * any(plan.folder.videos.glob("*.mp4"))
+    return [
+        f"{dppo} eval {run}{body}{video}",
+        f"{dppo} report {run}",
+        f"{dppo} export {run}{body} --out policy.safetensors",
+    ]
 
 
 def _mention_kept(plan: Plan) -> None:

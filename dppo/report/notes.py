@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from dppo.report.groups import Task, mixed_circumstances
 from dppo.text import counted
+from dppo.tracking.diagnosis import Finding, diagnose
 
 _FEW_SEEDS = 5
 _NAMED = 5
@@ -11,7 +12,7 @@ _NAMED = 5
 
 def notes_on(tasks: Sequence[Task], left_out: Mapping[str, str], metric: str) -> list[str]:
     groups = [group for task in tasks for group in task.groups]
-    notes = []
+    notes = _failures(tasks)
     if left_out:
         notes.append(f"Left out: {_listed([f'{name} ({why})' for name, why in left_out.items()])}.")
     unscored = [
@@ -50,6 +51,19 @@ def notes_on(tasks: Sequence[Task], left_out: Mapping[str, str], metric: str) ->
     ]
     if damaged:
         notes.append(f"Damaged metric rows were skipped: {_listed(damaged)}.")
+    return notes
+
+
+def _failures(tasks: Sequence[Task]) -> list[str]:
+    """Each kind once, with the runs that show it."""
+    by_symptom: dict[str, list[tuple[str, Finding]]] = {}
+    for run in (run for task in tasks for run in task.runs if run.is_finished):
+        for finding in diagnose(run.columns, run.settings, run.entry.prefixes):
+            by_symptom.setdefault(finding.symptom, []).append((run.name, finding))
+    notes = []
+    for (name, first), *others in by_symptom.values():
+        names = [f"{name} ({first.evidence})", *(other for other, _ in others)]
+        notes.append(f"{first.symptom}: {_listed(names)}. {first.cure}")
     return notes
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
+from dppo.evaluation import scores as env_scores
 from dppo.report.curves import curve_of
 from dppo.report.figures import COLOURS, FAINT, Curves, Drawing, Line, Scores, Shares
 from dppo.report.groups import Group, Task
-from dppo.report.runs import RETURN, SECONDS, VALIDATION
+from dppo.report.runs import RETURN, REWARD_TERM, SECONDS, VALIDATION
 from dppo.report.statistics import CONFIDENCE, estimate, interquartile_mean
 from dppo.report.tables import score_definition
 from dppo.report.timing import PARTS, seconds_by_part
@@ -17,6 +19,7 @@ from dppo.text import printable
 from dppo.tracking.columns import FINAL_SHARE
 
 _MOST_ROWS = 20
+_MOST_GROUPS_WITH_TERMS = 3
 _FEATURES = {
     "curiosity/step_mean": ("curiosity-reward", "Curiosity reward per step"),
     "curiosity/ratio": ("curiosity-ratio", "Curiosity over task reward"),
@@ -51,7 +54,7 @@ class Panels:
         self.colours = shared_colours or own
 
     def drawings(self) -> list[Drawing]:
-        found: list[Drawing | None] = [*self._learning(), self._scores()]
+        found: list[Drawing | None] = [*self._learning(), self._scores(), *self._reward_terms()]
         for body in self.task.prefixes:
             found += [*self._of_body(body), self._option_use(body)]
         return [drawing for drawing in (*found, self._time()) if drawing]
@@ -70,7 +73,20 @@ class Panels:
         if not body:
             for metric in self.task.score_names:
                 if metric not in (self.view.metric, *self.view.plots):
-                    yield self._curves(metric, metric, metric, body)
+                    yield self._curves(metric, metric, _score_label(metric), body)
+
+    def _reward_terms(self) -> Iterator[Curves]:
+        for place, group in enumerate(self.ranked[:_MOST_GROUPS_WITH_TERMS], 1):
+            terms, lines = sorted({term for run in group.runs for term in run.reward_terms}), []
+            for term, colour in zip(terms, cycle(COLOURS)):
+                runs = [run for run in group.runs if run.columns.has(term)]
+                series = [(run.column("steps"), run.column(term)) for run in runs]
+                if (curve := curve_of(series, self.view.smoothing)) and len(curve.x) > 1:
+                    lines.append(Line(printable(REWARD_TERM.sub(r"\1", term)), colour, curve, len(runs)))
+            caption = f"What each term adds to a step's reward in {group.label}, {self.view.smoothing_text}."
+            if len(lines) > 1:
+                name = "reward-terms" + f"-{place}" * (len(self.ranked) > 1)
+                yield Curves(name, self.task.name, caption, name, "Reward per step, by term", False, lines)
 
     def _of_body(self, body: str) -> Iterator[Curves | None]:
         if body:
@@ -108,7 +124,7 @@ class Panels:
                     curve = curve.until_a_seed_ends()  # beyond, the mean would jump as each seed drops out
                 limit = cost_limits(group.settings).get(cost)
                 lines.append(Line(group.label, self.colours.get(group.label, FAINT), curve, len(runs), limit))
-        if not lines:
+        if not any(len(line.curve.x) > 1 for line in lines):  # the tables have a lone value
             return None
         caption = (
             f"{metric}: the mean over n seeds with its {CONFIDENCE:.0%} bootstrap interval, "
@@ -183,6 +199,11 @@ class Panels:
     def _lowness(self, group: Group) -> float:
         scores = group.scores(self.view.metric)
         return -float(interquartile_mean(scores)) if len(scores) else np.inf
+
+
+def _score_label(metric: str) -> str:
+    name = env_scores.label(metric).replace("_", " ").capitalize()
+    return name + " rate" * name.lower().endswith("success") + " in validation" * ("validation/" in metric)
 
 
 def shared_colours(tasks: Sequence[Task]) -> dict[str, str]:

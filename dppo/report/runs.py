@@ -1,5 +1,6 @@
 """A run with the metrics that the report needs of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +14,12 @@ from dppo.runs.collection import Entry
 from dppo.runs.folder import RunInfo
 from dppo.runs.settings import Settings, cost_metrics
 from dppo.tracking.columns import Columns, read_columns, sample_names
+from dppo.tracking.diagnosis import metrics_to_diagnose
 
 RETURN, VALIDATION = "episode/return_mean", "validation/return_mean"
 SECONDS = "time/train_seconds"
+REWARD_TERM = re.compile(r"info/reward[/_](.+)_mean")
+"""As a MujocoTask and Gymnasium's MuJoCo tasks name them."""
 WORK_PHASES = ("env", "act", "learn")
 PHASES = (*WORK_PHASES, "wait")
 
@@ -29,6 +33,7 @@ class Run:
     """The metrics that hold the env's own scores, such as its rate of success."""
     option_uses: Sequence[str] = ()
     """Those that hold the share of each of its options, without a body's prefix."""
+    reward_terms: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -79,5 +84,9 @@ def _load(entry: Entry, info: RunInfo, metrics: Sequence[str]) -> Run:
         uses = [f"option/use_{index}_mean" for index in range(entry.settings["options"])]
         of_a_body += [*uses, "option/duration_mean", "option/entropy_mean"]
     names += [prefix + name for prefix in entry.prefixes.values() for name in of_a_body]
+    names += metrics_to_diagnose(entry.settings, entry.prefixes)
+    terms = sorted(filter(REWARD_TERM.fullmatch, known))
     scores = score_names(known, entry.settings["best_metric"])
-    return Run(entry, info, read_columns(entry.folder.metrics_file, [*names, *scores]), scores, uses)
+    return Run(
+        entry, info, read_columns(entry.folder.metrics_file, [*names, *scores, *terms]), scores, uses, terms
+    )

@@ -37,16 +37,16 @@ def summary(task: Task, metric: str) -> Table:
             _SEEDS: len(scores),
             Column("not scored", "count"): len(group.runs) - len(scores) or None,
             _STEPS: group.scored_at,
-            Column("IQM", "estimate"): estimate(interquartile_mean, scores),
-            Column("mean", "estimate"): estimate(np.mean, scores),
+            **_centres(task, scores),
             Column("std"): float(scores.std(ddof=1)) if len(scores) > 1 else None,
         }
         if metric != VALIDATION:
-            row[Column("validation IQM", "estimate")] = estimate(interquartile_mean, group.scores(VALIDATION))
+            name = "validation IQM" if _has_iqm(task) else "validation mean"
+            row[Column(name, "estimate")] = estimate(interquartile_mean, group.scores(VALIDATION))
         rows.append(row)
     caption = (
-        f"Final scores on {task.name}. {score_definition(metric)} IQM is the interquartile mean, and "
-        f"brackets are {INTERVALS}."
+        f"Final scores on {task.name}. {score_definition(metric)} "
+        f"{'IQM is the interquartile mean. ' * _has_iqm(task)}Brackets are {INTERVALS}."
     )
     return table_of("scores", "Final scores", caption, rows)
 
@@ -57,8 +57,7 @@ def own_scores(task: Task) -> Table:
             _GROUP: group.label,
             Column("metric", "text"): name,
             _SEEDS: len(scores),
-            Column("IQM", "estimate"): estimate(interquartile_mean, scores),
-            Column("mean", "estimate"): estimate(np.mean, scores),
+            **_centres(task, scores),
         }
         for name in task.score_names
         for group in task.groups
@@ -217,6 +216,16 @@ def every_run(
         }
         rows.append(row)
     return table_of("runs", "Runs", f"Every run that was found. {score_definition(metric)}", rows)
+
+
+def _has_iqm(task: Task) -> bool:
+    """Under four seeds, the interquartile mean drops none, and is the mean."""
+    return any(len(group.scored) >= 4 for group in task.groups)
+
+
+def _centres(task: Task, scores: np.ndarray) -> Row:
+    iqm = {Column("IQM", "estimate"): estimate(interquartile_mean, scores)} if _has_iqm(task) else {}
+    return iqm | {Column("mean", "estimate"): estimate(np.mean, scores)}
 
 
 def _caution(first: Group, second: Group) -> str | None:

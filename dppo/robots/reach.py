@@ -3,6 +3,8 @@
 dppo train Reach --env-kwargs model=ARM.xml sparse=true
 """
 
+from typing import Any, ClassVar
+
 import mujoco
 
 from dppo.robots import (
@@ -38,6 +40,16 @@ class Reach(MujocoTask):
         "gae_lambda": 0.8,
         "rollout_steps": 25,
         "validation_episodes": 20,
+    }
+    dppo_presets: ClassVar[dict[str, dict[str, Any]]] = {
+        algo: {
+            "steps": 150_000,
+            "gamma": 0.95,
+            "n_steps": 1,
+            "lr_schedule": "linear",
+            "validation_episodes": 20,
+        }
+        for algo in ("sac", "td3")
     }
 
     def setup(self, spec: mujoco.MjSpec) -> None:

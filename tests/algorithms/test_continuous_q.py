@@ -52,15 +52,19 @@ def test_the_critics_and_the_policy_reach_the_solution_of_a_linear_quadratic_pro
     dppo.train(f"{__file__}:Quadratic", algo=algo, gamma=GAMMA, out="run", **QUIET | little_noise | options)
     p = solve_discrete_are(math.sqrt(GAMMA), math.sqrt(GAMMA) * GAIN, 1, COST).item()
     k, policy = GAMMA * p * GAIN / (COST + GAMMA * p * GAIN**2), dppo.load_policy("run")
+    tolerance = 0.09 if algo == "sac" else 0.06  # SAC's values also hold its negative entropy
     for x in np.linspace(-1, 1, 7, dtype=np.float32):
         assert policy.act(x[None])[0] == pytest.approx(-k * x, abs=0.05)
-        assert policy.value(x[None]) == pytest.approx(-p * x * x, abs=0.05)
+        assert policy.value(x[None]) == pytest.approx(-p * x * x, abs=tolerance)
         actions, model = -k * x + np.array([-0.3, 0.3], np.float32), policy.model
         inputs = model.prepare({"vector": np.full((2, 1, 1), x)})
         exact = -(x * x + COST * actions**2 + GAMMA * p * (x + GAIN * actions) ** 2)
         for critic in model.twins["reward"]:
-            values = model.q(critic, inputs, torch.tensor(actions[:, None] / 1.5).float()) * critic.unit
-            np.testing.assert_allclose(values.detach(), exact, atol=0.06)
+            values = (
+                model.q(critic, inputs, torch.tensor(actions[:, None] / 1.5).float())
+                * model.critics["reward"].unit
+            )
+            np.testing.assert_allclose(values.detach(), exact, atol=tolerance)
 
 
 def test_the_squashed_log_probability_is_torchs():

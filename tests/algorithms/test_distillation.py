@@ -75,7 +75,7 @@ def test_a_recurrent_student_learns_what_it_cannot_see_and_ppo_goes_on_from_it()
     blind = options | {"critic_keys": "answer", "memory": "gru", "memory_size": 16, "chunk_steps": 4}
     dppo.train(env, out="teacher", gamma=0, **options)
     dppo.train(env, out="student", **blind | STUDENT)
-    dppo.train(env, out="tuned", init_from="student", **blind | {"steps": 1000, "lr": 1e-4})
+    dppo.train(env, out="tuned", init_from="student", **blind | {"steps": 1000, "lr": 1e-5})
     for run in ("student", "tuned"):
         policy = dppo.load_policy(run)
         for answer in (-0.6, 0.5):

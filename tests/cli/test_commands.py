@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -200,3 +201,21 @@ def test_a_dry_run_ends_quietly_when_its_reader_has_left(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, stdout=writer, stderr=subprocess.PIPE, text=True)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_help_of_train_is_short_and_its_topics_cover_every_option(capsys, monkeypatch):
+    from dppo.cli import main
+    from dppo.config.schema import OPTIONS
+
+    def help_on(*topic):
+        with pytest.raises(SystemExit):
+            main(["train", "--help", *topic])
+        return capsys.readouterr().out
+
+    monkeypatch.setenv("COLUMNS", "80")
+    common = help_on()
+    assert len(common.splitlines()) <= 80 and "--ranks" in common and "--pid-kp" not in common
+    topics = re.split(r",\s|\sand\s", re.search(r"topics\sare\s(.*)\.", common.replace("-\n", "-"), re.S)[1])
+    *by_topic, of_all = (set(re.findall(r"^  (--[\w-]+)", help_on(topic), re.M)) for topic in topics)
+    assert set().union(*by_topic) == of_all >= {own.flag for own in OPTIONS.values()} - {"--env", "--envs"}
+    assert main(["train", "--help", "curiosty"]) == 2 and "curiosity" in capsys.readouterr().err

@@ -44,7 +44,7 @@ def traffic(env, **options):
 
 def test_the_transfers_of_a_default_iteration_are_pinned():
     counts = traffic(PUCKS).counts
-    assert (counts[READ], counts[BLOCKING_UPLOAD], counts[UPLOAD]) == (23, 0, 40)
+    assert (counts[READ], counts[BLOCKING_UPLOAD], counts[UPLOAD]) == (25, 0, 40)
 
 
 @pytest.mark.parametrize("case", CASES)
