@@ -1,6 +1,6 @@
 """The learning benchmarks: what is trained, on which seeds, and the figure that it should reach.
 
-Options left out come from the presets. LunarLander needs `pip install box2d`.
+Options left out come from the presets. LunarLander needs `pip install box2d`, and PointMaze `gymnasium-robotics`.
 """
 
 from dataclasses import dataclass, field
@@ -47,6 +47,13 @@ CLASSIC_CONTROL = {
     "MountainCar-v0": "solved at -110",
     "MountainCarContinuous-v0": "solved at 90",
     "Pendulum-v1": "",
+}
+LATER_SEEDS = (51, 52, 53)
+SAC = {"algo": "sac"}
+MAZE_OPTIONS = {"steps": 80_000, "gamma": 0.97, "n_steps": 1, "lr_schedule": "linear"}
+GOAL_TASKS = {
+    "Sparse Reach": ("Reach", {"env_kwargs": {"sparse": True}}),
+    "PointMaze_UMaze-v3": ("PointMaze_UMaze-v3", MAZE_OPTIONS),
 }
 LARGE_BATCH = {"config": "examples/large_batch.toml"}
 
@@ -127,6 +134,21 @@ SUITES: dict[str, list[Case]] = {
             "a safe path, -15 or -17",
             episodes=1,
         ),
+    ],
+    "off-policy": [
+        *(
+            Case(f"SAC, {name}", f"{name}-v5", SAC, goal, LATER_SEEDS, 20)
+            for name, goal in {"HalfCheetah": "8,593", "Hopper": "2,160", "Walker2d": "2,470"}.items()
+        ),
+        Case("TD3, HalfCheetah", "HalfCheetah-v5", {"algo": "td3"}, "", LATER_SEEDS, 20),
+        Case("SAC, HalfCheetah, cost limit 25", "HalfCheetah-v5", SAC | LIMIT, "", LATER_SEEDS, 20),
+    ],
+    "hindsight": [
+        Case(
+            f"{name}, {'with' if her else 'without'} HER", env, SAC | options | {"her": her}, "", LATER_SEEDS
+        )
+        for name, (env, options) in GOAL_TASKS.items()
+        for her in (True, False)
     ],
     "bodies": [
         Case("DQN, heads", PAIR, {"algo": "dqn"}, "475 and -100"),

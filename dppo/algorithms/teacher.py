@@ -56,6 +56,8 @@ class Teacher:
             name: [self._source(part, student.interface) for part in field.parts]
             for name, field in interface.observations.actor_fields.items()
         }
+        if interface.robot and student.interface.robot:
+            _check_same_meaning(interface.robot, student.interface.robot)
 
     @torch.no_grad()
     def actions(self, rollout: Rollout, memory: TeacherMemory) -> Tensor:
@@ -119,3 +121,26 @@ class Teacher:
         own = self.interface.observations.place_of(part.path)
         assert own
         return place.field, place.columns, own.first_category - place.first_category
+
+
+def _check_same_meaning(teacher: dict[str, Any], student: dict[str, Any]) -> None:
+    """Two robot tasks may have vectors of one size that mean other things."""
+    taught = _meanings(teacher, next(iter(teacher["observations"].values())))
+    given = _meanings(
+        student, student.get("teacher_observations") or next(iter(student["observations"].values()))
+    )
+    for what, own in taught.items():
+        if not np.array_equal(own, given.get(what, ())):
+            raise InputError(
+                f"--teacher: {what} was {own} for it, and is {given.get(what)} here. Give the student the teacher's "
+                "--env-kwargs."
+            )
+
+
+def _meanings(robot: dict[str, Any], terms: list[dict[str, Any]]) -> dict[str, Any]:
+    of_terms = {
+        f"the {key} of the observation {term['name']}": term[key]
+        for term in terms
+        for key in ("start", "size", "history", "scale")
+    }
+    return of_terms | {f"the action's {key}": robot[f"action_{key}"] for key in ("kind", "offset", "scale")}

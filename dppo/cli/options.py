@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from dppo.config.algorithms import BUILT_IN, algorithm_defaults
+from dppo.config.env_arguments import BUILT_IN_TASKS
 from dppo.config.options import Option, Rules
 from dppo.config.resolve import given_values, show
 from dppo.config.schema import OPTIONS
@@ -71,7 +73,9 @@ def number(flag: str, kind: type = int, **rules: Any) -> Callable[[str], Any]:
     return read
 
 
-def add_config_flags(parser: Parser, names: Iterable[str], default: str | None = None) -> None:
+def add_config_flags(
+    parser: Parser, names: Iterable[str], default: str | None = None, by_algorithm: bool = False
+) -> None:
     """`default` replaces the options' own in the help."""
     groups: dict[str, Any] = {}
     for option in (OPTIONS[name] for name in names):
@@ -79,7 +83,7 @@ def add_config_flags(parser: Parser, names: Iterable[str], default: str | None =
             groups[option.group] = parser.group(option.group)
         settings: dict[str, Any] = {
             "default": argparse.SUPPRESS,
-            "help": option_help(option, default).replace("%", "%%"),
+            "help": option_help(option, default, by_algorithm).replace("%", "%%"),
         }
         if option.kind is bool:
             # --flag, --no-flag, and --flag false
@@ -100,9 +104,14 @@ def add_config_flags(parser: Parser, names: Iterable[str], default: str | None =
         groups[option.group](option.flag, **settings)
 
 
-def option_help(option: Option, default: str | None) -> str:
+def option_help(option: Option, default: str | None, by_algorithm: bool) -> str:
     default = default or (f"none, {option.rules.none}" if option.default is None else show(option.default))
-    return f"{option.rules.help} (default: {default})"
+    others: dict[str, list[str]] = {}
+    for algo in BUILT_IN if by_algorithm else ():
+        if (value := algorithm_defaults(algo).get(option.name)) is not None:
+            others.setdefault(show(convert(option, value, option.name)), []).append(algo)
+    exceptions = "".join(f"; {', '.join(algos)}: {text}" for text, algos in others.items() if text != default)
+    return f"{option.rules.help} (default: {default}{exceptions})"
 
 
 def config_parser(prog: str, description: str, **settings: Any) -> Parser:
@@ -114,7 +123,7 @@ def config_parser(prog: str, description: str, **settings: Any) -> Parser:
     return parser
 
 
-def train_parser(names: Iterable[str] = OPTIONS) -> Parser:
+def train_parser(names: Iterable[str] = OPTIONS, by_algorithm: bool = False) -> Parser:
     parser = config_parser(
         "dppo train",
         "Start, resume or extend a run, on one ENV or several. An algorithm and an env's preset may replace the "
@@ -126,7 +135,9 @@ def train_parser(names: Iterable[str] = OPTIONS) -> Parser:
     parser.add_argument(
         "--dry-run", action="store_true", help="Print the config, batch, updates and memory, and stop."
     )
-    add_config_flags(parser, [name for name in names if name not in ("env", "envs")])
+    add_config_flags(
+        parser, [name for name in names if name not in ("env", "envs")], by_algorithm=by_algorithm
+    )
     return parser
 
 
@@ -161,15 +172,21 @@ def parse_train_arguments(argv: Sequence[str]) -> dict[str, Any]:
 _NEGATION: dict[str, Any] = {"action": "store_false", "default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
 
 
+def _options_on(topic: str) -> list[str]:
+    """An option's name stands for its group."""
+    groups = {name.replace("_", "-"): own.group for name, own in OPTIONS.items()} | _TOPICS
+    if topic != "all" and topic not in groups:
+        hint = suggest(topic, groups) or f" The topics are {', '.join(_TOPICS)} and all."
+        raise InputError(f"there is no help on {topic!r}.{hint}")
+    return [name for name, own in OPTIONS.items() if topic == "all" or own.group == groups[topic]]
+
+
 class _Help(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, topic: Any, option_string: str | None = None) -> None:
-        if topic in _TOPICS or topic == "all":
-            names = [name for name, own in OPTIONS.items() if _TOPICS.get(topic, own.group) == own.group]
-        elif topic and not _ENV_NAME.search(topic) and (hint := suggest(topic, _TOPICS)):
-            raise InputError(f"there is no help on {topic!r}.{hint}")
+        if not topic or _ENV_NAME.search(topic) or topic in BUILT_IN_TASKS:
+            train_parser(_COMMON.split()).print_help()
         else:
-            names = _COMMON.split()
-        train_parser(names).print_help()
+            train_parser(_options_on(topic), by_algorithm=True).print_help()
         parser.exit()
 
 

@@ -135,7 +135,12 @@ class EnvCheck:
             pass
         (problem,) = restored.restore(self.copy_state(original.state_dicts()), lambda: None, None)
         if not problem and (step := self._first_difference(original, restored)) is not None:
-            problem = f"a restored copy differs after {step} steps; does the env keep state across episodes?"
+            cause = (
+                "does the env keep state across episodes?"
+                if original.journals
+                else "its state_dict leaves something out, such as a random generator"
+            )
+            problem = f"a restored copy differs after {step} steps; {cause}"
         if problem:
             return "problem", f"won't resume exactly: {problem}"
         if names := restored.unrestored:

@@ -57,3 +57,14 @@ def check_goals(env: Any, name: str, interface: Interface, vector: np.ndarray) -
         )
     count = len(achieved) + 2  # unlike the goal's size, so that a sum over the wrong axis shows
     goal_rewards(env, name, np.tile(achieved, (count, 1)), np.tile(desired, (count, 1)))
+
+
+def doubts_about_goals(env: Any, name: str, interface: Interface, vectors: np.ndarray) -> list[str]:
+    """`vectors` `[N, size]` are from the starts of N episodes, which hardly all begin at their goals."""
+    achieved, desired = (vectors[:, goal_columns(interface, key)] for key in (ACHIEVED, DESIRED))
+    if (goal_rewards(env, name, achieved, achieved) > goal_rewards(env, name, achieved, desired)).any():
+        return []
+    return [
+        f"{name}: its compute_reward pays no more for a goal that is reached than for one that is not, so --her "
+        "can't help. It must work from its two arguments, and give the reward that step gives."
+    ]

@@ -12,7 +12,7 @@ from dppo.envs.attributes import attribute_of
 from dppo.envs.batched import BatchedEnv, Info, closing_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
-from dppo.envs.goals import check_goals
+from dppo.envs.goals import check_goals, doubts_about_goals
 from dppo.envs.tensors import TensorAdapter
 from dppo.errors import InputError, TrainingError, suggest
 from dppo.plugins import explain
@@ -21,6 +21,7 @@ from dppo.spaces.interface import MASK, Interface
 from dppo.spaces.mirror import Mirrors
 from dppo.spaces.observations import Obs
 
+_GOAL_TRIALS = 8
 log = logging.getLogger(__name__)
 
 
@@ -44,6 +45,11 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
         encoded.reset(encoded.everyone, np.zeros(1, np.int64))
         if config.her:
             check_goals(env, config.env, interface, encoded.obs.get("vector", np.zeros((1, 1, 0)))[0, -1])
+            starts = []
+            for seed in reversed(range(_GOAL_TRIALS)):
+                encoded.reset(encoded.everyone, np.array([seed]))
+                starts.append(encoded.obs["vector"][0, -1])
+            factory.warnings += doubts_about_goals(env, config.env, interface, np.array(starts))
         saves = copy_state and hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
         if config.constraint_keys or saves:
             encoded.step(random_actions(interface, encoded.obs, np.random.default_rng(0)))

@@ -13,11 +13,14 @@ from dppo.envs.batched import BatchedEnv, Info, Step
 from dppo.errors import InputError
 
 _ACTOR_GROUPS = ("actor", "policy")
+_PROTOCOL = ("get_observations", "num_actions", "num_envs", "device", "step")
 Groups = dict[str, Tensor]
 
 
 def is_vec_env(env: Any) -> bool:
-    return hasattr(env, "get_observations") and hasattr(env, "num_actions")
+    """Or was meant to be one, since it has a part of the protocol and no spaces."""
+    has = [hasattr(env, "get_observations"), hasattr(env, "num_actions")]
+    return all(has) or (any(has) and not hasattr(env, "observation_space"))
 
 
 class OwnGenerators:
@@ -51,6 +54,8 @@ class VecEnvAdapter(BatchedEnv):
     reseeds = False
 
     def __init__(self, env: Any, generators: OwnGenerators, resets_are_whole: bool) -> None:
+        if missing := [name for name in _PROTOCOL if not hasattr(env, name)]:
+            raise InputError(f"{type(env).__name__} looks like a VecEnv of rsl_rl, but has no {missing[0]}")
         self.env, self.generators, self.resets_are_whole = env, generators, resets_are_whole
         self.num_envs, self.device = env.num_envs, env.device
         if resets_are_whole and not hasattr(env, "reset"):
@@ -76,7 +81,13 @@ class VecEnvAdapter(BatchedEnv):
 
     def step(self, actions: Tensor, active: Any = None) -> Step:
         with self.generators():
-            obs, reward, dones, extras = self.env.step(actions)
+            outcome = self.env.step(actions)
+        if len(outcome) != 4:
+            raise InputError(
+                f"the step of {type(self.env).__name__} must return observations, rewards, dones and extras, and "
+                f"returns {len(outcome)} values"
+            )
+        obs, reward, dones, extras = outcome
         before, self.obs = self.obs, self._groups(obs, extras)
         ended = dones.reshape(-1).bool()
         truncated = ended & extras["time_outs"].reshape(-1).bool() if "time_outs" in extras else ended & False

@@ -58,6 +58,11 @@ class TensorAdapter(BatchedEnv):
 
     def step(self, actions: Any, active: Array = None) -> Step:
         step = self.inner.step(*self._tensors((actions, active)))
+        if not isinstance(step, Step):
+            raise InputError(
+                f"the step of {type(self.inner).__name__} must return a dppo.Step(obs, reward, terminated, "
+                f"truncated, info), and returns a {type(step).__name__}"
+            )
         if self.storage is HOST:
             self.inner.check_faults()
         flags = {name: getattr(step, name) for name in ("terminated", "truncated", "valid")}

@@ -29,6 +29,16 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
             log.info("  %s%s", name and f"{name}: ", note)
     for note in (*trainer.team.gradient_notes, *notes_on_shards(plan, ranks, trainer.team, factories)):
         log.info("%s", note)
+    if config.teacher:
+        log.info("It learns the actions of %s.", config.teacher)
+    if config.her:
+        log.info("%.0f%% of each batch gets a goal that its episode reached.", 100 * config.her_share)
+    if config.symmetry:
+        is_tested = all(factory.definition for factory in factories.values())
+        log.info(
+            "It also learns from each rollout's mirror image. %s",
+            "The mirror agrees with the physics." if is_tested else "dppo can't test this env's mirror.",
+        )
     if config.overlap:
         log.info("Each rollout is collected while the last one is learned from.")
     if config.collectives == "nccl" and ranks > 1:

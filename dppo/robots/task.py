@@ -355,7 +355,7 @@ class MujocoTask(EnvDefinition):
             "commands": [
                 describe_term(label, term, with_defaults=True) for label, term in env.commands.items()
             ],
-        }
+        } | ({"teacher_observations": env.groups["teacher"].layout()} if "teacher" in env.groups else {})
 
 
 def _goal_reward(sim: SimState, goal: Goal) -> Any:

@@ -86,6 +86,6 @@ def _check(mirror: Any, name: str, size: int) -> None:
             if isinstance(mirror, Mirror)
             else "is missing"
             if mirror is None
-            else "is none"
+            else f"is a {type(mirror).__name__}"
         )
         raise InputError(f"{name} must be a dppo.Mirror of {size} entries, and {found}")

@@ -112,8 +112,10 @@ def _collapse(run: _History) -> Iterator[Finding]:
 
 
 def _useless_critic(run: _History) -> Iterator[Finding]:
-    """Once a task is solved there may be nothing left to explain, so the whole run counts."""
+    """Once a task is solved there may be nothing left to explain, so the whole run counts, unless it learned well."""
     shares = run.of("reward/explained_variance")
+    if run.mean(_RETURN, 0.9, 1) > run.mean("episode/return_max", 0, 0.1):
+        return
     if len(shares) and shares.any() and (most := np.quantile(shares, 0.9)) < 0.05:
         yield Finding(
             "The critic explains nothing",

@@ -99,6 +99,7 @@ class Progress:
         shown |= {label(name): name for name in score_names(self.latest, self.config.best_metric)}
         shown |= {name: f"exploration/{name}" for name in ("epsilon", "temperature")}
         shown |= {"curiosity": "curiosity/step_mean"}
+        shown |= {name: f"distill/{name}_mean" for name in ("squared_error", "cross_entropy")}
         for index, name in enumerate(self.config.cost_names):
             shown |= {
                 name: cost_metric(name, self.config.item_of("cost_per", index)),

@@ -1,5 +1,6 @@
 """A student learns its teacher's actions."""
 
+import contextlib
 import shutil
 
 import gymnasium
@@ -107,3 +108,18 @@ def test_a_teacher_that_does_not_fit_is_refused(arguments, options, message):
     train_tiny(toy("Anything(obs='vectors')"), "teacher", frames=2, steps=40)
     with pytest.raises(dppo.InputError, match=message):
         train_tiny(toy(f"Anything({arguments})"), "student", **STUDENT | {"frames": 2} | options)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"observations.gyro.scale": 10}, "the scale of the observation gyro was 1.0 for it, and is 10"),
+        ({"actions.joints.scale": 0.2}, "the action's scale was"),
+        ({}, None),
+    ],
+)
+def test_a_robots_terms_must_mean_what_they_did_for_the_teacher(change, message):
+    train_tiny("Joystick", "teacher", steps=40)
+    options = STUDENT | {"steps": 40, "env_kwargs": {"teacher_only": "gyro"} | change}
+    with pytest.raises(dppo.InputError, match=message) if message else contextlib.nullcontext():
+        assert train_tiny("Joystick", "student", **options).status == "finished"

@@ -145,3 +145,18 @@ def test_dqn_learns_to_flip_bits_only_in_hindsight():
     for run, her in (("with", True), ("without", False)):
         dppo.train(f"{__file__}:Bits", her=her, out=run, **QUIET | options)
     assert rows("with")[-1]["episode/return_mean"] > -8 and rows("without")[-1]["episode/return_mean"] < -11
+
+
+class Scaled(Bits):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def compute_reward(self, *arguments):
+        return self.factor * super().compute_reward(*arguments)
+
+
+@pytest.mark.parametrize("factor", [1, 0, -1])
+def test_a_reward_that_does_not_pay_for_the_goal_brings_a_warning(factor, capsys):
+    train_tiny(f"{__file__}:Scaled(factor={factor})", "run", **DQN)
+    assert ("pays no more for a goal that is reached" in capsys.readouterr().err) == (factor <= 0)

@@ -207,7 +207,7 @@ def test_a_term_that_draws_random_numbers_leaves_the_minibatches_alone(monkeypat
 
 
 class WithOwnNetworks(ReplayAwr):
-    """As docs/architecture.md describes."""
+    """As docs/own-algorithm.md describes."""
 
     def __init__(self, *arguments):
         self.offset = torch.nn.Parameter(torch.zeros(1))

@@ -90,3 +90,33 @@ def test_a_run_on_a_gpu_exports_and_plays_on_the_host(ending):
         assert main(["eval", "run", "--episodes", "2"]) == 0
         on_gpu_machine = dppo.load_policy("run").act(np.ones(4, np.float32))
     assert np.array_equal(dppo.load_policy("run").act(np.ones(4, np.float32)), on_gpu_machine)
+
+
+class ReturnsTuple(tensor_toys.Seeded):
+    def step(self, *arguments):
+        return (step := super().step(*arguments)).obs, step.reward, step.terminated, step.truncated, step.info
+
+
+class FiveValues(tensor_toys.VecEnv):
+    def step(self, actions):
+        return *super().step(actions), None
+
+
+class NoObservations:
+    num_actions = 2
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("ReturnsTuple", "must return a dppo.Step"),
+        ("FiveValues", "dones and extras, and returns 5 values"),
+        ("NoObservations", "has no get_observations"),
+    ],
+)
+def test_an_env_that_breaks_its_protocol_is_told_how(name, message):
+    with pytest.raises(dppo.InputError, match=message):
+        train_tiny(f"{__file__}:{name}", "run")
