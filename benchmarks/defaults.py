@@ -1,4 +1,5 @@
-"""PPO with no preset, beside the defaults of dppo 0.1.0 and of Stable-Baselines3, at equal steps.
+"""PPO's general preset on envs that played no part in tuning it, beside the defaults of dppo 0.1.0 and of
+Stable-Baselines3, at equal steps.
 
 python -m benchmarks.defaults [--only TEXT] [--table]
 
@@ -18,19 +19,11 @@ from scipy import stats
 from benchmarks import common, learning, tasks
 from benchmarks.suites import Case
 from benchmarks.throughput import prepare_peers
+from dppo.config.algorithms import GENERAL, preset_tables
 from dppo.report.statistics import interquartile_mean
 
-# The split was fixed before any tuning. Each env has its steps.
-TUNED_ON = {
-    "HalfCheetah-v5": 1_000_000,
-    "Hopper-v5": 1_000_000,
-    "Walker2d-v5": 1_000_000,
-    "LunarLander-v3": 1_000_000,
-    "Pendulum-v1": 200_000,
-    "dm_control/cartpole-swingup-v0": 200_000,
-    "popgym-HigherLowerEasy-v0": 100_000,
-    "Reach": 200_000,
-}
+# The split was fixed before any tuning, which used HalfCheetah, Hopper, Walker2d, LunarLander, Pendulum, Reach,
+# dm_control's cartpole-swingup and POPGym's HigherLowerEasy. Each env has its steps.
 HELD_OUT = {
     "Ant-v5": 200_000,
     "Swimmer-v5": 200_000,
@@ -43,11 +36,12 @@ HELD_OUT = {
 }
 SUITE, SEEDS, EPISODES = "defaults", (41, 42, 43), 20
 NOW, RELEASED, SB3 = "dppo", "dppo 0.1.0", "Stable-Baselines3"
-RELEASED_DEFAULTS = {"config": "benchmarks/defaults-0.1.0.toml"}
 
 
 def case_of(env: str, contender: str) -> Case:
-    options = {"preset": False, "steps": HELD_OUT[env]} | (RELEASED_DEFAULTS if contender == RELEASED else {})
+    """Without any preset, the options have the defaults of dppo 0.1.0."""
+    general = preset_tables("ppo")[GENERAL] if contender == NOW else {}
+    options = {"preset": False, "steps": HELD_OUT[env], **general}
     return Case(f"{env}, {contender}", env, options, seeds=SEEDS, episodes=EPISODES)
 
 

@@ -1,6 +1,6 @@
 """Draws the figures of the README and of docs/results.md from the saved results: python -m benchmarks.plots
 
-The pictures of agents need the runs that `python -m benchmarks.learning ppo --only HalfCheetah` and
+The pictures of agents need the runs that `python -m benchmarks.learning untuned --only HalfCheetah` and
 `python -m benchmarks.robots quadruped --repeats 1` leave behind.
 """
 
@@ -14,7 +14,7 @@ from PIL import Image
 import dppo
 from benchmarks import common, robots
 from benchmarks.learning import folder_of, read_results
-from benchmarks.suites import DELIBERATION_COSTS, LIMIT, NEW_SEEDS
+from benchmarks.suites import DELIBERATION_COSTS, LIMIT
 from dppo.envs import rendering
 from dppo.envs.mujoco import import_mujoco
 from dppo.robots.joystick import Joystick
@@ -63,11 +63,11 @@ def strides(policy: dppo.Policy, count: int) -> list[np.ndarray]:
 
 def agent() -> None:
     figure, (film, axes) = plt.subplots(1, 2, figsize=(10, 3.2), width_ratios=(6, 5), layout="constrained")
-    frames = strides(dppo.load_policy(folder_of("ppo", "HalfCheetah", NEW_SEEDS[0])), 6)
+    frames = strides(dppo.load_policy(folder_of("untuned", "HalfCheetah-v5", 61)), 6)
     film.imshow(np.vstack([np.hstack(frames[:3]), np.hstack(frames[3:])]))
     film.set_axis_off()
     film.set_title("HalfCheetah-v5 after 1M steps")
-    runs = list(read_results("ppo")["HalfCheetah"].values())
+    runs = list(read_results("untuned")["HalfCheetah-v5"].values())
     draw_curves(axes, runs, "episode/return_mean", CONTROLLERS["PID"])
     axes.set_title(f"Training: mean and range of {len(runs)} seeds")
     save(figure, "cheetah.png")

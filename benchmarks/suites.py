@@ -39,7 +39,13 @@ NEW_SEEDS = (31, 32, 33, 34, 35)
 """A case leaves out any of these on which its preset was revised."""
 SPARE_SEEDS = (36, 37, 38, 39, 40)
 MILLION = {"steps": 1_000_000}
-RUNNERS = {"HalfCheetah": "5,800", "Hopper": "2,600", "Walker2d": "3,600", "Ant": "3,000"}
+UNTUNED = {
+    "HalfCheetah-v5": "5,784",
+    "Hopper-v5": "2,609",
+    "Walker2d-v5": "3,589",
+    "LunarLander-v3": "solved at 200",
+}
+"""With the best published scores of PPO."""
 OTHER_BODIES = {"HumanoidStandup": 5, "Swimmer": 10, "Reacher": 100, "Pusher": 100}  # and their episodes
 CLASSIC_CONTROL = {
     "CartPole-v1": "solved at 475",
@@ -59,16 +65,14 @@ LARGE_BATCH = {"config": "examples/large_batch.toml"}
 
 SUITES: dict[str, list[Case]] = {
     "ppo": [
-        *(Case(name, f"{name}-v5", MILLION, goal, NEW_SEEDS, 20) for name, goal in RUNNERS.items()),
+        Case("Ant", "Ant-v5", MILLION, "", NEW_SEEDS, 20),
         Case("InvertedPendulum", "InvertedPendulum-v5", {}, "solved at 950", NEW_SEEDS, 20),
         Case("InvertedDoublePendulum", "InvertedDoublePendulum-v5", {}, "solved at 9,100", SPARE_SEEDS, 100),
         Case("Humanoid", "Humanoid-v5", {}, "5,000 within 10M steps", NEW_SEEDS[1:4], 20),
         *(Case(name, f"{name}-v5", {}, "", NEW_SEEDS[:3], count) for name, count in OTHER_BODIES.items()),
     ],
     "classic": [Case(env, env, {}, goal, NEW_SEEDS) for env, goal in CLASSIC_CONTROL.items()],
-    "untuned": [
-        Case("LunarLander-v3", "LunarLander-v3", {}, "Gymnasium's 200", NEW_SEEDS[:3], 20),
-    ],
+    "untuned": [Case(env, env, MILLION, score, (61, 62, 63, 64, 65), 20) for env, score in UNTUNED.items()],
     "large-batch": [Case("HalfCheetah", "HalfCheetah-v5", LARGE_BATCH, "", NEW_SEEDS[:3], 20)],
     "vault": [
         Case(name, VAULT, ALL_THREE | changes, goal, episodes=1000)

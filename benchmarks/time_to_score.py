@@ -2,7 +2,7 @@
 
     python -m benchmarks.time_to_score
 
-dppo runs its preset on two ranks, and SBX + EnvPool gets the same settings; the two take turns, with both
+dppo runs tuned settings on two ranks, and SBX + EnvPool gets the same settings; the two take turns, with both
 cores each. Stable-Baselines3 keeps its defaults, which use one core, so two of its runs share the machine.
 A peer is stopped at a multiple of dppo's median so far. Once most of its seeds are, so is its median, and the
 rest are left out. Samples are saved as they come, and the same command continues an interrupted run.
@@ -23,6 +23,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from benchmarks import common, throughput
 from benchmarks.common import BenchmarkError
@@ -31,9 +32,14 @@ from benchmarks.peers.workload import Workload
 from benchmarks.samples import Sample, Samples, read
 from benchmarks.suites import NEW_SEEDS
 from dppo import Config
-from dppo.config.resolve import new_config
 
 SCORES = {"HalfCheetah-v5": 4000, "Hopper-v5": 2000, "Walker2d-v5": 2500}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "HalfCheetah-v5": {"steps": 2_000_000, "lr": 7e-4, "log_std": -1, "gamma": 0.98, "gae_lambda": 0.9},
+    "Hopper-v5": {"lr": 7e-4, "epochs": 6, "gamma": 0.995, "gae_lambda": 0.97, "reward_scaler": "popart"},
+    "Walker2d-v5": {"lr": 5e-4, "log_std": -1, "epochs": 8},
+}
+"""Tuned for each env, with the 64x64 tanh networks that the peers also have."""
 SEEDS = NEW_SEEDS
 DPPO, SBX, SB3 = "dppo", "SBX + EnvPool, dppo's settings", "Stable-Baselines3, its defaults"
 CAPS = {SBX: 1.5, SB3: 10.0}
@@ -42,18 +48,23 @@ SCRATCH = common.WORK / "time-to-score"
 FILE = "time-to-score.json"
 
 
+def config_of(env: str, seed: int = 0) -> Config:
+    return Config(env=env, seed=seed, **SETTINGS[env])
+
+
 def workload_of(config: Config) -> Workload:
     return Workload(**{field.name: getattr(config, field.name) for field in dataclasses.fields(Workload)})
 
 
 def command(contender: str, env: str, seed: int, peers_python: Path) -> list[str]:
-    config, score = new_config({"env": env, "seed": seed}), SCORES[env]
+    config, score = config_of(env, seed), SCORES[env]
     if contender != DPPO:
         settings = json.dumps(dataclasses.asdict(workload_of(config)))
         peer, steps = ("sb3", 10**9) if contender == SB3 else ("sbx", config.steps)
         return [str(peers_python), "-m", "benchmarks.peers.race", settings, peer, str(score), str(steps)]
     shutil.rmtree(out := SCRATCH / "dppo", ignore_errors=True)
-    options = {
+    options = SETTINGS[env] | {
+        "preset": False,
         "ranks": 2,
         "seed": seed,
         "out": out,
@@ -109,7 +120,7 @@ def median_seconds(runs: Sequence[Sample]) -> tuple[float, bool]:
 class Contest:
     def __init__(self, path: Path, fresh: bool, peers_python: Path) -> None:
         self.peers_python, self.lock = peers_python, threading.Lock()
-        presets = {env: dataclasses.asdict(workload_of(new_config({"env": env}))) for env in SCORES}
+        presets = {env: dataclasses.asdict(workload_of(config_of(env))) for env in SCORES}
         settings = {"scores": SCORES, "presets": presets, "caps": CAPS}
         self.saved = Samples(path, settings, fresh, throughput.versions_with(peers_python))
         self.samples = self.saved.samples

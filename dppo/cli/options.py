@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from dppo.config.algorithms import BUILT_IN, algorithm_defaults
+from dppo.config.algorithms import BUILT_IN, GENERAL, algorithm_defaults, preset_tables
 from dppo.config.env_arguments import BUILT_IN_TASKS
 from dppo.config.options import Option, Rules
 from dppo.config.resolve import given_values, show
@@ -110,6 +110,8 @@ def option_help(option: Option, default: str | None, by_algorithm: bool) -> str:
     for algo in BUILT_IN if by_algorithm else ():
         if (value := algorithm_defaults(algo).get(option.name)) is not None:
             others.setdefault(show(convert(option, value, option.name)), []).append(algo)
+    if (general := preset_tables("ppo")[GENERAL].get(option.name)) is not None:
+        others.setdefault(show(convert(option, general, option.name)), []).append("PPO's general preset")
     exceptions = "".join(f"; {', '.join(algos)}: {text}" for text, algos in others.items() if text != default)
     return f"{option.rules.help} (default: {default}{exceptions})"
 

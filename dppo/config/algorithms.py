@@ -46,6 +46,8 @@ BUILT_IN = {
     "td3": Traits("td3", off_policy=True, continuous_q=True, hindsight=True, needs_target_network=True),
     "distill": Traits("ppo", imitates=True),
 }
+GENERAL = "*"
+"""The preset for every env that has none."""
 ATARI = "ALE/*"
 ATARI_PREPROCESSING = {"atari": True, "frames": 4, "reward_clip": 1.0, "evaluation_step_limit": 27_000}
 """For every algorithm. The emulator ends a game after that many steps, which are half an hour."""

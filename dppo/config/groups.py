@@ -44,7 +44,7 @@ class RunOptions:
         None, "For --algo distill: the run, checkpoint or export whose actions are learned."
     )
     preset: bool = option(
-        True, "Start from the tuned preset for this env and algorithm, if there is one.", free=True
+        True, "Start from the env's tuned preset, or else from PPO's general one.", free=True
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dppo.config.algorithms import ATARI, ATARI_PREPROCESSING, preset_tables
+from dppo.config.algorithms import ATARI, ATARI_PREPROCESSING, GENERAL, preset_tables
 from dppo.config.bodies import plain_name
 from dppo.config.env_arguments import only_models_moved, task_variant
 from dppo.config.files import checked_values, read_config
@@ -67,18 +67,24 @@ def preset_name(given: Mapping[str, Any]) -> str:
     return "+".join(sorted(text.rpartition(":")[2] for text in envs))
 
 
-def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def tuned_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The env's preset, under its variants for the features in use."""
-    algo = given.get("algo", "ppo")
     env = preset_name(given)
     variants = [name for name in ("memory", "cost_limit", "curiosity", "her") if given.get(name)]
     variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
-    table = own_preset or preset_tables(algo).get(env, {})
+    table = own_preset or preset_tables(given.get("algo", "ppo")).get(env, {})
     if env == ATARI:  # a table of tuned settings is for one game at a time
         table = {**ATARI_PREPROCESSING, **({} if given.get("envs") else table)}
     values = {key: value for key, value in table.items() if key != "with"}
     for variant in variants:
         values |= table.get("with", {}).get(variant, {})
+    return values
+
+
+def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Those, or else the algorithm's general preset."""
+    algo, env = given.get("algo", "ppo"), preset_name(given)
+    values = tuned_values(given, own_preset) or dict(preset_tables(algo).get(GENERAL, {}))
     # A preset gives way where it would contradict the user.
     if given.get("shared_network"):
         for key in ("critic_hidden", "critic_lr", "critic_steps"):

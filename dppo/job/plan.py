@@ -16,7 +16,9 @@ from dppo.config.resolve import (
     preset_name,
     preset_values,
     resumed_config,
+    tuned_values,
 )
+from dppo.config.schema import stored_config
 from dppo.config.shards import default_shards
 from dppo.errors import InputError
 from dppo.parallel.placement import usable_cores
@@ -80,6 +82,7 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
             if folder.checkpoints_newest_first() or os.path.exists(folder.best_policy):
                 raise
             # A first try that saved nothing has nothing to lose.
+    given = {**_network_of_donor(given.get("init_from")), **given}
     config = new_config(given)
     if not manifest:
         folder.check_usable()
@@ -92,6 +95,20 @@ def make_plan(given: Mapping[str, Any], ranks: int) -> Plan:
     launches = manifest["launches"] if manifest else []
     preset = _preset_note(preset_name(given), given)
     return _with_shards(Plan(config, folder.fixed(), launches, given=given, preset=preset), ranks)
+
+
+def _network_of_donor(source: str | None) -> dict[str, Any]:
+    """Weights mean something only in the network that they come from, whatever the presets have become."""
+    if not source:
+        return {}
+    from dppo.policy.files import read_policy_states
+
+    try:
+        config = stored_config(next(iter(read_policy_states(source).values()))["config"])
+    except InputError:  # it may not exist until a submitted job starts, and taking the weights reports it
+        return {}
+    names = ["hidden", "activation", "layer_norm", *["reward_scaler"] * (config.reward_scaler != "popart")]
+    return {name: getattr(config, name) for name in names}
 
 
 def _with_shards(plan: Plan, ranks: int) -> Plan:
@@ -143,7 +160,8 @@ def _preset_note(
 ) -> str | None:
     values = preset_values(given, own_preset) if given.get("preset", True) else {}
     flags = [as_flag(key, value) for key, value in values.items() if key not in given]
-    return f"Preset {name} (--no-preset leaves it out): {'  '.join(flags)}" if flags else None
+    title = f"Preset {name}" if tuned_values(given, own_preset) else "General preset"
+    return f"{title} (--no-preset leaves it out): {'  '.join(flags)}" if flags else None
 
 
 def ranks_to_start(given: Mapping[str, Any]) -> int:

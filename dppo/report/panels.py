@@ -124,7 +124,8 @@ class Panels:
                     curve = curve.until_a_seed_ends()  # beyond, the mean would jump as each seed drops out
                 limit = cost_limits(group.settings).get(cost)
                 lines.append(Line(group.label, self.colours.get(group.label, FAINT), curve, len(runs), limit))
-        if not any(len(line.curve.x) > 1 for line in lines):  # the tables have a lone value
+        least = 1 if name in self.view.plots else 2  # a lone dot says no more than the tables do
+        if not any(len(line.curve.x) >= least for line in lines):
             return None
         caption = (
             f"{metric}: the mean over n seeds with its {CONFIDENCE:.0%} bootstrap interval, "

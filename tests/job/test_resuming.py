@@ -116,3 +116,11 @@ def test_tuples_among_the_envs_arguments_stay_tuples(tmp_path):
     for _ in range(2):
         train_tiny(toy("Counter"), tmp_path, env_kwargs={"ending": (1, [2, (3,)])}, stop_after_steps=1)
     assert dppo.load_policy(tmp_path).config.env_kwargs == {"ending": (1, [2, (3,)])}
+
+
+def test_init_from_takes_the_donors_network_whatever_the_preset_has():
+    train_tiny("Hopper-v5", "donor", steps=40)
+    options = {"steps": 40, "num_envs": 5, "rollout_steps": 8, "lr": 0, "normalize_obs": True}
+    dppo.train("Hopper-v5", out="new", init_from="donor", **QUIET | options)
+    config = dppo.load_policy("new").config
+    assert (config.hidden, config.activation, config.layer_norm, config.gamma) == ((8,), "tanh", False, 0.995)

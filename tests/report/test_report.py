@@ -71,7 +71,7 @@ def test_unfinished_runs_are_scored_fairly_and_none_goes_unmentioned():
     write_run("runs/torn", {RETURN: [1]}).manifest_file.write_text("")
     with RunLock(ahead.path):
         page = report()
-    assert table("CartPole-v1-scores", "seeds", "not scored", "steps", "IQM") == [
+    assert table("CartPole-v1-scores", "seeds", "not scored", "steps", "mean") == [
         [2, "", 200, 3],
         [2, 1, 1000, 15],
     ]
@@ -204,3 +204,21 @@ def test_bad_input_is_named_and_nothing_is_written(arguments, message, capsys):
     assert main(["report", *arguments]) == 2
     assert message in capsys.readouterr().err
     assert not Path("report").exists()
+
+
+def test_few_seeds_get_no_iqm_a_lone_value_no_curve_and_terms_and_success_their_panels():
+    rows = {
+        "episode/return_mean": [1, 2, 3],
+        "validation/return_mean": [None, None, 3],
+        "final_info/success_mean": [0, 0.5, 1],
+        "info/reward/speed_mean": [1, 2, 4],
+        "info/reward_ctrl_mean": [0, 0, -1],
+    }
+    for seed in range(3):
+        write_run(f"all/seed{seed}", rows, seed=seed)
+    assert main(["report", "all"]) == 0
+    assert "IQM" not in Path("report/tables/CartPole-v1-scores.csv").read_text()
+    figures = " ".join(path.name for path in Path("report/figures").glob("*.png"))
+    assert "reward-terms" in figures and "success" in figures and "validation" not in figures
+    curves = table("curves", "group", "x", "mean")
+    assert [row[2] for row in curves if row[0] == "speed"] == [1, 2, 4]
