@@ -109,8 +109,8 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
 
 def score(policy: dppo.Policy, episodes: int) -> dict[str, float]:
     """The MuJoCo tasks are scored in plain gymnasium.make, not on the physics that they trained on."""
-    factory, rng = EnvFactory(policy.config.replace(batched_physics=False)), generator(0, "evaluation")
-    return evaluate(policy, factory, episodes, rng)
+    factory = EnvFactory(policy.config.replace(batched_physics=bool(policy.robot)))
+    return evaluate(policy, factory, episodes, generator(0, "evaluation"))
 
 
 def curve(rows: list[dict[str, Any]], name: str) -> str:

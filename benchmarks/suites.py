@@ -144,7 +144,7 @@ SUITES: dict[str, list[Case]] = {
             Case(f"SAC, {name}", f"{name}-v5", SAC, goal, LATER_SEEDS, 20)
             for name, goal in {"HalfCheetah": "8,593", "Hopper": "2,160", "Walker2d": "2,470"}.items()
         ),
-        Case("TD3, HalfCheetah", "HalfCheetah-v5", {"algo": "td3"}, "", LATER_SEEDS, 20),
+        Case("TD3, HalfCheetah", "HalfCheetah-v5", {"algo": "td3"}, "", (54, 55, 56), 20),
         Case("SAC, HalfCheetah, cost limit 25", "HalfCheetah-v5", SAC | LIMIT, "", LATER_SEEDS, 20),
     ],
     "hindsight": [

@@ -128,7 +128,9 @@ def test_every_pair_is_in_a_cell_that_trains_or_in_one_that_is_refused():
         actions = [f for f in AXES["Actions"] if not any(is_idle((f, own)) for own in pair)]
         actions = list(pair & set(AXES["Actions"])) or actions
         algorithms = list(pair & set(AXES["Algorithm"])) or AXES["Algorithm"]
-        assert all(refusal_of(facts_of([*pair, algo, action])) for algo in algorithms for action in actions)
+        needs = {"curiosity": "icm"} if any("curiosity" in own.needs for own in pair) else {}
+        cells = ([*pair, algo, action] for algo in algorithms for action in actions)
+        assert all(refusal_of(needs | facts_of(cell)) for cell in cells)
 
 
 @each(TRAINED)
@@ -167,7 +169,10 @@ def test_a_cell_evaluates_and_its_exports_act_as_its_run_does(launches, cell):
 
 @each(REFUSED)
 def test_a_refused_cell_says_why_and_writes_nothing(launches, cell):
-    reason = re.escape(refusal_of(cell.facts).reason)
+    options = {name: value for feature in cell.features for name, value in feature.options.items()}
+    reason = re.escape(
+        (refusal_of(options) or refusal_of(cell.facts)).reason
+    )  # the spaces are known only later
     pattern = re.sub(r"\\{(\w+)\\}", lambda blank: cell.facts.get(blank[1], ".+"), reason)
     for step in ["whole"] + ["start"] * (cell in ONE_FOR_EACH_REASON):
         code, out, err = launches.results[f"{cell.name} {step}"]

@@ -82,9 +82,12 @@ def tuned_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None 
 
 
 def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Those, or else the algorithm's general preset."""
+    """Those, or else the algorithm's general preset, which was tuned for the task's reward alone."""
     algo, env = given.get("algo", "ppo"), preset_name(given)
-    values = tuned_values(given, own_preset) or dict(preset_tables(algo).get(GENERAL, {}))
+    general = (
+        {} if given.get("cost_limit") or given.get("curiosity") else preset_tables(algo).get(GENERAL, {})
+    )
+    values = tuned_values(given, own_preset) or dict(general)
     # A preset gives way where it would contradict the user.
     if given.get("shared_network"):
         for key in ("critic_hidden", "critic_lr", "critic_steps"):
@@ -126,7 +129,7 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
             "Repeat the saved values to resume it, or choose another --out (with --init-from to keep its weights)."
         )
     fresh = Config(**{name: merged[name] for name in ("env", "envs", "algo")}).saved_values()
-    fresh |= preset_values(merged)
+    fresh |= preset_values(merged) if merged["preset"] else {}
     kept = [
         name
         for name in fixed

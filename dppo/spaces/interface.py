@@ -123,7 +123,7 @@ def action_facts(actions: ActionLayout) -> Facts:
         SEVERAL: bool(actions.categories) and not isinstance(actions.space, spaces.Discrete),
         UNBOUNDED: bool(actions.unbounded),
         MANY: count > MOST_ACTION_VALUES,
-        "space": actions.space,
+        "space": " ".join(str(actions.space).split()),
         "part": next(iter(actions.unbounded), ""),
         "count": f"{count:,}" if count < 10**18 else "far more",  # Python won't print thousands of digits
     }

@@ -98,7 +98,7 @@ def test_help_info_and_the_import_load_neither_torch_nor_mpi(tmp_path):
     script = (
         "import sys, contextlib, dppo, dppo.cli\n"
         f"dppo.cli.main(['--help']); dppo.cli.main(['info', {str(tmp_path)!r}])\n"
-        "with contextlib.suppress(SystemExit): dppo.cli.main(['train', '--help'])\n"
+        "with contextlib.suppress(SystemExit): dppo.cli.main(['train', '--help', 'all'])\n"
         "assert 'torch' not in sys.modules\n"
         f"dppo.load_policy({str(tmp_path)!r}).act([0, 0, 0, 0])\n"
         "assert not {'mpi4py.MPI', 'mujoco'} & set(sys.modules)"

@@ -5,7 +5,7 @@ import pytest
 
 from dppo import Config, InputError
 from dppo.cli.options import parse_train_arguments
-from dppo.config.algorithms import preset_tables
+from dppo.config.algorithms import BUILT_IN, preset_tables
 from dppo.config.files import read_config, to_toml
 from dppo.config.resolve import new_config, resumed_config
 from tests.features import AXES
@@ -91,7 +91,7 @@ def test_flags_read_like_files():
 
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
     (tmp_path / "a.toml").write_text("gae_lambda = 0.5\nepochs = 3\n[env_kwargs]\nx = 1\ny = 1")
-    argv = ["HalfCheetah-v5", "--config", "a.toml", "--epochs", "2", "--env-kwargs", "y=2"]
+    argv = ["Ant-v5", "--config", "a.toml", "--epochs", "2", "--env-kwargs", "y=2"]
     config = new_config(parse_train_arguments(argv))
     assert (config.gamma, config.gae_lambda, config.epochs, config.env_kwargs) == (
         0.98,
@@ -119,7 +119,7 @@ def test_every_preset_is_a_valid_config():
         for env, table in tomllib.loads(file.read_text()).items():
             given = {"env": env, "algo": file.name.removesuffix(".toml")}
             assert new_config(given).gamma == table.get("gamma", new_config(given).gamma)
-            memory = None if new_config(given).is_value_based else "gru"
+            memory = None if BUILT_IN[given["algo"]].off_policy else "gru"
             assert new_config(given | {"cost_limit": (25,), "memory": memory}).cost_limit == (25,)
 
 
@@ -141,7 +141,7 @@ def test_no_preset_of_ppo_refuses_a_feature_that_the_defaults_take():
 
 
 def test_a_resume_names_each_change_and_lets_free_options_through(tmp_path):
-    saved = Config(env="a", lr=0.1, shards=2).saved_values()
+    saved = Config(env="a", lr=0.1, shards=2, preset=False).saved_values()
     with pytest.raises(InputError, match=r"  hidden: 64 64 -> 8\n  lr: 0.1 -> 0.2\n"):
         resumed_config(saved, {"lr": 0.2, "hidden": (8,), "steps": 5}, tmp_path)
     resumed = resumed_config(saved, {"steps": 5, "hang_timeout": 9}, tmp_path)
@@ -167,7 +167,7 @@ def test_options_that_contradict_each_other_are_refused(options, message):
 def test_the_general_preset_serves_only_envs_that_have_no_settings_of_their_own():
     general = [new_config({"env": env}) for env in ("my.py:Env", "Hopper-v5")]
     others = [{"env": "Ant-v5"}, {"env": "Hopper-v5", "cost_limit": (25,)}, {"env": "a", "preset": False}]
-    others += [{"env": "a", "algo": "a2c"}, {"env": "ALE/Pong-v5"}]
+    others += [{"env": "a", "algo": "a2c"}, {"env": "ALE/Pong-v5"}, {"env": "a", "curiosity": "rnd"}]
     assert all(config.layer_norm and config.gamma == 0.995 for config in general)
     assert not any(new_config(given).layer_norm for given in others)
     assert not new_config({"env": "a"}, {"lr": 0.1}).layer_norm

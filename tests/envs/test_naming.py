@@ -93,7 +93,7 @@ def test_the_packages_presets_are_for_registered_ids_alone(capsys):
     for file in (ROOT / "dppo/config/presets").glob("*.toml"):
         assert not [name for name in preset_tables(file.stem) if name.isidentifier() and name != "default"]
     values, text = dry_run(capsys, env("Maze"))
-    assert values["gamma"] == 0.99 and "Preset" not in text
+    assert values["gamma"] == 0.995 and "General preset" in text and "Preset" not in text
     assert (
         dry_run(capsys, f"{ROOT}/benchmarks/tasks.py:Maze", "--curiosity", "rnd")[0]["curiosity_lr"] == 3e-3
     )
@@ -106,9 +106,9 @@ def test_the_start_says_what_a_preset_set(tmp_path, capsys):
         capsys, "train", env("Tuned"), *flags, tmp_path / "a"
     )
     line = next(
-        own for own in dry_run(capsys, "Hopper-v5", "--lr", 0.1)[1].splitlines() if "Preset Hopper-v5" in own
+        own for own in dry_run(capsys, "Ant-v5", "--lr", 0.1)[1].splitlines() if "Preset Ant-v5" in own
     )
-    assert "--gamma 0.995" in line and "--lr" not in line
+    assert "--gamma 0.98" in line and "--lr" not in line
 
 
 def test_atari_gets_its_preprocessing_unless_the_user_brings_one():

@@ -6,7 +6,7 @@ import torch
 import dppo
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
-from tests.support import TINY, rows, toy, train_tiny
+from tests.support import QUIET, TINY, rows, toy, train_tiny
 
 
 def test_the_same_call_starts_resumes_finishes_and_extends(tmp_path, capsys):
@@ -70,8 +70,8 @@ def test_init_from_gives_each_body_its_namesake_out_of_one_reading(tmp_path, mon
     train_tiny(envs, tmp_path / "a", lr=0.01, hidden=[4, 4])
     monkeypatch.setattr(treefile, "read", lambda path: files.append(path.name) or read(path))
     train_tiny(envs[::-1], tmp_path / "b", init_from=tmp_path / "a", lr=0, hidden=[4, 4])
-    # A donor that is still training may have moved on by a second reading.
-    assert files == ["policy.safetensors", "state.safetensors"]
+    # A donor that is still training may have moved on by a second reading. Earlier ones are for its config.
+    assert files[-2:] == ["policy.safetensors", "state.safetensors"] and files.count("state.safetensors") == 1
     for body in envs:
         donor, heir = (dppo.load_policy(tmp_path / name, body=body).model for name in "ab")
         assert all(map(torch.equal, donor.parameters(), heir.parameters()))

@@ -7,7 +7,7 @@ import dppo
 from dppo.envs.factory import EnvFactory
 from dppo.job.dry_run import dry_run
 from dppo.job.plan import make_plan, ranks_to_start
-from dppo.job.sharding import with_final_shards
+from dppo.job.sharding import settled
 from dppo.parallel.hosting import Hosting
 from dppo.robots import Observation, Reward
 from dppo.robots.joystick import Joystick
@@ -87,8 +87,8 @@ def test_auto_never_starts_more_ranks_than_the_default_shards(monkeypatch):
 
 
 def test_a_gpu_gets_one_shard_for_each_rank():
-    assert with_final_shards(make_plan({"env": "CartPole-v1"}, 2), 2, "cuda:0").shards == 2
-    assert with_final_shards(make_plan({"env": "CartPole-v1", "shards": 4}, 2), 2, "cuda:0").shards == 4
+    given = {"env": "CartPole-v1", "device": "cuda"}
+    assert [settled(make_plan(given | own, 2), [1, 1])[0].shards for own in ({}, {"shards": 4})] == [2, 4]
 
 
 def test_a_simulator_that_a_process_can_have_once_gets_one_shard_for_each_rank(tmp_path, capsys):

@@ -124,6 +124,7 @@ def test_a_million_transitions_pass_through_rank_zero_in_parts(tmp_path):
         "    if self.world.is_root: print(tracemalloc.get_traced_memory()[1])\n"
         "if __name__ == '__main__':\n"
         "    t.Trainer.save = measured\n"
+        "    dppo.runs.writer._MOST_WAITING_BYTES = 32 << 20\n"  # or the peak would depend on the disk's speed
         "    dppo.train(Wide, algo='dqn', steps=10**6, replay_size=10**6, num_envs=1000, rollout_steps=50,\n"
         "        hidden=[], normalize_obs=False, validate_every=0, log_level='error', out='run')\n"
     )
