@@ -11,6 +11,7 @@ import argparse
 import functools
 import itertools
 import json
+import math
 import re
 
 import numpy as np
@@ -76,35 +77,34 @@ def random_return(name: str) -> float:
 
 
 def table() -> str:
+    """Of the seeds that have been run."""
     results, contenders = learning.read_results(SUITE), (NOW, RELEASED, SB3)
-    returns = np.array(
-        [
-            [[results[f"{env}, {own}"][str(seed)]["return"] for seed in SEEDS] for own in contenders]
-            for env in HELD_OUT
+    rows, scaled, ahead = [], [], np.zeros(2, int)
+    for env, steps in HELD_OUT.items():
+        returns = [
+            [run["return"] for _, run in sorted(results[f"{env}, {own}"].items())] for own in contenders
         ]
-    )
-    lowest = np.array([random_return(env) for env in HELD_OUT])[:, None, None]
-    scaled = (returns - lowest) / (returns.max((1, 2), keepdims=True) - lowest)
-    rows = [
-        [env, f"{steps:,}", *(learning.summary(list(seeds)) for seeds in own)]
-        for (env, steps), own in zip(HELD_OUT.items(), returns, strict=True)
-    ]
-    rows.append(["Interquartile mean, scaled", "", *map(with_interval, scaled.swapaxes(0, 1))])
-    ahead = (returns.mean(2)[:, :1] > returns.mean(2)).sum(0)
-    rows.append(
-        ["Envs on which dppo is ahead", "", "", *(f"{count} of {len(returns)}" for count in ahead[1:])]
-    )
+        lowest, highest = random_return(env), max(map(max, returns))
+        rows.append([env, f"{steps:,}", *map(learning.summary, returns)])
+        scaled.append([(np.array(own) - lowest) / (highest - lowest) for own in returns])
+        ahead += [np.mean(returns[0]) > np.mean(own) for own in returns[1:]]
+    rows.append(["Interquartile mean, scaled", "", *map(with_interval, zip(*scaled, strict=True))])
+    rows.append(["Envs on which dppo is ahead", "", "", *(f"{count} of {len(HELD_OUT)}" for count in ahead)])
     return common.markdown_table(["Env", "Steps", *contenders], rows)
 
 
-def with_interval(scores: np.ndarray) -> str:
-    """scores `[envs, seeds]`. The seeds are resampled within each env."""
+def with_interval(scores: tuple[np.ndarray, ...]) -> str:
+    """Each env's seeds are resampled, and each env counts alike. An env with one seed rules the interval out."""
+    count = math.lcm(*map(len, scores))
 
     def overall(*by_env: np.ndarray, axis: int) -> np.ndarray:
-        return interquartile_mean(np.concatenate(by_env, axis), axis)
+        repeated = [own.repeat(count // own.shape[axis], axis) for own in by_env]
+        return interquartile_mean(np.concatenate(repeated, axis), axis)
 
+    if min(map(len, scores)) < 2:
+        return f"{overall(*scores, axis=-1):.2f}"
     rng = np.random.default_rng(0)
-    low, high = stats.bootstrap(tuple(scores), overall, method="percentile", rng=rng).confidence_interval
+    low, high = stats.bootstrap(scores, overall, method="percentile", rng=rng).confidence_interval
     return f"{overall(*scores, axis=-1):.2f} ({low:.2f} to {high:.2f})"
 
 

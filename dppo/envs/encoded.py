@@ -120,7 +120,7 @@ class EncodedEnv:
         return f"env {self.first_index + row} of {self.name}"
 
 
-def numeric_info(info: Info) -> dict[str, np.ndarray]:
+def numeric_info(info: Info) -> Info:
     """The entries that hold one number for each env."""
     return {
         key: values

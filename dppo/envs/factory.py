@@ -300,6 +300,7 @@ class EnvFactory:
             raise InputError("a batched env applies its own time limit: set it with --env-kwargs instead")
         if "num_envs" in self.kwargs:
             raise InputError("dppo gives each shard its own num_envs: set the total with --num-envs")
+        env: Any
         if isinstance(self.source, EnvSpec):
             env = gymnasium.make_vec(self.source, count, "vector_entry_point", **self.kwargs | kwargs)
         else:

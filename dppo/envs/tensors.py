@@ -130,7 +130,7 @@ class DeviceEncodedEnv(EncodedEnv):
         adapter = TensorAdapter(encoded.env.inner, storage)
         super().__init__(adapter, encoded.interface, encoded.cost_keys, encoded.name)
         self.storage, self.everyone = storage, np.ones(self.num_envs, bool, like=storage.like)
-        self.obs = {name: storage.put(values) for name, values in encoded.obs.items()}
+        self.obs: Any = {name: storage.put(values) for name, values in encoded.obs.items()}
 
     def check_actions(self, actions: Array) -> None:
         pass

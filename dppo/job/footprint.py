@@ -67,7 +67,7 @@ def _bytes_of_body(config: Config, interface: Interface, sizes: Sizes, ranks: in
     streams, pixels = 1 + len(config.cost_names) + bool(config.curiosity), interface.observations.has_images
     weights, activations, kept = _network_sizes(config, interface)
     observation = interface.observations.bytes_per_observation * config.frames
-    per_sample = (1 if pixels else 2) * observation + _STEP_BYTES * streams
+    per_sample: float = (1 if pixels else 2) * observation + _STEP_BYTES * streams
     per_sample += observation * (shards > 1)  # while the rank's rollout is cut into those of its shards
     per_sample += 4 * kept
     # A rollout's rewards come from one pass over its observations before and after, as floats.

@@ -122,7 +122,8 @@ class ContinuousQKernel:
         return self.online[body].towers[next(iter(self.twins.values()))[0]].encode(inputs)
 
     def _temperature(self, body: int) -> float:
-        return math.exp(self.algorithm.models[body].log_temperature.item()) if self.is_soft else 0.0
+        algorithm = self.algorithm
+        return math.exp(algorithm.models[body].log_temperature.item()) if isinstance(algorithm, Sac) else 0.0
 
 
 def _by_body(batches: Sequence[ReplayBatch], rows: np.ndarray) -> Iterator[tuple[ReplayBatch, np.ndarray]]:

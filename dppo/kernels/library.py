@@ -93,7 +93,7 @@ def address(values: Any, dtype: str = "float32") -> int:
     if isinstance(values, np.ndarray):
         if values.dtype == _dtype(dtype) and (flags := values.flags).c_contiguous:
             if flags.writeable and values.size:  # a third of the time that NumPy's own way takes
-                return ctypes.addressof(ctypes.c_char.from_buffer(values))
+                return ctypes.addressof(ctypes.c_char.from_buffer(values))  # type: ignore[arg-type]
             return values.ctypes.data
     elif values.dtype is getattr(torch, dtype) and values.is_contiguous() and values.is_cpu:
         return values.data_ptr()
