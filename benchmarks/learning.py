@@ -84,7 +84,7 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
             "return": scored["return_mean"],
             "length": scored["length_mean"],
             "cost": scored.get("cost_mean"),
-            "success": scored.get("final_info/success_mean"),
+            "success": scored.get("final_info/success_mean", scored.get("final_info/is_success_mean")),
         }
     for other in other_bodies:
         result["second_return"] = score(other, case.episodes)["return_mean"]

@@ -1,6 +1,7 @@
 """The learning benchmarks: what is trained, on which seeds, and the figure that it should reach.
 
 Options left out come from the presets. LunarLander needs `pip install box2d`, and PointMaze `gymnasium-robotics`.
+FetchReach also needs MuJoCo 3.3, as in the venv that `python -m benchmarks.env_suites fetch` makes.
 """
 
 from dataclasses import dataclass, field
@@ -60,6 +61,7 @@ MAZE_OPTIONS = {"steps": 80_000, "gamma": 0.97, "n_steps": 1, "lr_schedule": "li
 GOAL_TASKS = {
     "Sparse Reach": ("Reach", {"env_kwargs": {"sparse": True}}),
     "PointMaze_UMaze-v3": ("PointMaze_UMaze-v3", MAZE_OPTIONS),
+    "FetchReach-v4": ("FetchReach-v4", MAZE_OPTIONS | {"steps": 30_000, "gamma": 0.95, "warmup_steps": 1000}),
 }
 LARGE_BATCH = {"config": "examples/large_batch.toml"}
 
