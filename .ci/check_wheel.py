@@ -120,7 +120,7 @@ def use(prefix: Path) -> None:
     info = json.loads(run(dppo, "info", "run", "--json"))
     require((info["status"], info["ranks"]) == ("finished", 2), f"the run stands as {info}")
     require(any(Path("run/videos").glob("*.mp4")), "the run has no video")
-    preset = tomllib.loads((ROOT / "dppo/config/presets/ppo.toml").read_text())["HalfCheetah-v5"]
+    preset = tomllib.loads((ROOT / "dppo/config/presets/ppo.toml").read_text())["*"]
     require(tomllib.loads(Path("run/config.toml").read_text())["lr"] == preset["lr"], "no preset applied")
 
     script = run(dppo, "submit", "--out", "run", "--steps", "1M", "--ranks", 2, "--dry-run")
