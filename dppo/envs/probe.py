@@ -44,18 +44,23 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
         encoded = EncodedEnv(env, interface, config.constraint_keys, config.env)
         encoded.reset(encoded.everyone, np.zeros(1, np.int64))
         if config.her:
-            check_goals(env, config.env, interface, encoded.obs.get("vector", np.zeros((1, 1, 0)))[0, -1])
-            starts = []
-            for seed in reversed(range(_GOAL_TRIALS)):
-                encoded.reset(encoded.everyone, np.array([seed]))
-                starts.append(encoded.obs["vector"][0, -1])
-            factory.warnings += doubts_about_goals(env, config.env, interface, np.array(starts))
+            factory.warnings += _try_goals(encoded)
         saves = copy_state and hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
         if config.constraint_keys or saves:
             encoded.step(random_actions(interface, encoded.obs, np.random.default_rng(0)))
         if copy_state and saves:
             _try_saving(env, config.env, copy_state)
     return interface
+
+
+def _try_goals(encoded: EncodedEnv) -> list[str]:
+    """Returns warnings. It takes an env that was reset with the seed 0, and leaves it so."""
+    about, starts = (encoded.env, encoded.name, encoded.interface), []
+    check_goals(*about, encoded.obs.get("vector", np.zeros((1, 1, 0)))[0, -1])
+    for seed in reversed(range(_GOAL_TRIALS)):
+        encoded.reset(encoded.everyone, np.array([seed]))
+        starts.append(encoded.obs["vector"][0, -1])
+    return doubts_about_goals(*about, np.array(starts))
 
 
 def _mirrors(env: BatchedEnv, name: str, interface: Interface) -> Mirrors:
