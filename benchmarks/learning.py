@@ -65,7 +65,8 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
         "log_level": "warning",
     }
     quiet |= {"log_every": 1000}
-    dppo.train(case.env, out=folder, seed=seed, **quiet | case.options)
+    if dppo.train(case.env, out=folder, seed=seed, **quiet | case.options).status != "finished":
+        raise common.BenchmarkError(f"{folder} was stopped. The same command goes on with it.")
     rows, whole = common.read_metrics(folder), dppo.Config(**RunFolder(folder).require_manifest()["config"])
     policy, *other_bodies = (dppo.load_policy(folder, body=name or None) for name in whole.by_body())
     config, defaults = whole.saved_values(), dppo.Config(env="none").saved_values()

@@ -56,6 +56,7 @@ CLASSIC_CONTROL = {
     "Pendulum-v1": "",
 }
 LATER_SEEDS = (51, 52, 53)
+LAST_SEEDS = (71, 72, 73, 74, 75)
 SAC = {"algo": "sac"}
 MAZE_OPTIONS = {"steps": 80_000, "gamma": 0.97, "n_steps": 1, "lr_schedule": "linear"}
 GOAL_TASKS = {
@@ -76,6 +77,7 @@ SUITES: dict[str, list[Case]] = {
     "classic": [Case(env, env, {}, goal, NEW_SEEDS) for env, goal in CLASSIC_CONTROL.items()],
     "untuned": [Case(env, env, MILLION, score, (61, 62, 63, 64, 65), 20) for env, score in UNTUNED.items()],
     "large-batch": [Case("HalfCheetah", "HalfCheetah-v5", LARGE_BATCH, "", NEW_SEEDS[:3], 20)],
+    "atari": [Case("Pong", "PongNoFrameskip-v4", {"config": "examples/pong.toml"}, "15", (72,), 10)],
     "vault": [
         Case(name, VAULT, ALL_THREE | changes, goal, episodes=1000)
         for name, changes, goal in (
@@ -100,7 +102,7 @@ SUITES: dict[str, list[Case]] = {
     "constraints": [
         Case("HalfCheetah", "HalfCheetah-v5", LIMIT, "2,800", (21, 22, 23), episodes=50),
         Case("Walker2d", "Walker2d-v5", LIMIT, "2,200", (21, 22, 23), episodes=30),
-        Case("Hopper", "Hopper-v5", LIMIT, "1,600", (21, 22, 23), episodes=30),
+        Case("Hopper", "Hopper-v5", LIMIT, "1,600", LAST_SEEDS[:3], episodes=30),
     ],
     "controllers": [
         Case(name, "HalfCheetah-v5", LIMIT | {"steps": 800_000, "multiplier": name.lower()}, episodes=20)
@@ -123,7 +125,7 @@ SUITES: dict[str, list[Case]] = {
         Case("CartPole, A2C", "CartPole-v1", {"algo": "a2c"}, "475"),
         Case("CartPole, A3C", "CartPole-v1", {"algo": "a3c"}, "475"),
         Case("HalfCheetah, A2C", "HalfCheetah-v5", {"algo": "a2c"}, "1,830", episodes=20),
-        Case("Hopper, A2C", "Hopper-v5", {"algo": "a2c"}, "1,253", episodes=20),
+        Case("Hopper, A2C", "Hopper-v5", {"algo": "a2c"}, "1,253", LAST_SEEDS[:3], 20),
     ],
     "values": [
         *(
@@ -131,6 +133,7 @@ SUITES: dict[str, list[Case]] = {
             for env, goal in CLASSICS.items()
             for algo in ("dqn", "double-dqn")
         ),
+        Case("Echo, sarsa", "benchmarks/tasks.py:Echo", {"algo": "sarsa", "steps": 50_000}, "5", LAST_SEEDS),
         Case("CartPole-v1, sarsa", "CartPole-v1", {"algo": "sarsa"}, "430"),
         Case("CliffWalking-v1, dqn", "CliffWalking-v1", {"algo": "dqn"}, "the edge, -13", episodes=1),
         Case(

@@ -150,6 +150,53 @@ class Vault(gym.Env):
         return obs
 
 
+class Tunnel(gym.Env):
+    """A tunnel of 30 tiles, of which only the last pays. The agent sees its own tile and two on either side.
+
+    Each episode draws one of three colours for every tile. The action of the agent's tile's colour moves it on,
+    and the other two move it back, so chance gets through in fewer than one episode in a billion.
+    """
+
+    TILES, SIGHT, STEPS = 30, 2, 50
+    observation_space = gym.spaces.Box(0, 1, (3 * (2 * SIGHT + 1),))
+    action_space = gym.spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.colours = np.eye(3, dtype=np.float32)[self.np_random.integers(3, size=self.TILES + 2 * self.SIGHT)]
+        self.place = self.steps = 0
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self.place = max(0, self.place + (1 if self.colours[self.place + self.SIGHT, action] else -1))
+        self.steps += 1
+        arrived = self.place == self.TILES - 1
+        return self._observe(), float(arrived), arrived, self.steps >= self.STEPS, {"place": self.place}
+
+    def _observe(self) -> np.ndarray:
+        return self.colours[self.place : self.place + 2 * self.SIGHT + 1].flatten()
+
+
+class Echo(gym.Env):
+    """Each of five steps pays 1 if the action equals the observation, which is 0, 1 or 2. Then time runs out."""
+
+    observation_space = gym.spaces.Box(0, 2, (1,))
+    action_space = gym.spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        reward, self.steps = float(action == self.shown), self.steps + 1
+        return self._observe(), reward, False, self.steps >= 5, {}
+
+    def _observe(self) -> np.ndarray:
+        self.shown = self.np_random.integers(3)
+        return np.array([self.shown], np.float32)
+
+
 def acrobot_times_1000() -> gym.Env:
     return gym.wrappers.TransformReward(gym.make("Acrobot-v1"), lambda reward: 1000 * reward)
 

@@ -43,6 +43,7 @@ CASES = {
         "Reach",
         {"env_kwargs": {"sparse": True, "episode_seconds": 0.4, "tolerance": 0.4}},
     ),
+    "staggered": ("HalfCheetah-v5", {"stagger": True, "max_episode_steps": 11, "cost_limit": 1}),
     "mask-from-a-method": (env("MaskMethod"), {}),
     "mask-in-the-observation": (env("MaskInObservation"), DQN),
     "generator-seeded-by-dppo": (env("NeverSeeds"), {}),
@@ -75,7 +76,7 @@ CASES = {
     "one-of": (ANYTHING, {"env_kwargs": {"obs": "one_of", "action": "one_of"}}),
     "images-and-critic-keys": (
         ANYTHING,
-        {"env_kwargs": {"obs": "robot"}, "critic_keys": "secret", "frames": 2},
+        {"env_kwargs": {"obs": "robot"}, "critic_keys": "secret", "frames": 2, "center_images": True},
     ),
     "masks-and-embedding": (ANYTHING, {"env_kwargs": {"obs": "many", "masks": True}}),
     "gru": (ANYTHING, {"memory": "gru", "chunk_steps": 3, "recompute_advantages": True}),
@@ -133,7 +134,7 @@ CASES = {
     "dqn": ("CartPole-v1", DQN | {"target_rate": 0.5, "popart": True}),
     "double-dqn-with-everything": (
         toy("Anything(obs='robot', masks=True)"),
-        DQN | EVERYTHING | {"algo": "double-dqn", "memory": None, "frames": 3, "frame_encoder": "gru"},
+        DQN | EVERYTHING | {"algo": "double-dqn", "memory": None, "frames": 3, "frame_encoder": "gru", "center_images": True},
     ),
     "dqn-shared-curiosity": (ANYTHING, DQN | {"curiosity": "icm", "curiosity_encoder": "shared"}),
     "dqn-steps-that-only-reset": (toy("vector(mode='NEXT_STEP', make='Anything')"), DQN),
@@ -149,7 +150,7 @@ CASES = {
         | GOALS
         | {"critic_keys": "secret", "frames": 2, "curiosity": "icm", "cnn_channels": [2], "cnn_features": 4},
     ),
-    "td3": ("Pendulum-v1", SAC | {"algo": "td3", "overlap": True, "critic_lr": 0.01}),
+    "td3": ("Pendulum-v1", SAC | {"algo": "td3", "overlap": True, "critic_lr": 0.01, "twin_critics": False}),
     "td3-her": (
         "Reach",
         SAC | GOALS | {"algo": "td3", "env_kwargs": {"sparse": True, "episode_seconds": 0.2}},

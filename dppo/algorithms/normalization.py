@@ -1,6 +1,7 @@
 """Moves a model's normalizers, between iterations, by the moments of all shards."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from dppo.algorithms.base import Body
 from dppo.data.rollout import Rollout
 from dppo.data.rollout_buffer import RolloutBuffer
 from dppo.maths.moments import Moments
-from dppo.nets.normalizers import FeatureNorm, Normalizer
+from dppo.nets.encoders import WindowEncoder
+from dppo.nets.normalizers import FeatureNorm
 from dppo.parallel.reductions import Reducer
 
 
@@ -21,10 +23,16 @@ def update_normalizers(body: Body, rollouts: Sequence[Rollout], reducer: Reducer
         by_shard = [_feature_moments(layers, buffer) for buffer in body.rollout_buffers(rollouts)]
         for layer, parts in zip(layers, zip(*by_shard, strict=True), strict=True):
             layer.absorb(reducer.moments(parts))
-    for name, normalizer in body.model.normalizers.items():
-        assert isinstance(normalizer, Normalizer)
+    by_field: dict[str, list[Any]] = {name: [own] for name, own in body.model.normalizers.items()}
+    if body.config.center_images:
+        for encoder in (own for own in body.model.modules() if isinstance(own, WindowEncoder)):
+            for name, centering in encoder.centerings.items():
+                by_field.setdefault(name, []).append(centering)
+    for name, normalizers in by_field.items():
         newest_frames = [rollout.obs[name][:-1, :, -1][rollout.valid] for rollout in rollouts]
-        normalizer.absorb(reducer.moments_of(newest_frames))
+        moments = reducer.moments_of([own.reshape(len(own), len(normalizers[0].shift)) for own in newest_frames])
+        for normalizer in normalizers:
+            normalizer.absorb(moments)
 
 
 @torch.no_grad()

@@ -92,6 +92,9 @@ class EnvOptions:
     reset_mode: Literal["episode", "rollout"] = option(
         "episode", "Reset an env when its episode ends, or all envs between rollouts only."
     )
+    stagger: bool = option(
+        False, "If first episodes end at a time limit, cut the second ones short so that the envs fall out of step."
+    )
     normalize_obs: bool = option(True, "Standardize vector observations with running moments.")
     obs_clip: float = option(10.0, "Bound on standardized observations.", above=0)
     restore_limit: int = option(
@@ -121,6 +124,9 @@ class NetworkOptions:
         (32, 64, 64), "Channels of the convolutions for images.", least=1, most=MOST_WIDTH
     )
     cnn_features: int = option(256, "Features made from each image.", least=1, most=MOST_WIDTH)
+    center_images: bool = option(
+        False, "Subtract each pixel's running mean, so that what moves stands out from a fixed background."
+    )
     memory: Literal["gru", "lstm"] | None = option(None, "Recurrent memory after the hidden layers.")
     memory_size: int = option(64, "Width of the memory and of the window encoder.", least=1, most=MOST_WIDTH)
     chunk_steps: int = option(16, "Steps through which memory is trained.", least=1)

@@ -38,7 +38,7 @@ class Rollout:
     final_obs: Obs
     """`[endings, frames, ...]`, in the order of `np.nonzero(ended)`."""
     episodes: np.ndarray
-    """`[endings, 2 + costs]`: length, return and costs of those episodes."""
+    """`[endings, 2 + costs]`: length, return and costs of those episodes. Zeros where staggering cut one."""
     log_probs: np.ndarray | None = None
     """`[T, B]`: of the actions, under the policy that took them. A Q network has none."""
     actor_states: np.ndarray | None = None

@@ -10,6 +10,7 @@ from dppo.config import Config
 from dppo.errors import InputError
 from dppo.nets.layers import Head, initialized
 from dppo.nets.memory import Memory
+from dppo.nets.normalizers import ImageCentering
 from dppo.spaces.observations import Field
 
 Inputs = dict[str, Tensor]
@@ -24,7 +25,7 @@ class InputSpec:
     """What an encoder gets, without the batch axis.
 
     `vector` is float `(D,)`; `discrete` is int64 `(K,)` with values below `categories[name]`; each
-    `image...` is float `(C, H, W)` from 0 to 1.
+    `image...` is float `(C, H, W)` from 0 to 1, unless `center_images` is set.
     """
 
     shapes: dict[str, tuple[int, ...]]
@@ -43,26 +44,31 @@ class WindowEncoder(nn.Module):
         spec = InputSpec(shapes, counts)
         self.net = _users_encoder(config.encoder, spec) if config.encoder else Encoder(spec, config)
         self.size = _output_size(self.net, spec, config.encoder)
+        centered = {name: f for name, f in fields.items() if f.kind == "image" and config.center_images}
+        self.centerings = nn.ModuleDict({name: ImageCentering(f.shape, *f.bounds) for name, f in centered.items()})
         self.reader = None
         if self.stacked < self.frames:
             self.reader = Memory(config.frame_encoder, self.size, config.memory_size)
             self.size = config.memory_size
 
     def forward(self, inputs: Inputs) -> Tensor:
-        features = self.net({name: self._arrange(field, inputs[name]) for name, field in self.fields.items()})
+        features = self.net({name: self._arrange(name, inputs[name]) for name in self.fields})
         if self.reader is None:
             return features
         sequence = features.unflatten(0, (-1, self.frames)).transpose(0, 1)
         blank = features.new_zeros(sequence.shape[1], self.reader.state_size)
         return self.reader(sequence, blank)[-1, :, : self.size]
 
-    def _arrange(self, field: Field, values: Tensor) -> Tensor:
+    def _arrange(self, name: str, values: Tensor) -> Tensor:
+        field = self.fields[name]
         if self.stacked < self.frames:
             values = values.flatten(0, 1).unsqueeze(1)
         if field.kind == "image":
             low, high = field.bounds
             # Channels stay last in memory, which is the fast layout for convolutions.
             images = values.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2).to(torch.float32, copy=True)
+            if name in self.centerings:
+                return self.centerings[name](images)
             return (images.sub_(low) if low else images).mul_(1 / (high - low))
         if field.kind == "discrete" and self.stacked > 1:
             frames = torch.arange(self.stacked, device=values.device)[:, None]

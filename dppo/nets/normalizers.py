@@ -1,5 +1,6 @@
 """Standardization by moments that change only between iterations, and travel with the weights."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -61,3 +62,23 @@ class FeatureNorm(Normalizer):
         seen = self.seen
         if np.any(new.count):
             self._set(seen.blend(new, self.share_of_new) if seen.count.any() else new)
+
+
+class ImageCentering(Normalizer):
+    """Images `[N, frames * C, H, W]`, in place, less each pixel's mean.
+
+    Most pixels hardly vary, so all share one factor: their own spreads would blow up every rare change.
+    """
+
+    gain = 4.0
+    """A change by a quarter of the pixels' range becomes 1."""
+
+    def __init__(self, shape: tuple[int, ...], low: float, high: float) -> None:
+        """`shape` is a frame's `(H, W, C)`."""
+        super().__init__(math.prod(shape))
+        self.shape, self.scale = shape, self.gain / (high - low)
+        self.shift.fill_((low + high) / 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = self.shift.view(self.shape).repeat(1, 1, x.shape[1] // self.shape[2])
+        return x.sub_(mean.permute(2, 0, 1)).mul_(self.scale)

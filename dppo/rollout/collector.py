@@ -15,6 +15,7 @@ from dppo.nets.actor_critic import ActorCritic
 from dppo.rollout.actor import MakeActor, TorchActor
 from dppo.rollout.group import ShardGroup
 from dppo.rollout.logs import InfoLog, log_episodes
+from dppo.rollout.staggering import Staggering
 from dppo.spaces.observations import Obs
 
 
@@ -31,6 +32,8 @@ class Collector:
         self.rollout.starts[0] = np.concatenate([shard.episodes.starts for shard in shards])
         self.active = np.ones(group.env.num_envs, bool) if config.reset_mode == "rollout" else None
         self.infos = InfoLog()
+        self.was_cut = np.zeros_like(self.rollout.ended)
+        """`[T, B]`: the endings that staggering made."""
         self._begin()
         noise = [
             policy.draw_noise(self.storage.generator(shard.rng("actions")), (self.steps, shard.num_envs))
@@ -63,13 +66,14 @@ class Collector:
             rollout.clear_invalid_steps()  # how many there are depends on the other shards
         for shard, columns in zip(group.shards, group.columns, strict=True):
             shard.episodes.starts = rollout.starts[-1, columns].copy()
-        log_episodes(group, rollout)
-        self.infos.log(group, rollout)
+        finished = rollout.ended & ~self.was_cut
+        log_episodes(group, rollout, finished)
+        self.infos.log(group, rollout, finished)
         return rollout.split(group.columns)
 
     def _begin(self) -> None:
         self.env: Any = self.group.env
-        self.finals = [self.rollout.final_obs]
+        self.finals, self.staggering = [self.rollout.final_obs], Staggering.of(self.group)
         self._record_observation(0, self.env.obs, self.rollout.starts[0])
 
     def _step_envs(self, actions: Array) -> Array:
@@ -78,6 +82,9 @@ class Collector:
         began = time.perf_counter()
         step = env.step(actions, active)
         ended = step.ended if active is None or t < self.steps - 1 else step.valid
+        if self.staggering:
+            self.was_cut[t] = self.staggering.cuts(step)
+            ended = ended | self.was_cut[t]
         rollout.signals[t], rollout.valid[t] = step.signals, step.valid
         self.infos.add(t, step.info)
         if np.count_nonzero(ended):
@@ -91,6 +98,8 @@ class Collector:
         return ended | ~step.valid  # an env that made no step is being reset
 
     def _end(self) -> None:
+        if self.staggering:
+            self.staggering.finish()
         self.rollout.final_obs = {
             name: self.storage.put(np.concatenate([own[name] for own in self.finals]))
             for name in self.env.obs

@@ -26,19 +26,22 @@ class EpisodeState:
     curiosity_history: dict[str, np.ndarray] | None = None
     """The last steps of the previous rollout, on which curiosity looks back."""
     buffer: EpisodeBuffer = field(default_factory=EpisodeBuffer)
+    cut_ages: np.ndarray | None = None
+    """`[B]`: where staggering will cut each env's episode."""
 
     def state_dict(self) -> dict[str, Any]:
         """Under the keys of checkpoint format 1."""
         own = {"option/age": self.option_ages, "curiosity/past": self.curiosity_history}
-        carry = {**self.discounted_sums, **own, "backlog": self.buffer.held}
+        carry = {**self.discounted_sums, **own, "backlog": self.buffer.held, "cut_ages": self.cut_ages}
         return {"starts": self.starts, "episode": self.totals, "states": self.recurrent, "carry": carry}
 
     @classmethod
     def from_state_dict(cls, state: dict[str, Any], model: ActorCritic) -> "EpisodeState":
         carry = dict(state["carry"])
         ages, history = carry.pop("option/age", None), carry.pop("curiosity/past", None)
+        cut_ages = carry.pop("cut_ages", None)
         held = {k: v.numpy() if torch.is_tensor(v) else v for k, v in carry.pop("backlog", {}).items()}
         if held and "log_probs" not in held:  # dppo 0.1.0 left them out
             held["log_probs"] = model.log_probs(held["outputs"], held["actions"])
         recurrent = {name: own.to(model.device) for name, own in state["states"].items()}
-        return cls(state["starts"], state["episode"], recurrent, carry, ages, history, EpisodeBuffer(held))
+        return cls(state["starts"], state["episode"], recurrent, carry, ages, history, EpisodeBuffer(held), cut_ages)

@@ -11,15 +11,20 @@ from dppo.maths.episodes import ages, episode_totals
 from dppo.rollout.group import ShardGroup
 
 
-def log_episodes(group: ShardGroup, rollout: Rollout) -> None:
-    """It also fills in the rollout's `episodes`, and moves the shards' running totals on."""
+def log_episodes(group: ShardGroup, rollout: Rollout, finished: np.ndarray) -> None:
+    """Of the endings, only those in `finished` `[T, B]` count.
+
+    It also fills in the rollout's `episodes`, and moves the shards' running totals on.
+    """
     config, running = group.config, np.concatenate([shard.episodes.totals for shard in group.shards])
     discounted = rollout.signals[..., 0] * _discounts(
         config.gamma, ages(rollout.valid, rollout.ended, running[:, 0])
     )
     per_step = np.concatenate([rollout.valid[..., None], rollout.signals, discounted[..., None]], -1)
     totals, running = episode_totals(per_step, rollout.ended, running)
-    rollout.episodes, envs = totals[:, :-1], np.nonzero(rollout.ended)[1]
+    counts = finished[rollout.ended]
+    rollout.episodes = np.where(counts[:, None], totals[:, :-1], 0.0)
+    totals, envs = totals[counts], np.nonzero(finished)[1]
     names = "length", "return", *config.cost_names, "discounted_return"
     for shard, columns in zip(group.shards, group.columns, strict=True):
         shard.episodes.totals = running[columns]
@@ -44,7 +49,7 @@ class InfoLog:
         steps.append(t)
         tables.append(np.array([info[name] for name in names], np.float64))
 
-    def log(self, group: ShardGroup, rollout: Rollout) -> None:
+    def log(self, group: ShardGroup, rollout: Rollout, finished: np.ndarray) -> None:
         """Over all steps, and at the ends of episodes."""
         by_name: dict[str, np.ndarray] = {}
         for names, steps, tables in self.by_keys.values():
@@ -57,7 +62,7 @@ class InfoLog:
             known = rollout.valid & ~np.isnan(table)
             _add_by_shard(group, f"info/{name}", table, known)
             if len(rollout.episodes):
-                _add_by_shard(group, f"final_info/{name}", table, known & rollout.ended)
+                _add_by_shard(group, f"final_info/{name}", table, known & finished)
 
 
 def _add_by_shard(group: ShardGroup, name: str, values: np.ndarray, counted: np.ndarray) -> None:

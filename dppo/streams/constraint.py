@@ -43,7 +43,8 @@ class Constraint(Stream):
     def observe(self, shards: Sequence[Shard], rollouts: Sequence[Rollout]) -> list[np.ndarray]:
         column, costs = self.settings.column, []
         for shard, rollout in zip(shards, rollouts, strict=True):
-            lengths, totals = rollout.episodes[:, 0], rollout.episodes[:, 1 + column]
+            finished = rollout.episodes[rollout.episodes[:, 0] > 0]
+            lengths, totals = finished[:, 0], finished[:, 1 + column]
             allowed = self.limit * lengths if self.is_per_step else self.limit
             shard.metrics.add(f"{self.name}/violation", totals > allowed)
             costs.append(rollout.signals[..., column][rollout.valid] if self.is_per_step else totals)

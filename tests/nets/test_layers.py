@@ -88,3 +88,16 @@ def test_a_target_networks_memory_runs_on_the_kernel_too():
     rig = Rig("CartPole-v1", algo="dqn", warmup_steps=0, frames=2, frame_encoder="gru")
     (memory,) = (part for part in rig.algorithm.target.models[0].modules() if isinstance(part, Memory))
     assert memory.kernel is recur
+
+
+def test_centered_images_are_less_each_pixels_mean_in_every_tower_and_frame():
+    options = {"center_images": True, "frames": 2, "cnn_channels": [2], "cnn_features": 4}
+    rig = Rig(toy("Anything(obs='robot')"), **options)
+    (rollout,) = rig.iterate()
+    (name,) = rig.model.towers["actor"].encoder.centerings
+    windows = rollout.obs[name][:-1].reshape(-1, *rollout.obs[name].shape[2:])
+    expected = (windows - windows[:, -1].mean(0)) * 4 / 255
+    assert len(rig.model.towers) == 2
+    for tower in rig.model.towers.values():
+        arranged = tower.encoder._arrange(name, torch.from_numpy(windows)).permute(0, 2, 3, 1)
+        assert np.allclose(arranged, np.concatenate([expected[:, 0], expected[:, 1]], -1), atol=1e-5)

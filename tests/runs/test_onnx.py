@@ -26,6 +26,7 @@ CASES = {
         "obs_keys": [name for name in OBSERVATIONS if name != "with_sequence"] + ["with_sequence/x"],
         "critic_keys": ["robot/secret"],
         "frames": 3,
+        "center_images": True,
         "memory": "gru",
     },
     "options with a window reader": {

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from tests.support import Rig, rows, toy, train_tiny
+
+TIMED = {"length": 8, "ending": "truncated"}
+
+
+def endings(env, env_kwargs, **options):
+    """The steps, counted from 1, after which each of four envs' episodes end in three rollouts of 7."""
+    rig = Rig(env, env_kwargs=env_kwargs, num_envs=4, rollout_steps=7, stagger=True, **options)
+    ended = np.vstack([np.hstack([own.ended for own in rig.collect()]) for _ in range(3)])
+    return [(np.flatnonzero(own) + 1).tolist() for own in ended.T]
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_second_episodes_are_cut_to_even_shares_of_the_first(shards):
+    assert endings(toy("Counter"), TIMED, shards=shards) == [[8, 10, 18], [8, 12, 20], [8, 14], [8, 16]]
+
+
+def test_episodes_that_terminate_are_left_alone():
+    assert endings(toy("Counter"), {"length": 8}) == [[8, 16]] * 4
+
+
+def test_a_simulator_that_resets_itself_is_left_alone():
+    assert endings(toy("vector"), TIMED | {"mode": "SAME_STEP"}) == [[8, 16]] * 4
+
+
+def test_a_cut_bootstraps_from_its_last_observation():
+    rig = Rig(toy("Counter"), env_kwargs=TIMED, num_envs=2, rollout_steps=12, stagger=True)
+    (rollout,) = rig.collect()
+    assert rollout.truncated[11].tolist() == rollout.starts[12].tolist() == [True, False]
+    assert rollout.final_obs["vector"].ravel().tolist() == [8, 8, 4]
+
+
+def test_cut_episodes_count_in_no_metric_and_no_constraint(tmp_path):
+    train_tiny(toy("Counter"), tmp_path, env_kwargs=TIMED, stagger=True, cost_limit=15, log_every=1)
+    logged = rows(tmp_path)
+    assert [row["episode/count"] for row in logged] == [5, 1, 5, 5]
+    for row in logged:
+        assert row["episode/return_min"] == row["final_info/count_min"] == 8
+        assert (row["cost/ema"], row["cost/violation_min"]) == (16, 1)
