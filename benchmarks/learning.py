@@ -32,6 +32,8 @@ COLUMNS = {
     "return": "Return",
     "second_return": "Second body's return",
     "success": "Success",
+    "velocity_error": "Velocity error",
+    "yaw_error": "Yaw error",
     "cost": "Cost",
     "excess_cost": "Excess cost",
     "second_option": "Use of second option",
@@ -85,6 +87,8 @@ def measure(case: Case, seed: int, folder: Path) -> dict[str, Any]:
             "return": scored["return_mean"],
             "length": scored["length_mean"],
             "cost": scored.get("cost_mean"),
+            "velocity_error": scored.get("info/velocity_error_mean"),
+            "yaw_error": scored.get("info/yaw_error_mean"),
             "success": scored.get("final_info/success_mean", scored.get("final_info/is_success_mean")),
         }
     for other in other_bodies:

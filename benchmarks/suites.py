@@ -24,13 +24,11 @@ NO_VELOCITIES = "benchmarks/tasks.py:cartpole_without_velocities"
 PIXELS = "benchmarks/tasks.py:minigrid_pixels"
 FOUR_ROOMS = "benchmarks/tasks.py:FourRooms"
 MAZE = "benchmarks/tasks.py:Maze"
-MODULES = ("icm", "micm", "disagreement", "rnd", "ndigo")
-SPARSE_TASKS = {"FrozenLake 10x10": ("benchmarks/tasks.py:large_frozen_lake", 0.9)}
 DELIBERATION_COSTS = (0, 0.01, 0.03, 0.1)
 OPTION_CRITIC = {"algo": "option-critic"}
 FIVE_SEEDS = (1, 2, 3, 4, 5)
 LIMIT = {"cost_limit": 25}
-CLASSICS = {"CartPole-v1": "475", "Acrobot-v1": "-90", "MountainCar-v0": "-115"}
+CLASSICS = {"CartPole-v1": "475", "Acrobot-v1": "-90"}
 PAIR = ("CartPole-v1", "Acrobot-v1")
 UNEQUAL_PAIR = ("CartPole-v1", "benchmarks/tasks.py:acrobot_times_1000")
 VAULT = "benchmarks/tasks.py:Vault"
@@ -47,6 +45,7 @@ UNTUNED = {
     "LunarLander-v3": "solved at 200",
 }
 """With the best published scores of PPO."""
+UNTUNED_SEEDS = {env: tuple(range(61, 66 if "Lunar" in env else 71)) for env in UNTUNED}
 OTHER_BODIES = {"HumanoidStandup": 5, "Swimmer": 10, "Reacher": 100, "Pusher": 100}  # and their episodes
 CLASSIC_CONTROL = {
     "CartPole-v1": "solved at 475",
@@ -57,12 +56,27 @@ CLASSIC_CONTROL = {
 }
 LATER_SEEDS = (51, 52, 53)
 LAST_SEEDS = (71, 72, 73, 74, 75)
+MODULES = ("icm", "micm", "disagreement", "rnd", "ndigo")
+CAR = {"preset": False, "steps": 100_000, "curiosity_weight": 4, "curiosity_final_weight": 0}
+SPARSE_TASKS = {
+    "FrozenLake 10x10": ("benchmarks/tasks.py:large_frozen_lake", {}, 0.9, FIVE_SEEDS, MODULES),
+    "MountainCarContinuous": ("MountainCarContinuous-v0", CAR, 90, LAST_SEEDS, MODULES[:4]),
+    "Tunnel": ("benchmarks/tasks.py:Tunnel", {}, 0.9, LAST_SEEDS, MODULES[4:]),
+}
+"""Each one's env, options, return that solves it, seeds and curiosity modules."""
 SAC = {"algo": "sac"}
 MAZE_OPTIONS = {"steps": 80_000, "gamma": 0.97, "n_steps": 1, "lr_schedule": "linear"}
 GOAL_TASKS = {
     "Sparse Reach": ("Reach", {"env_kwargs": {"sparse": True}}),
     "PointMaze_UMaze-v3": ("PointMaze_UMaze-v3", MAZE_OPTIONS),
     "FetchReach-v4": ("FetchReach-v4", MAZE_OPTIONS | {"steps": 30_000, "gamma": 0.95, "warmup_steps": 1000}),
+}
+ABLATIONS = {
+    "the general preset": {},
+    "64x64 tanh without LayerNorm": {"hidden": [64, 64], "activation": "tanh", "layer_norm": False},
+    "no PopArt": {"reward_scaler": "return"},
+    "gamma 0.99": {"gamma": 0.99},
+    "no staggering": {"stagger": False},
 }
 LARGE_BATCH = {"config": "examples/large_batch.toml"}
 
@@ -75,8 +89,17 @@ SUITES: dict[str, list[Case]] = {
         *(Case(name, f"{name}-v5", {}, "", NEW_SEEDS[:3], count) for name, count in OTHER_BODIES.items()),
     ],
     "classic": [Case(env, env, {}, goal, NEW_SEEDS) for env, goal in CLASSIC_CONTROL.items()],
-    "untuned": [Case(env, env, MILLION, score, (61, 62, 63, 64, 65), 20) for env, score in UNTUNED.items()],
-    "large-batch": [Case("HalfCheetah", "HalfCheetah-v5", LARGE_BATCH, "", NEW_SEEDS[:3], 20)],
+    "untuned": [Case(env, env, MILLION, score, UNTUNED_SEEDS[env], 20) for env, score in UNTUNED.items()],
+    "large-batch": [
+        *(Case(env, env, LARGE_BATCH, "", LAST_SEEDS[:1], 20) for env in ("HalfCheetah-v5", "Hopper-v5")),
+        Case("Joystick", "Joystick", LARGE_BATCH | {"num_envs": 4096, "steps": 4_000_000}, "", LAST_SEEDS[:1]),
+    ],
+    "ablation": [
+        Case(f"{env}, {name}", env, {"steps": steps} | changes, "", LAST_SEEDS[:3], 10)
+        for env, steps in {"HalfCheetah-v5": 200_000, "Hopper-v5": 300_000}.items()
+        for name, changes in ABLATIONS.items()
+        if (env, name) != ("Hopper-v5", "no staggering")  # its first episodes terminate, so nothing would change
+    ],
     "atari": [Case("Pong", "PongNoFrameskip-v4", {"config": "examples/pong.toml"}, "15", (72,), 10)],
     "vault": [
         Case(name, VAULT, ALL_THREE | changes, goal, episodes=1000)
@@ -109,9 +132,9 @@ SUITES: dict[str, list[Case]] = {
         for name in ("PID", "Lagrangian")
     ],
     "curiosity": [
-        Case(f"{task}, {module or 'PPO alone'}", env, {"curiosity": module}, "", FIVE_SEEDS, 20, solved)
-        for task, (env, solved) in SPARSE_TASKS.items()
-        for module in (None, *MODULES)
+        Case(f"{task}, {module or 'PPO alone'}", env, options | {"curiosity": module}, "", seeds, 20, solved)
+        for task, (env, options, solved, seeds, modules) in SPARSE_TASKS.items()
+        for module in (None, *modules)
     ],
     "coverage": [
         Case("Random policy", MAZE, {"lr": 0, "epochs": 1}, "", FIVE_SEEDS, episodes=0),
@@ -133,6 +156,8 @@ SUITES: dict[str, list[Case]] = {
             for env, goal in CLASSICS.items()
             for algo in ("dqn", "double-dqn")
         ),
+        Case("MountainCar-v0, dqn", "MountainCar-v0", {"algo": "dqn"}, "", LAST_SEEDS[:3], solved=-110),
+        Case("MountainCar-v0, double-dqn", "MountainCar-v0", {"algo": "double-dqn"}, "", LAST_SEEDS, solved=-110),
         Case("Echo, sarsa", "benchmarks/tasks.py:Echo", {"algo": "sarsa", "steps": 50_000}, "5", LAST_SEEDS),
         Case("CartPole-v1, sarsa", "CartPole-v1", {"algo": "sarsa"}, "430"),
         Case("CliffWalking-v1, dqn", "CliffWalking-v1", {"algo": "dqn"}, "the edge, -13", episodes=1),

@@ -68,17 +68,17 @@ def preset_name(given: Mapping[str, Any]) -> str:
 
 
 def tuned_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The env's preset, under its variants for the features in use."""
-    env = preset_name(given)
+    """The env's preset, under its variants for the features in use. With `general`, it builds on the general one."""
+    env, tables = preset_name(given), preset_tables(given.get("algo", "ppo"))
     variants = [name for name in ("memory", "cost_limit", "curiosity", "her") if given.get(name)]
     variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
-    table = own_preset or preset_tables(given.get("algo", "ppo")).get(env, {})
+    table = own_preset or tables.get(env, {})
     if env == ATARI:  # a table of tuned settings is for one game at a time
         table = {**ATARI_PREPROCESSING, **({} if given.get("envs") else table)}
     values = {key: value for key, value in table.items() if key != "with"}
     for variant in variants:
         values |= table.get("with", {}).get(variant, {})
-    return values
+    return tables.get(GENERAL, {}) | values if values.pop("general", False) else values
 
 
 def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
