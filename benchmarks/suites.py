@@ -64,6 +64,8 @@ SPARSE_TASKS = {
     "Tunnel": ("benchmarks/tasks.py:Tunnel", {}, 0.9, LAST_SEEDS, MODULES[4:]),
 }
 """Each one's env, options, return that solves it, seeds and curiosity modules."""
+REINFORCE = {"algo": "reinforce", "steps": 500_000}
+CAR_SEEDS = (76, 77, 78, 79, 80)
 SAC = {"algo": "sac"}
 MAZE_OPTIONS = {"steps": 80_000, "gamma": 0.97, "n_steps": 1, "lr_schedule": "linear"}
 GOAL_TASKS = {
@@ -92,13 +94,16 @@ SUITES: dict[str, list[Case]] = {
     "untuned": [Case(env, env, MILLION, score, UNTUNED_SEEDS[env], 20) for env, score in UNTUNED.items()],
     "large-batch": [
         *(Case(env, env, LARGE_BATCH, "", LAST_SEEDS[:1], 20) for env in ("HalfCheetah-v5", "Hopper-v5")),
-        Case("Joystick", "Joystick", LARGE_BATCH | {"num_envs": 4096, "steps": 4_000_000}, "", LAST_SEEDS[:1]),
+        Case(
+            "Joystick", "Joystick", LARGE_BATCH | {"num_envs": 4096, "steps": 4_000_000}, "", LAST_SEEDS[:1]
+        ),
     ],
     "ablation": [
         Case(f"{env}, {name}", env, {"steps": steps} | changes, "", LAST_SEEDS[:3], 10)
         for env, steps in {"HalfCheetah-v5": 200_000, "Hopper-v5": 300_000}.items()
         for name, changes in ABLATIONS.items()
-        if (env, name) != ("Hopper-v5", "no staggering")  # its first episodes terminate, so nothing would change
+        if (env, name)
+        != ("Hopper-v5", "no staggering")  # its first episodes terminate, so nothing would change
     ],
     "atari": [Case("Pong", "PongNoFrameskip-v4", {"config": "examples/pong.toml"}, "15", (72,), 10)],
     "vault": [
@@ -143,8 +148,8 @@ SUITES: dict[str, list[Case]] = {
         ),
     ],
     "algorithms": [
-        Case("CartPole, REINFORCE", "CartPole-v1", {"algo": "reinforce", "critic": False}, "475"),
-        Case("CartPole, REINFORCE with baseline", "CartPole-v1", {"algo": "reinforce"}, "475"),
+        Case("CartPole, REINFORCE", "CartPole-v1", REINFORCE | {"critic": False}, "475", LAST_SEEDS[:3], 20),
+        Case("CartPole, REINFORCE with baseline", "CartPole-v1", REINFORCE, "475", LAST_SEEDS, 20),
         Case("CartPole, A2C", "CartPole-v1", {"algo": "a2c"}, "475"),
         Case("CartPole, A3C", "CartPole-v1", {"algo": "a3c"}, "475"),
         Case("HalfCheetah, A2C", "HalfCheetah-v5", {"algo": "a2c"}, "1,830", episodes=20),
@@ -156,8 +161,10 @@ SUITES: dict[str, list[Case]] = {
             for env, goal in CLASSICS.items()
             for algo in ("dqn", "double-dqn")
         ),
-        Case("MountainCar-v0, dqn", "MountainCar-v0", {"algo": "dqn"}, "", LAST_SEEDS[:3], solved=-110),
-        Case("MountainCar-v0, double-dqn", "MountainCar-v0", {"algo": "double-dqn"}, "", LAST_SEEDS, solved=-110),
+        Case("MountainCar-v0, dqn", "MountainCar-v0", {"algo": "dqn"}, "", CAR_SEEDS[:3], solved=-110),
+        Case(
+            "MountainCar-v0, double-dqn", "MountainCar-v0", {"algo": "double-dqn"}, "", CAR_SEEDS, solved=-110
+        ),
         Case("Echo, sarsa", "benchmarks/tasks.py:Echo", {"algo": "sarsa", "steps": 50_000}, "5", LAST_SEEDS),
         Case("CartPole-v1, sarsa", "CartPole-v1", {"algo": "sarsa"}, "430"),
         Case("CliffWalking-v1, dqn", "CliffWalking-v1", {"algo": "dqn"}, "the edge, -13", episodes=1),

@@ -163,7 +163,9 @@ class Tunnel(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.colours = np.eye(3, dtype=np.float32)[self.np_random.integers(3, size=self.TILES + 2 * self.SIGHT)]
+        self.colours = np.eye(3, dtype=np.float32)[
+            self.np_random.integers(3, size=self.TILES + 2 * self.SIGHT)
+        ]
         self.place = self.steps = 0
         return self._observe(), {}
 

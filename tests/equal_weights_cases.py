@@ -134,7 +134,9 @@ CASES = {
     "dqn": ("CartPole-v1", DQN | {"target_rate": 0.5, "popart": True}),
     "double-dqn-with-everything": (
         toy("Anything(obs='robot', masks=True)"),
-        DQN | EVERYTHING | {"algo": "double-dqn", "memory": None, "frames": 3, "frame_encoder": "gru", "center_images": True},
+        DQN
+        | EVERYTHING
+        | {"algo": "double-dqn", "memory": None, "frames": 3, "frame_encoder": "gru", "center_images": True},
     ),
     "dqn-shared-curiosity": (ANYTHING, DQN | {"curiosity": "icm", "curiosity_encoder": "shared"}),
     "dqn-steps-that-only-reset": (toy("vector(mode='NEXT_STEP', make='Anything')"), DQN),

@@ -30,7 +30,9 @@ def update_normalizers(body: Body, rollouts: Sequence[Rollout], reducer: Reducer
                 by_field.setdefault(name, []).append(centering)
     for name, normalizers in by_field.items():
         newest_frames = [rollout.obs[name][:-1, :, -1][rollout.valid] for rollout in rollouts]
-        moments = reducer.moments_of([own.reshape(len(own), len(normalizers[0].shift)) for own in newest_frames])
+        moments = reducer.moments_of(
+            [own.reshape(len(own), len(normalizers[0].shift)) for own in newest_frames]
+        )
         for normalizer in normalizers:
             normalizer.absorb(moments)
 

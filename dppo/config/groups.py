@@ -93,7 +93,8 @@ class EnvOptions:
         "episode", "Reset an env when its episode ends, or all envs between rollouts only."
     )
     stagger: bool = option(
-        False, "If first episodes end at a time limit, cut the second ones short so that the envs fall out of step."
+        False,
+        "If first episodes end at a time limit, cut the second ones short so that the envs fall out of step.",
     )
     normalize_obs: bool = option(True, "Standardize vector observations with running moments.")
     obs_clip: float = option(10.0, "Bound on standardized observations.", above=0)

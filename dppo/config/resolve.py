@@ -94,8 +94,10 @@ def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None
             values.pop(key, None)
     if given.get("critic_hidden") is not None or given.get("critic_lr") is not None:
         values.pop("shared_network", None)
-    if not given.get("critic", True) and values.get("reward_scaler") == "popart":
-        del values["reward_scaler"]
+    if not given.get("critic", True):
+        values.pop("normalize_advantages", None)  # the batch's mean is then the only baseline
+        if values.get("reward_scaler") == "popart":
+            del values["reward_scaler"]
     return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
 
 

@@ -44,4 +44,6 @@ class EpisodeState:
         if held and "log_probs" not in held:  # dppo 0.1.0 left them out
             held["log_probs"] = model.log_probs(held["outputs"], held["actions"])
         recurrent = {name: own.to(model.device) for name, own in state["states"].items()}
-        return cls(state["starts"], state["episode"], recurrent, carry, ages, history, EpisodeBuffer(held), cut_ages)
+        return cls(
+            state["starts"], state["episode"], recurrent, carry, ages, history, EpisodeBuffer(held), cut_ages
+        )
