@@ -43,7 +43,7 @@ CASES = {
         "Reach",
         {"env_kwargs": {"sparse": True, "episode_seconds": 0.4, "tolerance": 0.4}},
     ),
-    "staggered": ("HalfCheetah-v5", {"stagger": True, "max_episode_steps": 11, "cost_limit": 1}),
+    "staggered": ("HalfCheetah-v5", {"stagger": True, "max_episode_steps": 6, "cost_limit": 1}),
     "mask-from-a-method": (env("MaskMethod"), {}),
     "mask-in-the-observation": (env("MaskInObservation"), DQN),
     "generator-seeded-by-dppo": (env("NeverSeeds"), {}),

@@ -78,7 +78,11 @@ def tuned_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None 
     values = {key: value for key, value in table.items() if key != "with"}
     for variant in variants:
         values |= table.get("with", {}).get(variant, {})
-    return tables.get(GENERAL, {}) | values if values.pop("general", False) else values
+    if not isinstance(builds_on_general := values.pop("general", False), bool):
+        raise InputError(
+            f"general must be True or False in the preset of {env}, and is {builds_on_general!r}"
+        )
+    return tables.get(GENERAL, {}) | values if builds_on_general else values
 
 
 def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from dppo.config.algorithms import BUILT_IN
 from dppo.config.env_arguments import BUILT_IN_TASKS
 from dppo.envs import rendering
 from dppo.envs.definition import EnvDefinition
@@ -19,6 +21,7 @@ from dppo.errors import InputError, suggest
 from dppo.plugins import Reference
 
 Source = EnvSpec | Callable[..., Any]
+log = logging.getLogger(__name__)
 
 # The start of a suite's ids, the module that registers them, and what to install.
 _SUITES = (
@@ -80,6 +83,11 @@ def own_preset(env: str, algo: str) -> Mapping[str, Any]:
     presets = getattr(source, "dppo_presets", {})
     if not (isinstance(presets, Mapping) and all(isinstance(own, Mapping) for own in presets.values())):
         raise InputError(f"dppo_presets of {env} must hold a dict of options for each algorithm's name")
+    for name in presets.keys() - BUILT_IN.keys():
+        if ":" not in str(name):  # which would be a user's algorithm
+            log.warning(
+                "dppo_presets of %s has %r, which is no algorithm.%s", env, name, suggest(str(name), BUILT_IN)
+            )
     return presets.get(algo, source.preset if is_definition(source) and algo in ("ppo", "distill") else {})
 
 

@@ -3,10 +3,14 @@
 import logging
 import os
 import shlex
+from collections.abc import Sequence
 
+from dppo.algorithms.base import Body
 from dppo.config.resolve import as_flag
 from dppo.job.plan import Plan
 from dppo.job.sharding import notes_on_shards
+from dppo.rollout.staggering import resets_single_envs
+from dppo.rollout.tensor_collector import is_beside_model
 from dppo.text import counted
 from dppo.tracking.diagnosis import diagnose_folder
 from dppo.trainer import Trainer
@@ -60,6 +64,7 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
             log.info("%s%s.", body.name and f"{body.name}: ", masks[0].upper() + masks[1:])
         for warning in factories[body.name].warnings:
             log.warning("%s", warning)
+    _warn_of_idle_options(plan, trainer.team.bodies)
     _mention_kept(plan)
 
 
@@ -97,6 +102,17 @@ def _next_commands(plan: Plan) -> list[str]:
         f"{dppo} report {run}",
         f"{dppo} export {run}{body} --out policy.safetensors",
     ]
+
+
+def _warn_of_idle_options(plan: Plan, bodies: Sequence[Body]) -> None:
+    """Only of those that the user gave: a preset serves many envs."""
+    given = plan.given or {}
+    kinds = {field.kind for body in bodies for field in body.interface.observations.fields.values()}
+    if given.get("center_images") and "image" not in kinds:
+        log.warning("--center-images does nothing, since no part of the observation is an image")
+    groups = [(group, body.model) for body in bodies for group in body.groups]
+    if given.get("stagger") and any(not resets_single_envs(g) or is_beside_model(g, m) for g, m in groups):
+        log.warning("--stagger does nothing here, since dppo can't reset these envs one by one")
 
 
 def _mention_kept(plan: Plan) -> None:

@@ -40,7 +40,8 @@ def _network_sizes(config: Config, interface: Interface) -> tuple[float, float, 
     features = sum(config.cnn_features if f.kind == "image" else f.shape[0] * config.frames for f in fields)
 
     critic = config.hidden if config.critic_hidden is None else config.critic_hidden
-    critics = 2 * streams if BUILT_IN.get(config.algo, Traits()).continuous_q else streams
+    has_twins = BUILT_IN.get(config.algo, Traits()).continuous_q and config.twin_critics
+    critics = 2 * streams if has_twins else streams
     towers = [config.hidden] + [critic] * (critics if config.critic and not config.shared_network else 0)
     memory = config.memory_size if config.memory else 0
     outputs = 2 * interface.actions.continuous + sum(interface.actions.categories)

@@ -107,7 +107,8 @@ def _network_of_donor(source: str | None) -> dict[str, Any]:
         config = stored_config(next(iter(read_policy_states(source).values()))["config"])
     except InputError:  # it may not exist until a submitted job starts, and taking the weights reports it
         return {}
-    names = ["hidden", "activation", "layer_norm", *["reward_scaler"] * (config.reward_scaler != "popart")]
+    names = ["hidden", "activation", "layer_norm", "center_images"]
+    names += ["reward_scaler"] * (config.reward_scaler != "popart")
     return {name: getattr(config, name) for name in names}
 
 

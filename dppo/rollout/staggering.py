@@ -12,6 +12,10 @@ from dppo.rollout.group import ShardGroup
 _IN_FIRST_EPISODE, _NO_CUT = -1, 0
 
 
+def resets_single_envs(group: ShardGroup) -> bool:
+    return group.config.reset_mode == "episode" and group.env.simulator.reseeds
+
+
 class Staggering:
     """For one rollout of a group's envs."""
 
@@ -24,8 +28,7 @@ class Staggering:
     @classmethod
     def of(cls, group: ShardGroup) -> "Staggering | None":
         """None if there is nothing left to cut, or if the simulator can't reset single envs."""
-        config = group.config
-        if not (config.stagger and config.reset_mode == "episode" and group.env.simulator.reseeds):
+        if not (group.config.stagger and resets_single_envs(group)):
             return None
         for shard in group.shards:
             if shard.episodes.cut_ages is None:

@@ -16,10 +16,13 @@ from dppo.rollout.group import ShardGroup
 _OF_THE_ENV = ("signals", "valid", "terminated", "ended")
 
 
-def collector_for(group: ShardGroup, model: ActorCritic, fast_actor: MakeActor | None = None) -> Collector:
+def is_beside_model(group: ShardGroup, model: ActorCritic) -> bool:
     env = group.env.simulator
-    is_beside_model = isinstance(env, TensorAdapter) and env.env_device == model.storage.tensor_device
-    return (TensorCollector if is_beside_model else Collector)(group, model, fast_actor)
+    return isinstance(env, TensorAdapter) and env.env_device == model.storage.tensor_device
+
+
+def collector_for(group: ShardGroup, model: ActorCritic, fast_actor: MakeActor | None = None) -> Collector:
+    return (TensorCollector if is_beside_model(group, model) else Collector)(group, model, fast_actor)
 
 
 class TensorCollector(Collector):

@@ -177,3 +177,5 @@ def test_the_general_preset_serves_only_envs_that_have_no_settings_of_their_own(
 def test_a_preset_can_build_on_the_general_one():
     config = new_config({"env": "a"}, {"general": True, "gamma": 0.9})
     assert (config.layer_norm, config.stagger, config.gamma) == (True, True, 0.9)
+    with pytest.raises(InputError, match="general must be True or False.*'false'"):
+        new_config({"env": "a"}, {"general": "false"})

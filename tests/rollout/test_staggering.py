@@ -40,3 +40,15 @@ def test_cut_episodes_count_in_no_metric_and_no_constraint(tmp_path):
     for row in logged:
         assert row["episode/return_min"] == row["final_info/count_min"] == 8
         assert (row["cost/ema"], row["cost/violation_min"]) == (16, 1)
+
+
+def test_options_that_do_nothing_and_presets_for_no_algorithm_are_warned_of(tmp_path, capsys):
+    file = tmp_path / "misspelt.py"
+    file.write_text(
+        "from tests.toys import vector\n\ndef make(num_envs):\n"
+        "    return vector(num_envs, mode='SAME_STEP')\n\nmake.dppo_presets = {'PPO': {}}"
+    )
+    train_tiny(f"{file}:make", tmp_path / "run", stagger=True, center_images=True, preset=True)
+    warnings = capsys.readouterr().err
+    assert "--stagger does nothing" in warnings and "--center-images does nothing" in warnings
+    assert "'PPO', which is no algorithm. Did you mean ppo?" in warnings
