@@ -85,7 +85,7 @@ def joystick() -> None:
                 Image.fromarray(rendering.render_frame(env)).resize((320, 240), Image.Resampling.LANCZOS)
             )
     env.close()
-    palette = frames[0].quantize(48, Image.Quantize.MAXCOVERAGE)  # which keeps the small arrows' colours
+    palette = frames[0].quantize(128, Image.Quantize.FASTOCTREE)  # which keeps the small arrows' colours
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     first.save(FIGURES / "joystick.gif", save_all=True, append_images=rest, duration=60, loop=0)
 

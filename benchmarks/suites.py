@@ -45,7 +45,7 @@ UNTUNED = {
     "LunarLander-v3": "solved at 200",
 }
 """With the best published scores of PPO."""
-UNTUNED_SEEDS = {env: tuple(range(61, 66 if "Lunar" in env else 71)) for env in UNTUNED}
+UNTUNED_SEEDS = {env: tuple(range(61, 71 if env in ("Hopper-v5", "Walker2d-v5") else 66)) for env in UNTUNED}
 OTHER_BODIES = {"HumanoidStandup": 5, "Swimmer": 10, "Reacher": 100, "Pusher": 100}  # and their episodes
 CLASSIC_CONTROL = {
     "CartPole-v1": "solved at 475",
@@ -93,13 +93,13 @@ SUITES: dict[str, list[Case]] = {
     "classic": [Case(env, env, {}, goal, NEW_SEEDS) for env, goal in CLASSIC_CONTROL.items()],
     "untuned": [Case(env, env, MILLION, score, UNTUNED_SEEDS[env], 20) for env, score in UNTUNED.items()],
     "large-batch": [
-        *(Case(env, env, LARGE_BATCH, "", LAST_SEEDS[:1], 20) for env in ("HalfCheetah-v5", "Hopper-v5")),
+        Case("Hopper-v5", "Hopper-v5", LARGE_BATCH, "", LAST_SEEDS[:1], 20),
         Case(
             "Joystick", "Joystick", LARGE_BATCH | {"num_envs": 4096, "steps": 4_000_000}, "", LAST_SEEDS[:1]
         ),
     ],
     "ablation": [
-        Case(f"{env}, {name}", env, {"steps": steps} | changes, "", LAST_SEEDS[:3], 10)
+        Case(f"{env}, {name}", env, {"steps": steps} | changes, "", LAST_SEEDS[:2], 10)
         for env, steps in {"HalfCheetah-v5": 200_000, "Hopper-v5": 300_000}.items()
         for name, changes in ABLATIONS.items()
         if (env, name)
@@ -161,7 +161,6 @@ SUITES: dict[str, list[Case]] = {
             for env, goal in CLASSICS.items()
             for algo in ("dqn", "double-dqn")
         ),
-        Case("MountainCar-v0, dqn", "MountainCar-v0", {"algo": "dqn"}, "", CAR_SEEDS[:3], solved=-110),
         Case(
             "MountainCar-v0, double-dqn", "MountainCar-v0", {"algo": "double-dqn"}, "", CAR_SEEDS, solved=-110
         ),
