@@ -1,6 +1,7 @@
 """Users' code named by import path: `module:Name` or `file.py:Name`, optionally `Name(key=value)`."""
 
 import ast
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -124,7 +125,7 @@ def _import_file(path: Path) -> ModuleType:
         return sys.modules["__main__"]
     # The file's own name lets worker processes import it; a taken name must not be shadowed.
     add_import_folder(path.parent)
-    depth = _relative_import_depth(path)
+    depth = _relative_import_depth(path.read_bytes(), path)
     enclosing = takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
     packages = max(depth, len(list(enclosing)))
     if packages:
@@ -149,9 +150,10 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _relative_import_depth(path: Path) -> int:
+@functools.lru_cache
+def _relative_import_depth(source: bytes, path: Path) -> int:
     """How many packages up the file's relative imports reach; 0 if it has none."""
-    nodes = ast.walk(ast.parse(path.read_bytes(), str(path)))
+    nodes = ast.walk(ast.parse(source, str(path)))
     return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
 
 

@@ -59,8 +59,9 @@ def check_nesting(value: Any) -> None:
     for _ in range(MOST_NESTING + 1):
         containers = [own for own in level if isinstance(own, Mapping | list | tuple)]
         level = [item for own in containers for item in (own.values() if isinstance(own, Mapping) else own)]
-    if level:
-        raise NestingError()
+        if not level:
+            return
+    raise NestingError()
 
 
 def literal(text: str) -> Any:

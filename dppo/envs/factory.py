@@ -1,24 +1,23 @@
 """Makes the envs that a config names."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import torch
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
 from dppo import plugins
 from dppo.config import Config
 from dppo.config.env_arguments import with_paths_from
 from dppo.envs import lookup, normalizing
 from dppo.envs.adapter import GymnasiumAdapter
-from dppo.envs.atari import make_atari
 from dppo.envs.batched import BatchedEnv, closing_env
 from dppo.envs.definition import EnvDefinition, WarpSettings
+from dppo.envs.making import make_env, use_of_generator
 from dppo.envs.mujoco import (
     are_alike,
     batched_mujoco,
@@ -33,7 +32,7 @@ from dppo.envs.rsl_rl import OwnGenerators, VecEnvAdapter, is_vec_env
 from dppo.envs.single import SingleEnv
 from dppo.envs.tensors import TensorAdapter, takes_tensors
 from dppo.envs.vector import VectorAdapter
-from dppo.envs.wrappers import ACTION_MASK, MaskInInfo, SeededGenerator, StandardStep, has_mask_method
+from dppo.envs.wrappers import ACTION_MASK, MaskInInfo, SeededGenerator, has_mask_method
 from dppo.envs.wrappers import Env as Env
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
@@ -244,31 +243,10 @@ class EnvFactory:
                 elif self.model_record:
                     self._why_not_batched = difference(spare)
         if self._why_not_batched and may_vary:
-            self.seeds_generator, self.draws_in_reset = _use_of_generator(env)
+            self.seeds_generator, self.draws_in_reset = use_of_generator(env)
 
     def _single(self, **kwargs: Any) -> Env:
-        beat()
-        kwargs, limit = self.kwargs | kwargs, self.config.max_episode_steps
-        if self.config.atari:
-            return make_atari(self.source, kwargs, limit)
-        if isinstance(self.source, EnvSpec):
-            settings: dict[str, Any] = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
-            return gymnasium.make(_with_standard_step(self.source), **settings)
-        env = self.source(**kwargs)
-        if hasattr(env, "possible_agents") and not isinstance(env, gymnasium.Env):
-            raise InputError(f"{self.config.env} has several agents, and {lookup.PETTING_ZOO}")
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(
-                f"{self.config.env} made a {type(env).__name__}, not a gymnasium.Env. "
-                "A class or factory of batched envs must take the argument num_envs, and a MujocoTask is named "
-                "by its class."
-            )
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), gymnasium.Space):
-                raise InputError(f"{self.config.env} has no {name} from gymnasium.spaces")
-        if not type(env.unwrapped).__module__.startswith("gymnasium.") or self.config.wrappers:
-            env = StandardStep(env)
-        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+        return make_env(self.source, self.kwargs | kwargs, self.config)
 
     def _wrapped(self, env: Env, evaluation: bool) -> Env:
         if self.config.env_corrections:
@@ -338,22 +316,3 @@ class EnvFactory:
             raise
         except Exception as error:
             raise InputError(f"can't make {self.config.env}: {plugins.explain(error)}") from error
-
-
-def _use_of_generator(env: Env) -> tuple[bool, bool]:
-    """Whether a reset with a seed leaves `np_random` unseeded, and whether it then draws from it."""
-    with suppress(Exception):  # the probe's own reset reports it
-        before = (generator := env.unwrapped.np_random).bit_generator.state
-        env.reset(seed=0)
-        if env.unwrapped.np_random is generator:
-            return True, generator.bit_generator.state != before
-    return False, False
-
-
-def _with_standard_step(spec: EnvSpec) -> EnvSpec:
-    """Gymnasium's own wrappers can't pass on a six-value step, so it is converted inside them."""
-    entry = spec.entry_point
-    if isinstance(entry, str) and entry.startswith("gymnasium."):
-        return spec
-    create: Any = load_env_creator(entry) if isinstance(entry, str) else entry
-    return dataclasses.replace(spec, entry_point=lambda **kwargs: StandardStep(create(**kwargs)))

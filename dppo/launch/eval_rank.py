@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dppo.errors import InputError
+from dppo.launch.imports import permanent_imports
 from dppo.launch.membership import joining, read_on_root, wrong_rank_count
 from dppo.parallel.placement import usable_cores
 from dppo.parallel.watchdog import Watchdog
@@ -68,8 +69,9 @@ def _fitting(world: World, request: Request) -> Request:
 
 
 def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
-    from dppo.evaluation.scoring import env_for, score_together  # loads torch, which bad flags don't wait for
-    from dppo.policy.policy import Policy
+    with permanent_imports():  # of torch, which bad flags don't wait for
+        from dppo.evaluation.scoring import env_for, score_together
+        from dppo.policy.policy import Policy
 
     video = request.video and request.video.absolute()  # an env may change the working directory
     # Only rank 0 reads the policy, since a run that is still training may replace it at any time.

@@ -13,6 +13,7 @@ import psutil
 from dppo import plugins
 from dppo.errors import NonFiniteError
 from dppo.job.plan import Plan, make_plan
+from dppo.launch.imports import permanent_imports
 from dppo.launch.membership import Member, joining, read_on_root, wrong_rank_count
 from dppo.launch.portable import pin_torch
 from dppo.parallel.signals import StopSignals
@@ -41,7 +42,7 @@ def run_rank(read_options: Callable[[], Mapping[str, Any]], whole_process: bool 
         watchdog.set_timeout(plan.config.hang_timeout, starting=True)
         try:
             with printing(plan.config.log_level if world.is_root else "error"):
-                return _work_or_idle(plan, member, signals, began)
+                return _work_or_idle(plan, member, signals, began, whole_process)
         except NonFiniteError as error:
             _offer_replay(error, plan.folder)
             raise
@@ -53,7 +54,9 @@ def _plan_for(world: World, given: Mapping[str, Any]) -> Plan:
     return make_plan(given, world.size)
 
 
-def _work_or_idle(plan: Plan, member: Member, signals: StopSignals, began: float) -> str | None:
+def _work_or_idle(
+    plan: Plan, member: Member, signals: StopSignals, began: float, whole_process: bool
+) -> str | None:
     everyone, placements, watchdog = member.world, member.placements, member.watchdog
     world = everyone.first(plan.shards)
     if everyone.size > plan.shards:
@@ -63,7 +66,8 @@ def _work_or_idle(plan: Plan, member: Member, signals: StopSignals, began: float
         )
     result: AgreedInputError | str | None = None
     if world:
-        from dppo.job import assembly  # loads torch, which bad flags and idle ranks don't wait for
+        with permanent_imports() if whole_process else contextlib.nullcontext():
+            from dppo.job import assembly  # loads torch, which bad flags and idle ranks don't wait for
 
         try:
             job = assembly.JobContext(world, everyone, placements[: world.size], watchdog, signals, began)

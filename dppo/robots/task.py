@@ -1,18 +1,14 @@
 """MujocoTask: a model and named terms, from which dppo makes batches of envs."""
 
 import contextlib
-import dataclasses
 import inspect
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
 import mujoco
-import numpy as np
 
 from dppo import plugins
 from dppo.envs.batched import BatchedEnv
@@ -21,20 +17,20 @@ from dppo.envs.mujoco.record import model_record
 from dppo.envs.single import SingleEnv
 from dppo.errors import InputError, NonFiniteError
 from dppo.robots import overrides
-from dppo.robots.actions import Action, Control
-from dppo.robots.calls import call, call_for_numbers
+from dppo.robots.actions import Action
+from dppo.robots.building import build
 from dppo.robots.cpu_simulation import CpuSimulation
+from dppo.robots.description import describe_robot
 from dppo.robots.env import MujocoTaskEnv
 from dppo.robots.independence import is_independent
 from dppo.robots.loading import Model, compiled, load_spec
 from dppo.robots.markers import Marker
 from dppo.robots.mirroring import PAIRS, checked_mirrors
-from dppo.robots.names import Names, find_one, names_of, nearest
-from dppo.robots.observing import describe_term
-from dppo.robots.pose import Home, free_bodies, home_pose
-from dppo.robots.scene import Scene, Usage
+from dppo.robots.names import Names
+from dppo.robots.pose import Home
 from dppo.robots.sides import Sides
 from dppo.robots.state import SimState
+from dppo.robots.task_checks import GROUPS, check_task
 from dppo.robots.terms import (
     Command,
     Cost,
@@ -44,27 +40,9 @@ from dppo.robots.terms import (
     Metric,
     Observation,
     Reward,
-    Term,
     Termination,
-    require_number,
 )
 from dppo.spaces.mirror import Mirror
-
-_KINDS: dict[str, type[Action | Term]] = {
-    "actions": Action,
-    "observations": Observation,
-    "critic_observations": Observation,
-    "rewards": Reward,
-    "costs": Cost,
-    "terminations": Termination,
-    "metrics": Metric,
-    "commands": Command,
-    "events": Event,
-    "curricula": Curriculum,
-}
-_TRIAL_ENVS = 11  # unlike the usual sizes of joints and feet, so that a term that mixes up its axes shows
-_MOST_SUBSTEPS = 1000
-_ALWAYS_FROM_GEOMS = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE.value
 
 
 class MujocoTask(EnvDefinition):
@@ -149,8 +127,9 @@ class MujocoTask(EnvDefinition):
             self.rewards["goal"] = Reward(_goal_reward, goal=goal)
         for path, value in changes:
             overrides.apply_change(self, path, value)
-        self._check()
-        self._scene = self._build()
+        check_task(self)
+        trial = build(self, self._spec, self._source)
+        self._scene, self.robot = trial.scene, describe_robot(trial, self._source)
 
     def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> MujocoTaskEnv:
         """A batch of envs. In one for `evaluation`, curricula stand still."""
@@ -188,7 +167,7 @@ class MujocoTask(EnvDefinition):
 
     def _setting_names(self) -> list[str]:
         cls = type(self)
-        if misplaced := [group for group in _KINDS if hasattr(cls, group)]:
+        if misplaced := [group for group in GROUPS if hasattr(cls, group)]:
             raise InputError(f"{cls.__name__} must set self.{misplaced[0]} in setup, not in the class's body")
         public = [
             name
@@ -208,165 +187,8 @@ class MujocoTask(EnvDefinition):
         file = getattr(inspect.getmodule(owner), "__file__", None)
         return [Path(file).parent, Path.cwd()] if file else [Path.cwd()]
 
-    def _check(self) -> None:
-        for name in ("control_period", "episode_seconds"):
-            require_number(name, getattr(self, name), least=1e-5)
-        if self.episode_seconds < self.control_period:
-            raise InputError(
-                f"control_period is {self.control_period:g}, longer than an episode of "
-                f"{self.episode_seconds:g} s. Is it in seconds?"
-            )
-        for name, value in vars(self).items():
-            entries = value.values() if isinstance(value, dict) else ()
-            holds_terms = any(isinstance(entry, Term | Action) for entry in entries)
-            if holds_terms and name not in _KINDS and name[0] != "_":
-                raise InputError(f"self.{name} holds terms, and is no group. {nearest(name, list(_KINDS))}")
-        for name in ("min_reward", "level", "evaluation_level"):
-            if (value := getattr(self, name)) is not None or name == "evaluation_level":
-                require_number(name, value)
-                if name != "min_reward" and not 0 <= value <= 1:
-                    raise InputError(f"{name} must be from 0 to 1, and is {value!r}")
-        for group, kind in _KINDS.items():
-            if not isinstance(getattr(self, group), dict):
-                raise InputError(f"self.{group} must be a dict of terms by name")
-            if not getattr(self, group) and group in ("actions", "observations", "rewards"):
-                raise InputError(f"{type(self).__name__} has no {group}: setup must put some in self.{group}")
-            for label, term in self.labelled(group).items():
-                with _naming(label):
-                    if not isinstance(term, kind):
-                        raise InputError(f"it must be a dppo.robots.{kind.__name__}, and is {term!r}")
-                    term.check()
-        if self.goal:
-            self.goal.check()
-        keys = [*self.costs, *self.terminations, *self.metrics, "diverged", "level"]
-        keys += ["cost"] if self.costs.keys() - {"cost"} else []
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise InputError(
-                f"{repeated[0]!r} would be in info twice: give that cost, termination or metric another name"
-            )
-
-    def _build(self) -> Scene:
-        """Installs the actions, tries the terms, and compiles a model with only what they use."""
-        spec = self._spec
-        self._fit_timestep()
-        model = compiled(spec, self._source)
-        bodies = names_of(model, "body")
-        base = find_one(bodies, self.base, "body") if self.base else next(iter(free_bodies(model)), None)
-        home = home_pose(model, self.home, base)
-        controls = self._install_actions(model, home)
-        base_name = None if base is None else bodies[base]
-
-        lean, usage = spec.copy(), Usage()
-        # Where all geoms give inertia, MuJoCo can't do without the visual ones.
-        lean.compiler.discardvisual = int(lean.compiler.inertiafromgeom) != _ALWAYS_FROM_GEOMS
-        # Sleep keeps state that a checkpoint can't hold.
-        lean.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
-        trial_model = compiled(lean, self._source)
-        visual = set(names_of(model, "geom")) - set(names_of(trial_model, "geom"))
-        self._try_terms(Scene(trial_model, home, controls, base_name, usage, sorted(visual)))
-        for sensor in list(lean.sensors):
-            if sensor.name not in usage.sensors:
-                lean.delete(sensor)
-        for name, arguments in usage.added_sensors.items():
-            lean.add_sensor(name=name, **arguments)
-        usage.is_final = True
-        scene = Scene(compiled(lean, self._source), home, controls, base_name, usage, sorted(visual))
-        self.robot = self._describe(scene, self._try_terms(scene))
-        return scene
-
-    def _fit_timestep(self) -> None:
-        option = self._spec.option
-        substeps = math.ceil(self.control_period / option.timestep - 1e-9)
-        if substeps > _MOST_SUBSTEPS:
-            raise InputError(
-                f"a control period of {self.control_period:g} s takes {substeps:,} steps of {option.timestep:g} s, "
-                f"and the most is {_MOST_SUBSTEPS:,}. Is it in seconds?"
-            )
-        if not math.isclose(timestep := self.control_period / substeps, option.timestep):
-            self.notes.append(f"timestep {option.timestep:g} -> {timestep:g} s, to divide the control period")
-            option.timestep = timestep
-
-    def _install_actions(self, model: mujoco.MjModel, home: np.ndarray) -> list[Control]:
-        spec, controls = self._spec, list[Control]()
-        for label, action in self.labelled("actions").items():
-            with _naming(label):
-                own = action.install(spec, model, home, self.notes)
-                driven = {control.actuator for control in controls}
-                if twice := driven & {control.actuator for control in own}:
-                    raise InputError(f"another action drives {min(twice)} already")
-            controls += own
-        for key in spec.keys:  # their sizes may no longer fit
-            key.ctrl, key.act = [], []
-        if spec.option.integrator == mujoco.mjtIntegrator.mjINT_EULER and any(own.kd for own in controls):
-            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-            self.notes.append("integrator Euler -> implicitfast, which keeps the actuators' damping stable")
-        return controls
-
-    def _try_terms(self, scene: Scene) -> MujocoTaskEnv:
-        """Calls every term, so that its faults show now and the scene learns what it uses."""
-        env, everyone = (
-            MujocoTaskEnv(self, CpuSimulation(scene, _TRIAL_ENVS, 1), None),
-            np.arange(_TRIAL_ENVS),
-        )
-        with np.errstate(all="ignore"):
-            env.reset(np.ones(_TRIAL_ENVS, bool), everyone)
-            step = env.step(np.zeros((_TRIAL_ENVS, len(scene.controls))))
-            for label, term in env.timed.items():
-                call(label, term, env.state(everyone))
-            sim = env.state()
-            sim.terminated = step.terminated
-            call_for_numbers(env.curricula, sim)
-            for label, values in zip(env.terminations, call_for_numbers(env.terminations, sim), strict=True):
-                if scene.usage.is_final and not np.isin(values, (0, 1)).all():
-                    raise InputError(f"the term {label} must give true or false, and gave {values[0]:g}")
-            self.markers(env.state(everyone[:1]))
-        if scene.usage.is_final and step.terminated.all():
-            causes = [name for name in (*self.terminations, "diverged") if step.info[name].any()]
-            self.notes.append(
-                f"every episode ends on its first step ({', '.join(causes)}); check the home pose"
-            )
-        return env
-
-    def _describe(self, scene: Scene, env: MujocoTaskEnv) -> dict[str, Any]:
-        """What a controller on the real robot must know. Exports carry it; docs/robots.md lists the keys."""
-        columns = {
-            field.name: [getattr(control, field.name) for control in scene.controls]
-            for field in dataclasses.fields(Control)
-        }
-        base = None if scene.base is None else scene.base_columns[0]
-        return {
-            "task": type(self).__name__,
-            "model": Path(self._source).name,
-            "control_period": self.control_period,
-            "timestep": scene.model.opt.timestep,
-            "base": scene.base,
-            "base_pose": None if base is None else scene.home[base : base + 7].tolist(),
-            "joint_names": columns["joint"],
-            "actuator_names": columns["actuator"],
-            "default_pose": [
-                name and float(scene.home[scene.model.joint(name).qposadr[0]]) for name in columns["joint"]
-            ],
-            **{f"action_{name}": columns[name] for name in ("kind", "offset", "scale")},
-            "action_delay": list(map(list, columns["delay"])),
-            **{name: columns[name] for name in ("kp", "kd", "max_torque", "armature")},
-            "observations": {
-                name: group.layout() for name, group in env.groups.items() if name not in env.critic_keys
-            },
-            "commands": [
-                describe_term(label, term, with_defaults=True) for label, term in env.commands.items()
-            ],
-        } | ({"teacher_observations": env.groups["teacher"].layout()} if "teacher" in env.groups else {})
-
 
 def _goal_reward(sim: SimState, goal: Goal) -> Any:
     """From the goals as observed, in float32, so that `compute_reward` gives the same."""
     achieved, desired = goal.function(sim, **goal.params).reshape(sim.num_envs, -1), sim.command(goal.command)
     return goal.reward(*(sim.xp.astype(values, sim.xp.float32) for values in (achieved, desired)))
-
-
-@contextmanager
-def _naming(label: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"the term {label}: {error}") from None

@@ -1,5 +1,6 @@
 """What a launch ran on, saved with the run."""
 
+import functools
 import platform
 import socket
 import subprocess
@@ -16,6 +17,7 @@ _PACKAGES = ("torch", "numpy", "scipy", "gymnasium", "mujoco", "mpi4py")
 _CHECKOUT = Path(__file__).parents[2]
 OF_THE_PROCESSOR = ("processor", "instructions", "blas", "rounding_checksum")
 ROUNDING_DEPENDS_ON = ("versions", "device", "gpu", *OF_THE_PROCESSOR)
+_version_of = functools.cache(metadata.version)
 
 
 def describe_launch(ranks: int, device: str, folder: str) -> dict[str, Any]:
@@ -36,7 +38,7 @@ def describe_launch(ranks: int, device: str, folder: str) -> dict[str, Any]:
 
 def versions() -> dict[str, str]:
     return {"dppo": VERSION, "python": platform.python_version()} | {
-        name: metadata.version(name) for name in _PACKAGES
+        name: _version_of(name) for name in _PACKAGES
     }
 
 
