@@ -5,9 +5,11 @@ import json
 import re
 import sys
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from dppo.envs import independence
 from tests.envs.reading import env
 from tests.fake_gpu import FakeGpu
 from tests.support import ROOT, tensor_toy, toy, train_tiny
@@ -171,7 +173,15 @@ CASES = {
     ),
     "bodies-ppo": (
         BODIES,
-        TRUNK | EVERYTHING | {"steps": 480, "validate_every": 240, "cost_limit": 20, "multiplier_init": 1},
+        TRUNK
+        | EVERYTHING
+        | {
+            "steps": 480,
+            "validate_every": 240,
+            "validation_episodes": 2,
+            "cost_limit": 20,
+            "multiplier_init": 1,
+        },
     ),
     "bodies-a2c": (["CartPole-v1", "Pendulum-v1"], TRUNK | {"algo": "a2c", "epochs": 1, "steps": 320}),
     "bodies-dqn-heads": (["CartPole-v1", "Acrobot-v1"], TRUNK | DQN | {"popart": True, "steps": 320}),
@@ -227,9 +237,13 @@ CASES = {
 
 def train_all(folder, device, only="", **launch):
     """A teacher is an earlier case. It is always the one that was trained whole."""
-    with FakeGpu() if device == "fake" else contextlib.nullcontext():
+    # Every operation is slow on the fake GPU, so it makes fewer of each.
+    own = (
+        {"shards": 2, "epochs": 1, "device": "cuda"} if device == "fake" else {"shards": 3, "device": device}
+    )
+    brief_check = mock.patch.object(independence, "_STEPS", 10)  # it has its own tests
+    with brief_check, FakeGpu() if device == "fake" else contextlib.nullcontext():
         for name, (task, options) in CASES.items():
-            own = {"shards": 3, "device": "cuda" if device == "fake" else device}
             teacher = (
                 {"teacher": Path(folder).with_name("whole") / options["teacher"]}
                 if "teacher" in options

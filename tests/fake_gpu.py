@@ -13,7 +13,6 @@ from unittest import mock
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 GPU = torch.device("cuda:0")
 READ, BLOCKING_UPLOAD, UPLOAD = "read", "blocking upload", "upload"
@@ -31,10 +30,16 @@ def is_on_gpu(tensor):
     return _marked(tensor, "is_on_fake_gpu")
 
 
+def _tensors_in(value):
+    if isinstance(value, torch.Tensor):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [tensor for item in items for tensor in _tensors_in(item)]
+
+
 def moved_to_gpu(values):
-    for tensor in tree_leaves(values):
-        if isinstance(tensor, torch.Tensor):
-            tensor.untyped_storage().is_on_fake_gpu = True
+    for tensor in _tensors_in(values):
+        tensor.untyped_storage().is_on_fake_gpu = True
     return values
 
 
@@ -117,7 +122,7 @@ class FakeGpu(TorchFunctionMode):
 
     def _check(self, name, args, kwargs):
         """Raises where CUDA would, and returns whether the results are on the GPU."""
-        tensors = [own for own in tree_leaves((args, kwargs)) if isinstance(own, torch.Tensor)]
+        tensors = _tensors_in((args, kwargs))
         uses_gpu = any(map(is_on_gpu, tensors))
         if kwargs.get("device") is not None and torch.device(kwargs["device"]).type != "meta":
             wants_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"

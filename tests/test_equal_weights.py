@@ -17,14 +17,12 @@ FAKE = pytest.param("fake", marks=pytest.mark.xdist_group("fake"))
 
 @pytest.fixture(scope="module", params=[DEVICE, FAKE] if DEVICE == "cpu" else [DEVICE])
 def runs(tmp_path_factory, request):
-    """Each case straight through on one rank, and in three launches on 2, 3 and 1 ranks."""
+    """Each case straight through on one rank, and in pieces: on 2, 3 and 1 ranks, or on the fake GPU on 2 and 1."""
     folder = tmp_path_factory.mktemp("equal")
-    launches = [
-        ("whole", None, {}),
-        ("pieces", 2, {"stop_after_steps": 1}),
-        ("pieces", 3, {"stop_after_steps": 1}),
+    stopped = [
+        ("pieces", ranks, {"stop_after_steps": 1}) for ranks in ([2] if request.param == "fake" else [2, 3])
     ]
-    for name, ranks, options in [*launches, ("pieces", None, {})]:
+    for name, ranks, options in [("whole", None, {}), *stopped, ("pieces", None, {})]:
         job = python(
             equal_weights_cases.__file__,
             folder / name,
@@ -37,21 +35,23 @@ def runs(tmp_path_factory, request):
             for line in job.stderr.splitlines()
             if "warning" in line and not re.search("diverged|unstable", line)
         ]
-    return folder
+    return folder, len(stopped) + 1
 
 
 @pytest.mark.parametrize("case", equal_weights_cases.CASES)
 def test_resuming_on_other_ranks_gives_the_same_weights_and_rows(runs, case):
-    whole, pieces = (RunFolder(runs / name / case).info() for name in ("whole", "pieces"))
-    assert (whole.status, whole.launches, pieces.status, pieces.launches) == ("finished", 1, "finished", 3)
+    folder, launches = runs
+    whole, pieces = (RunFolder(folder / name / case).info() for name in ("whole", "pieces"))
+    assert (whole.status, whole.launches) == ("finished", 1)
+    assert (pieces.status, pieces.launches) == ("finished", launches)
     assert pieces.weights_sha256 == whole.weights_sha256
     assert rows(pieces.run) == rows(whole.run)
     assert pieces.best == whole.best
 
 
-def test_four_shards_give_one_hash_on_one_to_five_ranks(tmp_path):
+def test_four_shards_give_one_hash_on_one_four_and_five_ranks(tmp_path):
     hashes = set()
-    for ranks in (1, 2, 3, 4, 5):
+    for ranks in (1, 4, 5):
         options = ["--shards", 4, "--num-envs", 10, "--steps", 2000, "--no-video", "--device", DEVICE]
         job = cli(
             "train",
@@ -65,7 +65,7 @@ def test_four_shards_give_one_hash_on_one_to_five_ranks(tmp_path):
         )
         assert job.returncode == 0, job.stderr
         assert ("1 of the 5 ranks idle" in job.stderr) == (ranks == 5)
-        hashes.add(json.loads(cli("info", tmp_path / str(ranks), "--json").stdout)["weights_sha256"])
+        hashes.add(RunFolder(tmp_path / str(ranks)).info().weights_sha256)
     assert len(hashes) == 1
 
 

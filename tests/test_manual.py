@@ -35,6 +35,7 @@ def test_commands_have_only_flags_that_exist(monkeypatch):
         assert set(re.findall(r"(?<= )--[\w-]+", rest)) <= known[command], f"dppo {command}{rest}"
 
 
+@pytest.mark.slow
 def test_troubleshooting_quotes_real_messages():
     nodes = (node for file in (ROOT / "dppo").rglob("*.py") for node in ast.walk(ast.parse(file.read_text())))
     texts = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))

@@ -25,6 +25,7 @@ def test_a_score_is_reached_by_the_mean_of_the_latest_twenty_episodes():
         ([1, 5, 6, 7], [2], (5, True)),
     ],
 )
-def test_a_median_with_stopped_or_missing_runs_is_a_lower_bound(reached, stopped, expected):
+def test_a_median_with_stopped_or_missing_runs_is_a_lower_bound(monkeypatch, reached, stopped, expected):
+    monkeypatch.setattr("benchmarks.time_to_score.SEEDS", range(5))
     runs = [{"seconds": s, "reached": s in reached} for s in (*reached, *stopped)]
     assert median_seconds(runs) == expected

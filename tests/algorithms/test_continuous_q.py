@@ -96,6 +96,7 @@ def test_the_bootstrap_takes_the_lower_twin_of_the_target_network(algo):
     torch.testing.assert_close(agent.next_values(batch), torch.stack([2 + bonus, torch.full((9,), 7.0)]))
 
 
+@pytest.mark.slow
 @each
 @pytest.mark.parametrize(
     "options",
@@ -117,12 +118,14 @@ def test_the_kernel_trains_as_autograd_does(algo, options):
         torch.testing.assert_close(ours.weights, theirs.weights, atol=2e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "updates"), [(0.1, 11), (2, 220)])
 def test_the_number_of_updates_follows_the_steps_after_the_warm_up(rate, updates):
     train_tiny("Pendulum-v1", "run", **SAC | {"warmup_steps": 50, "updates_per_step": rate})
     assert rows("run")[-1]["update/count"] == updates
 
 
+@pytest.mark.slow
 @each
 @pytest.mark.parametrize("action", ["box16", "box64", "scalar", "small_int", "wide_int", "bool"])
 def test_a_box_of_any_type_works(algo, action):
@@ -131,6 +134,7 @@ def test_a_box_of_any_type_works(algo, action):
     assert policy.action_space.contains(policy.act(policy.observation_space.sample(), greedy=False))
 
 
+@pytest.mark.slow
 def test_weights_pass_to_a_run_of_the_same_kind_only():
     train_tiny("Pendulum-v1", "first", **SAC)
     train_tiny("Pendulum-v1", "second", **SAC | {"init_from": "first", "lr": 0, "steps": 40})

@@ -34,6 +34,7 @@ class Signpost(gymnasium.Env):
         return obs, -float(abs(action - self.answer)[0]), self.steps == 4, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "of_teacher", "of_student"),
     [
@@ -85,6 +86,7 @@ def test_a_recurrent_student_learns_what_it_cannot_see_and_ppo_goes_on_from_it()
             assert actions == pytest.approx([answer] * 4, abs=0.12)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_teacher():
     train_tiny("CartPole-v1", "teacher")
     whole = train_tiny("CartPole-v1", "whole", **STUDENT)
@@ -93,6 +95,7 @@ def test_a_run_keeps_its_teacher():
     assert train_tiny("CartPole-v1", "pieces", **STUDENT).weights_sha256 == whole.weights_sha256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "options", "message"),
     [
@@ -110,6 +113,7 @@ def test_a_teacher_that_does_not_fit_is_refused(arguments, options, message):
         train_tiny(toy(f"Anything({arguments})"), "student", **STUDENT | {"frames": 2} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

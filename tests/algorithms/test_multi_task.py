@@ -71,6 +71,7 @@ def test_the_concatenated_net_is_one_net_over_all_observations():
     torch.testing.assert_close(alone, second.critics["reward"].head(whole(0 * ours, theirs)))
 
 
+@pytest.mark.slow
 def test_an_agent_learns_the_same_whatever_the_other_agent_plays(tmp_path):
     hashes = {}
     for name, other, agents in (("a", PAIR[1], "xy"), ("b", "CartPole-v1", "xy"), ("c", "CartPole-v1", "xx")):
@@ -79,6 +80,7 @@ def test_an_agent_learns_the_same_whatever_the_other_agent_plays(tmp_path):
     assert hashes["a"] == hashes["b"] != hashes["c"]
 
 
+@pytest.mark.slow
 def test_each_body_has_its_own_episodes_metrics_and_validation(tmp_path):
     envs = [toy("Counter(length=2)"), toy("Counter(length=4, reward=3)")]
     info = train_tiny(envs, tmp_path, hidden=[4, 4], validate_every=80)
@@ -90,6 +92,7 @@ def test_each_body_has_its_own_episodes_metrics_and_validation(tmp_path):
     assert dppo.load_policy(tmp_path, "best", body="Counter-2").config.env == envs[1]
 
 
+@pytest.mark.slow
 def test_a_body_of_a_multi_task_run_can_start_a_run_of_its_env(tmp_path):
     train_tiny(["CartPole-v1", "Acrobot-v1"], tmp_path / "both", hidden=[4, 4])
     train_tiny("Acrobot-v1", tmp_path / "one", hidden=[4, 4], lr=0, init_from=tmp_path / "both")

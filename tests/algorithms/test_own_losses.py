@@ -107,6 +107,7 @@ def test_a_network_to_which_a_layer_was_added_runs_in_torch(monkeypatch, caplog)
     assert learned().algorithm.fast_gradient is None and "has probably been edited" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options"),
     [
@@ -121,6 +122,7 @@ def test_the_check_raises_no_false_alarm(env, options, seed):
     assert "compiled kernels" in Rig(env, seed=seed, num_envs=1, **options).gradient_note
 
 
+@pytest.mark.slow
 def test_a_subclass_of_ppo_keeps_its_presets_its_kernel_and_its_weights(tmp_path, capsys):
     options = {"preset": True, "log_level": "info", "steps": 80}
     stock = train_tiny("Pendulum-v1", tmp_path / "stock", **options)
@@ -129,6 +131,7 @@ def test_a_subclass_of_ppo_keeps_its_presets_its_kernel_and_its_weights(tmp_path
     assert capsys.readouterr().out.count("Gradients come from compiled kernels") == 2
 
 
+@pytest.mark.slow
 def test_a_users_term_is_logged_and_learned_from(tmp_path):
     train_tiny("Pendulum-v1", tmp_path, algo=f"{__file__}:SeesEverything", lr=0.02, steps=1200)
     logged = [row["policy/copying_mean"] for row in rows(tmp_path)]
@@ -234,6 +237,7 @@ class WithOwnNetworks(ReplayAwr):
         self.target.load_state_dict(state["target"])
 
 
+@pytest.mark.slow
 def test_an_algorithms_own_parameters_are_trained_and_resumed(tmp_path):
     options = {"algo": f"{__file__}:WithOwnNetworks", "lr": 0.05}
     straight = train_tiny("Pendulum-v1", tmp_path / "straight", **options)
@@ -247,6 +251,7 @@ def test_an_algorithms_own_parameters_are_trained_and_resumed(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_off_policy_critics_value_is_in_the_envs_units(tmp_path):
     options = {"steps": 2400, "lr": 0.02, "gamma": 0.5, "env_kwargs": {"reward": 100}}
     train_tiny(toy("Counter"), tmp_path, algo=f"{ROOT}/examples/replay_awr.py:ReplayAwr", **options)

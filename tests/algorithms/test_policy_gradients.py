@@ -73,6 +73,7 @@ def test_option_critics_three_gradients_are_the_exact_ones(loss, cost):
     torch.testing.assert_close(rig.model.critics["reward"].head.weight, q, atol=0.004, rtol=0)
 
 
+@pytest.mark.slow
 def test_normalizing_the_termination_advantage_doesnt_cancel_the_deliberation_cost(tmp_path):
     durations = []
     for cost in (0, 50):

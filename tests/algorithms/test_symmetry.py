@@ -41,6 +41,7 @@ class WrongActions(Joystick):
         return super().mirrors(sides) | {"actions": Mirror(sides.joints().order)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distribution", ["gaussian", "beta"])
 def test_ppo_learns_the_side_that_it_never_visits(distribution):
     options = {"steps": 15_000, "rollout_steps": 16, "hidden": [16], "lr": 5e-3, "epochs": 4, "shards": 1}

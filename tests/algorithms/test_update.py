@@ -133,6 +133,7 @@ def test_one_sample_batches_of_one_step_episodes_stay_finite(memory):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", ["box", "discrete"])
 @pytest.mark.parametrize(
     "options",

@@ -38,6 +38,7 @@ def learned_values(run):
         ).numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -58,6 +59,7 @@ def test_dqn_reaches_the_optimal_values_while_it_explores(tmp_path, options):
     assert policy.value(1) == pytest.approx(optimal[1].max(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_masked_action_is_neither_taken_nor_bootstrapped_from(tmp_path):
     allowed = np.array([[True, True], [True, True], [True, False]])
     settings = TABULAR | {"algo": "dqn", "steps": 6000, "minibatches": 4, "target_every": 5, "epsilon_end": 1}
@@ -67,6 +69,7 @@ def test_a_masked_action_is_neither_taken_nor_bootstrapped_from(tmp_path):
     assert min(row["episode/length_min"] for row in rows(tmp_path)) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "policy"),
     [
@@ -179,6 +182,7 @@ def test_actions_are_drawn_with_the_stated_chances(epsilon, temperature):
     np.testing.assert_allclose(np.bincount(drawn, minlength=4) / len(noise), exact, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("obs", "action"),
     [("nested", "multi_discrete"), ("robot", "multi_binary"), ("many", "text"), ("box", "one")],
@@ -218,6 +222,7 @@ def test_a_constraint_turns_dqn_from_the_costly_lever(tmp_path, cost_critic):
     assert actions == [[2, 2], [0, 1]]
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_both_networks_from_the_donor(tmp_path):
     train_tiny("CartPole-v1", tmp_path / "donor", **DQN, seed=1)
     train_tiny(

@@ -155,6 +155,7 @@ def test_training_and_eval_film_mujoco_without_a_display(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.mp4", "run"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "code", "verdicts"),
     [
@@ -194,6 +195,7 @@ def test_a_script_without_a_main_guard_trains_once_and_eval_asks_for_the_guard(t
     assert 'under `if __name__ == "__main__":`' in cli("eval", "run", cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_a_dry_run_ends_quietly_when_its_reader_has_left(tmp_path):
     reader, writer = os.pipe()
     os.close(reader)

@@ -5,6 +5,7 @@ import pytest
 SIGNAL_PARENT = "trap '' USR1; for name in {names}; do kill -$name $PPID; done; sleep 0.2; exit {code}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "code", "requeued"),
     [("USR1", 75, True), ("USR1", 0, False), ("USR1", 1, False), ("", 75, False), ("USR1 TERM", 75, False)],

@@ -123,6 +123,7 @@ def test_every_preset_is_a_valid_config():
             assert new_config(given | {"cost_limit": (25,), "memory": memory}).cost_limit == (25,)
 
 
+@pytest.mark.slow
 def test_no_preset_of_ppo_refuses_a_feature_that_the_defaults_take():
     def is_taken(given):
         try:

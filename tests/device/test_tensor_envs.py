@@ -80,6 +80,7 @@ def test_rsl_rls_own_class_with_tensor_dicts_is_adapted():
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["safetensors", pytest.param("onnx", marks=pytest.mark.slow)])
 def test_a_run_on_a_gpu_exports_and_plays_on_the_host(ending):
     from dppo.cli import main

@@ -42,11 +42,13 @@ def traffic(env, **options):
     return gpu
 
 
+@pytest.mark.slow
 def test_the_transfers_of_a_default_iteration_are_pinned():
     counts = traffic(PUCKS).counts
     assert (counts[READ], counts[BLOCKING_UPLOAD], counts[UPLOAD]) == (25, 0, 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_the_host_waits_as_often_in_a_long_iteration_as_in_a_short_one(case):
     env, options = CASES[case]
@@ -58,6 +60,7 @@ def test_the_host_waits_as_often_in_a_long_iteration_as_in_a_short_one(case):
         assert long.counts[UPLOAD] == short.counts[UPLOAD], long.places - short.places
 
 
+@pytest.mark.slow
 def test_envs_on_the_host_cost_one_read_a_step_for_each_simulator():
     short, long = (
         traffic("Pendulum-v1", rollout_steps=steps, minibatches=steps // 4).counts for steps in (8, 20)

@@ -21,6 +21,7 @@ def as_released(run):
     (run / "run.json").write_text(json.dumps(manifest))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -36,6 +37,7 @@ def test_the_masks_of_sb3_and_rllib_are_obeyed(tmp_path, capsys, name):
     assert answer(capsys, "eval", tmp_path, "--sampled")["info"]["forbidden"] == 0
 
 
+@pytest.mark.slow
 def test_a_saved_policy_reads_a_mask_in_the_observation_and_asks_for_that_of_a_method(tmp_path, capsys):
     for name in ("MaskInObservation", "MaskMethod"):
         train_tiny(env(name), tmp_path / name)
@@ -67,6 +69,7 @@ def test_an_observation_that_a_cast_or_a_reshape_would_change_is_refused(tmp_pat
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "message"),
     [
@@ -82,6 +85,7 @@ def test_a_doubtful_observation_gets_a_warning(tmp_path, capsys, case, message):
     assert message in said if message else not said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "message"), [("LateFractions", "value 0.5"), ("ListInfo", "must be a dict")]
 )
@@ -91,6 +95,7 @@ def test_a_fault_in_a_later_step_is_bad_input_on_any_rank(tmp_path, name, messag
     assert message in job.stderr and "Traceback" not in job.stderr
 
 
+@pytest.mark.slow
 def test_what_a_wrapper_learned_reaches_validation_eval_and_exports(tmp_path, capsys):
     run, options = (
         tmp_path / "run",
@@ -115,6 +120,7 @@ def test_what_a_wrapper_learned_reaches_validation_eval_and_exports(tmp_path, ca
     )
 
 
+@pytest.mark.slow
 def test_an_env_that_ignores_its_seed_is_named_and_scored_on_different_episodes(tmp_path, capsys):
     lengths = np.random.default_rng(3).integers(10, 90, 6).tolist()
     info = train_tiny(env("OwnGenerator"), tmp_path, **VALIDATED)
@@ -128,6 +134,7 @@ def test_an_env_that_ignores_its_seed_is_named_and_scored_on_different_episodes(
         )
 
 
+@pytest.mark.slow
 def test_a_generator_that_reset_leaves_unseeded_is_seeded_for_it(tmp_path, capsys):
     hashes = {train_tiny(env(name), tmp_path / name).weights_sha256 for name in ("NeverSeeds", "Signpost")}
     assert len(hashes) == 1
@@ -135,6 +142,7 @@ def test_a_generator_that_reset_leaves_unseeded_is_seeded_for_it(tmp_path, capsy
     assert seeding["verdict"] == "warning" and "ignores the seed" in seeding["text"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SharedClock", "OneAtATime"])
 def test_a_simulator_that_allows_one_copy_scores_right_everywhere(tmp_path, capsys, name):
     options = VALIDATED | {"num_envs": 1, "rollout_steps": 20}
@@ -146,6 +154,7 @@ def test_a_simulator_that_allows_one_copy_scores_right_everywhere(tmp_path, caps
     assert answer(capsys, "eval", tmp_path)["returns"] == [12] * 10
 
 
+@pytest.mark.slow
 def test_several_copies_of_such_a_simulator_get_the_cure(tmp_path, capsys):
     train_tiny(env("SharedClock"), tmp_path / "shared")
     assert "numbers are wrong: set --num-envs to the number of ranks" in capsys.readouterr().err
@@ -167,6 +176,7 @@ def test_batched_physics_stands_in_only_for_copies_that_are_alike(part):
     assert ("copies differ" in factory.path) == (part != "nothing")
 
 
+@pytest.mark.slow
 def test_unlike_copies_keep_their_own_settings(tmp_path):
     train_tiny(env("unlike_hoppers(part='reward')"), tmp_path, num_envs=4, rollout_steps=4, steps=16)
     assert rows(tmp_path)[0]["info/reward_survive_mean"] == 5
@@ -183,6 +193,7 @@ def test_diverged_physics_ends_the_episode_of_an_ordinary_env(tmp_path, capsys, 
     assert "diverged in 10 of 10" in printed(capsys, "eval", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["MaskMethod", "MaskInObservation", "kicked", "Showing(case='axes')"])
 def test_a_stored_run_resumes_as_it_was_trained(tmp_path, name):
     straight = train_tiny(env(name), tmp_path / "straight", env_corrections=False)

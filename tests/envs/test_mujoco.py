@@ -115,6 +115,7 @@ def follow_gymnasium(batch, envs, steps):
     return episodes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_whole_episodes_match_gymnasium(task):
     envs = [make(task) for _ in range(2)]
@@ -131,6 +132,7 @@ def test_a_tasks_own_settings_are_honoured(task, settings):
     assert follow_gymnasium(batched_mujoco(envs[0], 3, 1), envs, 45) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_runs_on_a_lean_model_that_moves_alike_from_wild_poses(task):
     stock, model = make(task).unwrapped.model, started(task).physics.model

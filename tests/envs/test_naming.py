@@ -21,10 +21,12 @@ def dry_run(capsys, *arguments):
     return tomllib.loads(text), text
 
 
+@pytest.mark.slow
 def test_an_id_with_additional_wrappers_is_made_as_gymnasium_makes_it(capsys):
     assert "actions Box(-inf, inf" in answer(capsys, "check", env("Clipped-v0"))["spaces"]["text"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", ["my_lab", "json", "my-lab"])
 @pytest.mark.parametrize("has_init", [True, False])
 def test_a_file_in_a_package_may_import_its_neighbours(tmp_path, package, has_init):
@@ -45,6 +47,7 @@ def test_a_path_that_the_env_completes_starts_there_too(tmp_path):
     assert with_paths_from(tmp_path, arguments) == arguments | {"level": f"{tmp_path}/levels/first"}
 
 
+@pytest.mark.slow
 def test_relative_paths_in_arguments_start_where_the_run_began(tmp_path, capsys, monkeypatch):
     for folder, pay in (("project", 2), ("elsewhere", 3)):
         (tmp_path / folder / "levels").mkdir(parents=True)
@@ -99,6 +102,7 @@ def test_the_packages_presets_are_for_registered_ids_alone(capsys):
     )
 
 
+@pytest.mark.slow
 def test_the_start_says_what_a_preset_set(tmp_path, capsys):
     assert dry_run(capsys, env("Tuned"), "--algo", "a2c")[0]["gamma"] == 0.25
     flags = ["--steps", 1, "--no-video", "--out"]
@@ -135,6 +139,7 @@ def test_atari_gets_its_preprocessing_unless_the_user_brings_one():
 @pytest.mark.slow
 def test_atari_reports_the_games_own_points(tmp_path):
     small = ["--num-envs", 2, "--steps", 512, "--epochs", 1, "--cnn-channels", 4, "--cnn-features", 8]
+    small += ["--video-seconds", 0.2, "--validation-episodes", 1]
     job = cli("train", "ALE/SpaceInvaders-v5", *small, "--max-episode-steps", 200, "--out", tmp_path, ranks=2)
     assert job.returncode == 0 and not job.stderr, job.stderr
     assert dppo.load_policy(tmp_path).observation_space.shape == (84, 84)

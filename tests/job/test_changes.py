@@ -53,6 +53,7 @@ def test_an_env_that_fails_to_close_leaves_a_finished_run(capsys):
     assert "closing the env raised OSError: the simulator is gone" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_callback_that_fails_on_the_last_row_loses_no_step():
     with pytest.raises(RuntimeError, match="the plot failed"):
         train_tiny("CartPole-v1", "run", callbacks=[changing_envs.Fragile()])
@@ -61,6 +62,7 @@ def test_a_callback_that_fails_on_the_last_row_loses_no_step():
     assert rows("run") == rows(train_tiny("CartPole-v1", "calm").run)
 
 
+@pytest.mark.slow
 def test_options_that_a_validation_brought_about_outlast_a_stop_right_after_it():
     options = {"callbacks": [OWN + "Harder"], "validate_every": 40, "validation_episodes": 1}
     options["env_kwargs"] = {"terrain": "rough", "episode_seconds": 0.1}
@@ -82,6 +84,7 @@ def test_state_between_episodes_is_named(capsys, env, names):
     )
 
 
+@pytest.mark.slow
 def test_an_ordinary_third_party_env_resumes_without_a_warning(capsys):
     for options in ({"stop_after_steps": 80}, {}):
         train_tiny(
@@ -90,6 +93,7 @@ def test_an_ordinary_third_party_env_resumes_without_a_warning(capsys):
     assert not capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_changed_spaces_and_networks_are_named(now, capsys):
     options = {"encoder": OWN + "Encoder", "stop_after_steps": 1}
     train_tiny(OWN + "Plain", "run", **options)
@@ -110,6 +114,7 @@ def test_changed_spaces_and_networks_are_named(now, capsys):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_the_first_release", [False, True])
 def test_more_steps_leave_exploration_finished_and_name_the_jump_of_the_rate(
     capsys, is_from_the_first_release

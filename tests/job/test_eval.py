@@ -14,6 +14,7 @@ from tests.written_runs import write_run
 KWARGS = {"obs": ["box", "discrete"], "actions": ["box", "discrete"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manner", ["--greedy", "--sampled"])
 def test_each_episode_can_be_replayed_exactly_from_its_seed(tmp_path, capsys, manner):
     options = {"algo": "option-critic", "memory": "gru", "frames": 2, "cost_limit": 3}
@@ -29,6 +30,7 @@ def test_each_episode_can_be_replayed_exactly_from_its_seed(tmp_path, capsys, ma
     )
 
 
+@pytest.mark.slow
 def test_short_episodes_are_not_favoured(tmp_path, capsys):
     """An episode here ends with a chance of 0.1 a step, and after 11 steps at the latest."""
     file = save(lively_state(toy("Anything")), tmp_path / "policy")
@@ -41,6 +43,7 @@ def test_sampled_actions_share_no_noise_with_an_env_of_the_same_seed():
     assert action_generator(5).random() != gym.utils.seeding.np_random(5)[0].random()
 
 
+@pytest.mark.slow
 def test_any_kept_checkpoint_can_be_scored(tmp_path, capsys):
     info = train_tiny("CartPole-v1", "run", checkpoint_every=0, validate_every=80)
     chosen = [
@@ -98,6 +101,7 @@ def test_a_folder_of_runs_is_answered_with_one_of_them(capsys):
     assert refusal(capsys, "eval", "sweep").endswith("it holds runs. Name one, such as sweep/seed3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manner", ["--greedy", "--sampled"])
 @pytest.mark.parametrize("name", ["Hopper-v5", "Acrobot-v1"])
 def test_a_plain_policy_acts_on_all_episodes_at_once_with_the_bits_of_each_alone(

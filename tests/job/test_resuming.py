@@ -9,6 +9,7 @@ from dppo.runs.folder import RunFolder
 from tests.support import QUIET, TINY, rows, toy, train_tiny
 
 
+@pytest.mark.slow
 def test_the_same_call_starts_resumes_finishes_and_extends(tmp_path, capsys):
     options = {"lr_schedule": "constant", "log_level": "info"}
     first = train_tiny("CartPole-v1", tmp_path / "a", stop_after_steps=50, **options)
@@ -29,6 +30,7 @@ def test_a_changed_config_is_refused_and_changes_nothing(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.slow
 def test_the_saved_config_repeats_the_run(tmp_path):
     first = dppo.train(dppo.Config(env="HalfCheetah-v5", out=str(tmp_path / "a"), shards=2, **TINY))
     assert (
@@ -39,6 +41,7 @@ def test_the_saved_config_repeats_the_run(tmp_path):
     assert launch["versions"]["dppo"] == dppo.__version__ and "commit" in launch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options", "cause"),
     [("Unseeded", {}, "gave other observations"), ("Counter", {"restore_limit": 5}, "--restore-limit")],
@@ -53,6 +56,7 @@ def test_an_env_that_cant_be_restored_says_so_and_restarts_its_episodes(
     assert [row.get("episode/length_mean") for row in rows(tmp_path)] == [None, None, None, 20]
 
 
+@pytest.mark.slow
 def test_init_from_takes_weights_and_normalizers_and_may_add_a_constraint(tmp_path):
     train_tiny("Hopper-v5", tmp_path / "a", lr=0.01)
     info = train_tiny("Hopper-v5", tmp_path / "b", init_from=tmp_path / "a", lr=0, cost_limit=25, steps=40)
@@ -65,6 +69,7 @@ def test_init_from_takes_weights_and_normalizers_and_may_add_a_constraint(tmp_pa
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.slow
 def test_init_from_gives_each_body_its_namesake_out_of_one_reading(tmp_path, monkeypatch):
     envs, read, files = ["CartPole-v1", "Acrobot-v1"], treefile.read, []
     train_tiny(envs, tmp_path / "a", lr=0.01, hidden=[4, 4])
@@ -90,6 +95,7 @@ def test_users_files_are_never_overwritten(tmp_path):
     assert (tmp_path / "config.toml").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_hidden_state_that_shows_only_in_the_reward_is_noticed_on_a_resume(tmp_path, capsys):
     for options in ({"stop_after_steps": 1}, {}):
         train_tiny(toy("Curriculum"), tmp_path, **options)
@@ -105,6 +111,7 @@ def test_init_from_keeps_the_actor_and_leaves_a_critic_that_would_not_fit(tmp_pa
     assert not tuned.critics["reward"].head.weight.equal(source.critics["reward"].head.weight)
 
 
+@pytest.mark.slow
 def test_runs_with_other_features_get_other_folders_and_kept_options_are_shown(capsys):
     options = TINY | {"steps": 40, "log_level": "info"}
     runs = [dppo.train(toy("Counter"), **options | more).run for more in ({"lr": 0.5}, {"cost_limit": 9}, {})]
@@ -112,12 +119,14 @@ def test_runs_with_other_features_get_other_folders_and_kept_options_are_shown(c
     assert "Kept from the saved run: --lr 0.5" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_tuples_among_the_envs_arguments_stay_tuples(tmp_path):
     for _ in range(2):
         train_tiny(toy("Counter"), tmp_path, env_kwargs={"ending": (1, [2, (3,)])}, stop_after_steps=1)
     assert dppo.load_policy(tmp_path).config.env_kwargs == {"ending": (1, [2, (3,)])}
 
 
+@pytest.mark.slow
 def test_init_from_takes_the_donors_network_whatever_the_preset_has():
     train_tiny("Hopper-v5", "donor", steps=40)
     options = {"steps": 40, "num_envs": 5, "rollout_steps": 8, "lr": 0, "normalize_obs": True}

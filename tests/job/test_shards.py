@@ -96,6 +96,7 @@ def test_a_simulator_that_a_process_can_have_once_gets_one_shard_for_each_rank(t
     assert "Each rank has one shard, because" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_shards_that_slow_a_launch_down_are_named():
     assert "8 shards don't divide among 6 ranks" in dry_run({"env": "CartPole-v1", "ranks": 6})
     assert "has a simulator of its own, which is slower" in dry_run({"env": toy("Cue")})
@@ -134,6 +135,7 @@ def test_a_shard_collects_the_same_alone_and_beside_others(env):
     assert together.shards[1].metrics.entries == body.shards[0].metrics.entries
 
 
+@pytest.mark.slow
 def test_a_task_whose_terms_depend_on_their_batch_keeps_its_shards_apart():
     assert [task().why_not_independent() for task in (Joystick, Reach, Everything)] == [None] * 3
     assert Joystick(terrain="rough").why_not_independent() is None

@@ -56,6 +56,7 @@ def test_activations_are_within_a_few_last_bits_and_keep_a_nan(name, exact):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_kwargs", "options"),
     [

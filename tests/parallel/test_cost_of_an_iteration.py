@@ -88,6 +88,7 @@ def last_iteration(monkeypatch, tmp_path):
     return last_iteration
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_ranks_collectives_bytes_and_calls_do_not_grow_with_the_ranks(last_iteration, case):
     (few, few_calls), (many, many_calls) = (last_iteration(ranks, *CASES[case]) for ranks in (2, 1024))

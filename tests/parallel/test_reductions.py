@@ -74,6 +74,7 @@ def reduced(gradients, ranks):
     return np.array(first), group.calls
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999))
 def test_a_gradient_of_any_size_has_the_same_bits_on_any_ranks_and_after_any_other(seed):
     rng = np.random.default_rng(seed)

@@ -62,6 +62,7 @@ def test_a_failure_is_named_and_its_healthy_twin_is_not(metrics, options, sympto
     assert [own.symptom[: len(symptom or "")] for own in found] == [symptom] * bool(symptom)
 
 
+@pytest.mark.slow
 def test_the_report_names_a_failure_once_with_its_runs(capsys):
     for seed in range(2):
         write_run(f"all/seed{seed}", SAME_STEPS | {"episode/return_mean": FLAT}, seed=seed)

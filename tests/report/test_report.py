@@ -38,6 +38,7 @@ def drawings():
     return {drawing.name: drawing for drawing in Panels(task, View(smoothing=0), {}).drawings()}
 
 
+@pytest.mark.slow
 def test_two_groups_get_their_scores_a_comparison_curves_and_every_format(capsys):
     write_seeds("runs/fast", [10, 20, 40, 1000], lr=0.01)
     write_seeds("runs/slow", [1, 2, 15], lr=0.001)
@@ -60,6 +61,7 @@ def test_two_groups_get_their_scores_a_comparison_curves_and_every_format(capsys
         assert "6.0 [1.0, 15.0]" in Path(f"report/tables/CartPole-v1-scores.{kind}").read_text()
 
 
+@pytest.mark.slow
 def test_unfinished_runs_are_scored_fairly_and_none_goes_unmentioned():
     write_seeds("runs/done", [10, 20], lr=0.1)
     write_run("runs/done/died", {RETURN: [-99]}, "dead", seed=7, steps=1000, lr=0.1)
@@ -81,6 +83,7 @@ def test_unfinished_runs_are_scored_fairly_and_none_goes_unmentioned():
         assert words in page
 
 
+@pytest.mark.slow
 def test_costs_time_and_the_slowest_rank_are_added_up_from_the_rows():
     times = {"env_mean": 0.4, "env_max": 0.45, "act_mean": 0.1, "act_max": 0.1, "learn_mean": 0.2}
     times |= {"learn_max": 0.4, "wait_mean": 0.3, "wait_min": 0.05}
@@ -155,6 +158,7 @@ def test_real_runs_get_the_panels_of_their_features_and_no_others():
     assert drawings().keys() == plain | of_bodies
 
 
+@pytest.mark.slow
 def test_a_new_report_replaces_the_last_and_nobody_elses_files(capsys):
     write_run("runs/a", {RETURN: [1], "update/lr": [0.5]})
     report("--plot", "update/lr")
@@ -206,6 +210,7 @@ def test_bad_input_is_named_and_nothing_is_written(arguments, message, capsys):
     assert not Path("report").exists()
 
 
+@pytest.mark.slow
 def test_few_seeds_get_no_iqm_a_lone_value_no_curve_and_terms_and_success_their_panels():
     rows = {
         "episode/return_mean": [1, 2, 3],

@@ -35,6 +35,7 @@ def printed(capsys, *arguments):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_tasks_preset_applies_to_its_subclasses_and_gives_way_to_flags(capsys):
     text = printed(capsys, "train", f"{ROOT}/tests/robot_toys.py:Everything", "--epochs", 7, "--dry-run")
     assert {"steps = 3000000", "epochs = 7", 'activation = "relu"'} <= set(text.splitlines())
@@ -70,6 +71,7 @@ def test_a_privileged_critic_learns_alike_by_hand_and_by_autograd(first):
     assert rigs[0].algorithm.fast_gradient and by_hand == pytest.approx(by_autograd, abs=2e-5)
 
 
+@pytest.mark.slow
 def test_a_run_logs_each_term_finds_its_model_from_anywhere_and_names_a_change(tmp_path, monkeypatch, capsys):
     model = Path(shutil.copy(QUADRUPED, tmp_path / "dog.xml"))
     options = {"env_kwargs": SHORT | {"model": "dog.xml"}}
@@ -111,6 +113,7 @@ def test_eval_gives_the_means_of_info_over_all_steps_and_over_last_steps(tmp_pat
     assert result["info"]["step"] == pytest.approx((lengths * (lengths + 1) / 2).sum() / lengths.sum())
 
 
+@pytest.mark.slow
 def test_terms_are_overridden_from_toml_flags_and_sweeps(tmp_path):
     (tmp_path / "sub").mkdir()
     shutil.copy(QUADRUPED, tmp_path / "sub" / "dog.xml")
@@ -133,6 +136,7 @@ def test_a_task_refuses_wrappers_and_takes_a_time_limit():
     assert EnvFactory(dppo.Config(env=POLE, max_episode_steps=7)).batched(2).max_episode_steps == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "path"),
     [
@@ -154,6 +158,7 @@ def test_check_and_a_dry_run_say_which_path_an_env_takes(capsys, arguments, path
     assert path in printed(capsys, "train", *arguments, "--dry-run").partition("# path: ")[2]
 
 
+@pytest.mark.slow
 def test_a_run_that_began_one_env_at_a_time_resumes_exactly_on_batched_physics(monkeypatch):
     Path("ant.xml").write_text(ANT.read_text().replace('density="5.0"', 'density="9.0"'))
     options = {"env_kwargs": {"xml_file": "./ant.xml"}, "max_episode_steps": 13}
@@ -229,6 +234,7 @@ def test_joystick_learns_to_follow_commands_and_does_so_in_plain_mujoco(tmp_path
     assert result["velocity_error"] < 0.35 and result["yaw_error"] < 0.35  # standing still gives 0.6
 
 
+@pytest.mark.slow
 def test_a_model_that_was_renamed_resumes():
     shutil.copy(QUADRUPED, "dog.xml")
     train_tiny("Joystick", "run", env_kwargs={"model": "dog.xml"}, stop_after_steps=1)

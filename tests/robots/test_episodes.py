@@ -71,6 +71,7 @@ def test_an_episode_does_not_depend_on_the_one_before():
     assert all(map(np.array_equal, play(used, 15, seeds), play(started(task, 2, seeds)[0], 15, seeds)))
 
 
+@pytest.mark.slow
 def test_a_restored_batch_goes_on_bit_for_bit():
     task, seeds = Everything(), np.arange(3)
     env = started(task)[0]

@@ -178,6 +178,7 @@ class PlainLoop:
         return seen, info | ends | {"lift": forces[:, 2].sum()}
 
 
+@pytest.mark.slow
 def test_every_term_equals_its_value_in_a_plain_loop():
     task = Library(min_reward=None)
     env, _ = started(task, 4)

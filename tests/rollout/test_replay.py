@@ -97,6 +97,7 @@ def test_an_episode_that_a_resume_restarts_is_not_joined_to_the_next():
     assert found.next_obs["vector"].ravel().tolist() == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_missing_part_of_the_replay_makes_the_checkpoint_count_as_damaged(tmp_path, capfd):
     options = {"algo": "dqn", "warmup_steps": 0, "checkpoint_every": 0}
     whole = train_tiny("CartPole-v1", tmp_path / "whole", **options)

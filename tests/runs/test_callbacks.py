@@ -16,6 +16,7 @@ def test_a_function_gets_every_row_with_its_validation(tmp_path):
     assert seen == rows(tmp_path, timings=True) and "validation/return_mean" in seen[1]
 
 
+@pytest.mark.slow
 def test_a_callback_stops_the_run_resumably(tmp_path):
     class Enough(dppo.Callback):
         def on_metrics(self, row):
@@ -29,6 +30,7 @@ def test_a_callback_stops_the_run_resumably(tmp_path):
     assert train_tiny("CartPole-v1", tmp_path).status == "finished"
 
 
+@pytest.mark.slow
 def test_a_curriculum_reaches_the_episodes_that_start_later_also_across_a_resume(tmp_path, capfd):
     options = {"rollout_steps": 4, "steps": 80}
     for stop in (20, 20, None):
@@ -96,6 +98,7 @@ def test_a_callback_for_other_ranks_joins_those_of_the_config(tmp_path):
     assert saved == (f"{tmp_path}/mine.py:first", f"{tmp_path}/also.py:second")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nothing", [[], ()])
 def test_an_empty_sequence_drops_the_saved_callbacks(nothing):
     train_tiny("CartPole-v1", "run", callbacks=["builtins:len"], stop_after_steps=1)

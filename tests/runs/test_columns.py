@@ -29,6 +29,7 @@ def assert_columns_equal(table, rows, names):
         np.testing.assert_array_equal(values, [row.get(name, np.nan) for row in rows], name)
 
 
+@pytest.mark.slow
 @given(st.lists(st.dictionaries(st.sampled_from(NAMES), NUMBERS), min_size=1, max_size=8))
 def test_columns_hold_exactly_the_numbers_of_the_rows(rows):
     rows = [{"steps": index} | row for index, row in enumerate(rows)]

@@ -29,6 +29,7 @@ def with_options(export, kind="export", **options):
     return save(content if kind == "export" else content["policy"], export)
 
 
+@pytest.mark.slow
 def test_an_export_acts_as_its_run_does_and_holds_no_path_of_this_machine(tmp_path, capsys):
     kwargs = {"obs": ["robot", "nested"], "actions": ["box", "discrete"]}
     options = {"memory": "lstm", "frames": 2, "cnn_channels": [2], "cnn_features": 4}
@@ -95,6 +96,7 @@ def test_a_damaged_or_foreign_file_gets_one_line(export, capsys, spoil):
     assert str(export) in refusal(capsys, "export", export, "--out", "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["export", "policy"])
 @pytest.mark.parametrize(
     ("options", "flag"),
@@ -123,6 +125,7 @@ def test_code_that_only_training_uses_is_ignored(export, tmp_path, capsys):
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.slow
 def test_a_custom_encoder_and_env_come_from_the_caller_or_by_permission(tmp_path, capsys):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "parts.py").write_text("from tests.toys import Anything, Encoder\n")
@@ -158,6 +161,7 @@ def test_an_export_replaces_only_an_earlier_export(export, tmp_path, capsys):
     assert (tmp_path / "notes.onnx").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_bodies_are_chosen_by_name(tmp_path, capsys):
     states = {env: lively_state(env) for env in ("CartPole-v1", "Pendulum-v1")}
     both = save({"kind": "bodies", "bodies": states}, tmp_path / "both")

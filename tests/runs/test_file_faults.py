@@ -88,6 +88,7 @@ def test_a_folder_that_cant_be_listed_is_not_taken_for_an_empty_one(monkeypatch)
     assert len(rows("run")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "code"), [("replace", errno.EACCES), ("rmdir", errno.ENOTEMPTY)])
 def test_an_old_checkpoint_that_cant_be_deleted_waits_for_the_next_try(monkeypatch, call, code):
     with monkeypatch.context() as patch:
@@ -98,6 +99,7 @@ def test_an_old_checkpoint_that_cant_be_deleted_waits_for_the_next_try(monkeypat
     assert len(os.listdir("run/checkpoints")) == 2
 
 
+@pytest.mark.slow
 def test_the_lock_works_where_only_its_holder_may_read_it(monkeypatch):
     """As on SMB."""
     read_bytes = Path.read_bytes

@@ -38,6 +38,7 @@ def test_a_pickle_is_refused_and_runs_nothing(tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
+@pytest.mark.slow
 def test_rows_after_the_checkpoint_are_replaced_in_both_logs(tmp_path):
     train_tiny("CartPole-v1", tmp_path, tensorboard=True, stop_after_steps=80)
     for file in (tmp_path / "metrics.jsonl", *(tmp_path / "tensorboard").iterdir()):
@@ -60,6 +61,7 @@ def test_rows_hold_the_documented_statistics(tmp_path):
     assert row["reward/explained_variance"] <= 1 and row["time/steps_per_second"] > 0
 
 
+@pytest.mark.slow
 def test_validation_leaves_training_alone_and_uses_fixed_seeds(tmp_path):
     plain = train_tiny("CartPole-v1", tmp_path / "a")
     validated = train_tiny("CartPole-v1", tmp_path / "b", validate_every=40, evaluation="sampled")
@@ -75,6 +77,7 @@ def test_validation_leaves_training_alone_and_uses_fixed_seeds(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_endless_episode_doesnt_hang_validation(tmp_path, capsys):
     info = train_tiny(
         toy("Counter"), tmp_path, env_kwargs={"ending": "never"}, validate_every=999, evaluation_step_limit=50
@@ -82,6 +85,7 @@ def test_an_endless_episode_doesnt_hang_validation(tmp_path, capsys):
     assert info.validation["length_mean"] == 50 and "cut after 50 steps" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_env_that_cant_render_warns_once_and_training_goes_on(tmp_path, capsys):
     assert train_tiny(toy("Blind"), tmp_path, video=True, validate_every=40).status == "finished"
     assert capsys.readouterr().err.count("no video") == 1
@@ -96,6 +100,7 @@ def test_the_table_shows_each_states_action_and_probabilities(tmp_path):
     assert int(lines[5][1]) == policy.probabilities(5).argmax()
 
 
+@pytest.mark.slow
 def test_the_policy_obeys_masks_and_acts_without_the_critics_keys(tmp_path):
     train_tiny(
         toy("Anything"),

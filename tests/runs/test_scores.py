@@ -17,6 +17,7 @@ VALIDATED = {
 }
 
 
+@pytest.mark.slow
 def test_the_unclipped_score_and_success_are_shown_everywhere(tmp_path, capsys):
     flags = ["--steps", 256, "--num-envs", 4, "--rollout-steps", 16, "--no-video"]
     lines = printed(
@@ -39,6 +40,7 @@ def test_the_unclipped_score_and_success_are_shown_everywhere(tmp_path, capsys):
     assert "validation episode/r 80" in printed(capsys, *sweep)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("metric", "name", "pick"),
     [("success", "final_info/success_mean", max), ("min:info/misses", "info/misses_mean", min)],
@@ -51,6 +53,7 @@ def test_the_best_checkpoint_is_chosen_by_the_named_score(tmp_path, metric, name
     assert best < info.steps  # by the return, which never changes, the last would be the best
 
 
+@pytest.mark.slow
 def test_a_success_that_is_reported_only_when_true_counts_as_zero_elsewhere(tmp_path, capsys):
     options = VALIDATED | {"num_envs": 20, "shards": 2, "lr": 0, "steps": 320, "best_metric": "max:margin"}
     train_tiny(env("Taciturn"), tmp_path, **options)
@@ -78,6 +81,7 @@ def test_a_metric_may_be_named_as_any_output_names_it_and_the_return_breaks_ties
     )
 
 
+@pytest.mark.slow
 def test_a_misspelt_metric_is_refused_before_training(tmp_path, capsys):
     with pytest.raises(dppo.InputError, match="Did you mean success"):
         train_tiny(env("Game"), tmp_path, **VALIDATED, best_metric="sucess")
@@ -100,6 +104,7 @@ def test_a_limit_on_a_step_is_held_against_the_mean_step():
     assert constraint.average == pytest.approx(costs.mean()) and np.array_equal(signal, costs - 0.25)
 
 
+@pytest.mark.slow
 def test_a_policy_learns_to_keep_the_cost_of_a_step_without_falling(tmp_path, capsys):
     options = {"num_envs": 16, "rollout_steps": 32, "steps": 80_000, "lr": 0.01, "validate_every": 80_000}
     train_tiny(

@@ -24,6 +24,7 @@ from tests.written_runs import edit_config
 STORED = ROOT / "tests" / "stored_runs"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_run_opens_evaluates_and_resumes(tmp_path, version):
     run = shutil.copytree(STORED / f"format-{version}", tmp_path / "run")
@@ -38,6 +39,7 @@ def test_a_stored_run_opens_evaluates_and_resumes(tmp_path, version):
     assert rows(run)[2]["episode/length_min"] == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_run_with_bodies_and_replays_opens_and_resumes(tmp_path, version):
     run = shutil.copytree(STORED / f"format-{version}-bodies", tmp_path / "run")
@@ -58,6 +60,7 @@ def test_each_format_has_a_stored_example_and_its_version_in_the_docs():
         assert f"| {name} | {version} |" in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_run_is_exported_and_starts_a_new_one(capsys, version):
     run = STORED / f"format-{version}"

@@ -80,6 +80,7 @@ def test_spaces_of_no_fixed_size_are_refused_by_name(space, layout):
         layout(spaces.Dict(odd=space, fine=spaces.Discrete(2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OBSERVATIONS)
 def test_every_space_trains_and_its_saved_policy_plays(tmp_path, name):
     kwargs = {"obs": name, "action": name if name in SPACES else "discrete"}

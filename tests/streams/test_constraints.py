@@ -67,6 +67,7 @@ def test_the_objective_is_reward_less_multiplier_times_cost_over_one_plus_multip
     assert (term.weight, term.signals[0][0, 0], list(rig.model.critics)) == (1, (1 - 3 * 2) / 4, ["reward"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "cost"), [("SixValues", 1.5), ("ToySixValues-v0", 1.0), ("Counter", 6)])
 def test_costs_come_from_info_or_a_six_value_step_and_are_logged(tmp_path, env, cost):
     train_tiny(toy(env), tmp_path, cost_limit=1.2, steps=40)
@@ -81,6 +82,7 @@ def test_a_missing_cost_fails_by_name_before_anything_is_written(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_there_is_no_best_checkpoint_when_none_meets_the_limit(tmp_path, capsys):
     info = train_tiny(toy("Counter"), tmp_path, cost_limit=5, validate_every=80)
     assert info.best is None and "no validation met the cost limits" in capsys.readouterr().err
@@ -90,6 +92,7 @@ def test_there_is_no_best_checkpoint_when_none_meets_the_limit(tmp_path, capsys)
     assert (result["cost_mean"], result["violation_rate"], result["meets_limits"]) == (6, 1, False)
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_is_the_best_within_the_limit(tmp_path):
     info = train_tiny(
         toy("Budget"),

@@ -86,6 +86,7 @@ def test_ndigo_is_the_loss_from_the_earlier_belief_less_that_from_the_later():
     )  # none before b[t - 1], none across the reset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"curiosity": "ndigo"}, {"curiosity": "icm", "curiosity_memory": "lstm"}]
 )
@@ -101,6 +102,7 @@ def test_rewards_dont_depend_on_where_rollouts_end(options):
     np.testing.assert_allclose(rewards[1:], [rewards[0]] * 2, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_transition_that_ends_an_episode_leads_to_its_final_observation():
     rig = Rig(toy("Counter"), num_envs=1, rollout_steps=4)
     experience = experience_of(rig.collect()[0], ["vector"], rig.interface.actions, rig.model)
@@ -134,6 +136,7 @@ def test_intrinsic_returns_run_along_time_and_through_endings_unless_episodic(
     assert buffer.returns["curiosity"].view(5, 5)[buffer.rollout.valid[:, 0]].T.tolist() == [expected] * 5
 
 
+@pytest.mark.slow
 def test_added_to_the_task_reward_it_follows_its_schedule_and_both_are_logged(tmp_path):
     options = {"curiosity": toy("Stillness(factor=3)"), "curiosity_critic": False, "reward_scaler": "none"}
     options |= {"curiosity_scaler": "none", "curiosity_weight": 2, "curiosity_final_weight": 0}
@@ -167,6 +170,7 @@ def test_each_parameter_has_one_optimizer_and_shared_features_train_the_policys_
     assert not torch.equal(layer, before[0]) and torch.equal(head, before[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obs", ["box", "discrete", "image"])
 @pytest.mark.parametrize(
     ("features", "loss"), [("inverse", "inverse"), ("reconstruction", "reconstruction"), ("random", None)]
@@ -209,6 +213,7 @@ def test_the_cache_guards_against_forgetting(mode):
     assert errors[1] < errors[0] / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", MODULES)
 @pytest.mark.parametrize(
     ("obs", "action"), [("robot", "nested"), ("many", "box"), ("one_of", "multi_discrete")]

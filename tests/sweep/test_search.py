@@ -35,6 +35,7 @@ def best_lr():
     return tomllib.loads(Path("dir/_sweep/best.toml").read_text())["lr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_search_closes_in_on_the_best_setting(sign):
     opened, distances = search(trials=30, minimize=sign < 0), []
