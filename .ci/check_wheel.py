@@ -1,4 +1,4 @@
-"""Builds the wheel, installs it in a new venv outside the checkout, and uses it there.
+"""Builds the wheel from a git URL, installs it in a new venv outside the checkout, and uses it there.
 
     .venv/bin/python .ci/check_wheel.py
 
@@ -15,7 +15,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import tomllib
 import venv
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -26,7 +25,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCES = ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE")
+SOURCES = ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE", ".gitignore")
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 THROUGH_GYMNASIUM = {"pygame"}  # its extra classic-control chooses the distribution
 
@@ -44,13 +43,16 @@ def run(*command: object) -> str:
 
 
 def build(folder: Path) -> Path:
-    """From a copy, since setuptools packs whatever an earlier build left in build/."""
+    """From a new repository, which also holds the changes that are not committed yet."""
     shutil.copytree(
         ROOT / "dppo", folder / "dppo", ignore=shutil.ignore_patterns("__pycache__", ".*", "*.so")
     )
     for name in SOURCES:
         shutil.copy(ROOT / name, folder)
-    run(*PIP, "wheel", "--no-deps", "--wheel-dir", folder.parent, folder)
+    git = ("git", "-C", folder, "-c", "user.name=dppo", "-c", "user.email=")
+    for command in (["init"], ["add", "."], ["commit", "--message", "The sources"]):
+        run(*git, *command)
+    run(*PIP, "wheel", "--no-deps", "--wheel-dir", folder.parent, f"dppo @ git+file://localhost{folder}")
     sources = {str(path.relative_to(ROOT)) for path in (ROOT / "dppo").rglob("[!.]*") if path.is_file()}
     shutil.rmtree(folder)
     (wheel,) = folder.parent.glob("dppo-*.whl")
@@ -116,17 +118,16 @@ def use(prefix: Path) -> None:
     home = run(python, "-c", "import dppo; print(dppo.__file__)")
     require(home.startswith(str(prefix)), f"dppo comes from {home}")
 
-    run(dppo, "train", "HalfCheetah-v5", "--ranks", 2, "--steps", 1, "--video-seconds", 0.2, "--out", "run")
+    run(dppo, "train", "Joystick", "--ranks", 2, "--steps", 1, "--video-seconds", 0.2, "--out", "run")
     info = json.loads(run(dppo, "info", "run", "--json"))
     require((info["status"], info["ranks"]) == ("finished", 2), f"the run stands as {info}")
     require(any(Path("run/videos").glob("*.mp4")), "the run has no video")
-    preset = tomllib.loads((ROOT / "dppo/config/presets/ppo.toml").read_text())["*"]
-    require(tomllib.loads(Path("run/config.toml").read_text())["lr"] == preset["lr"], "no preset applied")
+    require("General preset" in run(dppo, "train", "HalfCheetah-v5", "--dry-run"), "no preset applied")
 
     script = run(dppo, "submit", "--out", "run", "--steps", "1M", "--ranks", 2, "--dry-run")
     require(f"{python} -P -m dppo train" in script, f"the SLURM script runs something else:\n{script}")
     run(dppo, "report", "run")
-    require("HalfCheetah-v5" in Path("report/index.html").read_text(), "the report lacks the run")
+    require("Joystick" in Path("report/index.html").read_text(), "the report lacks the run")
 
 
 def main() -> None:
