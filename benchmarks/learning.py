@@ -169,7 +169,7 @@ def table(suite: str) -> str:
                 if case.solved is None
                 else f"{sum(run['return'] >= case.solved for run in runs)} of {len(runs)}"
             )
-            lines.append([case.name, f"{runs[0]['steps']:,}", *columns, solved, case.goal])
+            lines.append([case.name, f"{runs[0]['steps']:,}", *columns, solved, case.reference])
     header = ["Case", "Steps", *COLUMNS.values(), "Solved", "For comparison"]
     used = [index for index in range(len(header)) if any(line[index] for line in lines)]
     return common.markdown_table([header[i] for i in used], ([line[i] for i in used] for line in lines))

@@ -1,6 +1,6 @@
 """Seconds from the start of a process until its training episodes reach a score.
 
-    python -m benchmarks.time_to_score
+    python -m benchmarks.time_to_score [--envs HalfCheetah-v5]
 
 dppo runs tuned settings on two ranks, and SBX + EnvPool gets the same settings; the two take turns, with both
 cores each. Stable-Baselines3 keeps its defaults, which use one core, so two of its runs share the machine.
@@ -30,7 +30,6 @@ from benchmarks.common import BenchmarkError
 from benchmarks.peers.finish import PROGRESS, REACHED
 from benchmarks.peers.workload import Workload
 from benchmarks.samples import Sample, Samples, read
-from benchmarks.suites import NEW_SEEDS
 from dppo import Config
 
 SCORES = {"HalfCheetah-v5": 4000, "Hopper-v5": 2000, "Walker2d-v5": 2500}
@@ -40,9 +39,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "Walker2d-v5": {"lr": 5e-4, "log_std": -1, "epochs": 8},
 }
 """Tuned for each env, with the 64x64 tanh networks that the peers also have."""
-SEEDS = NEW_SEEDS
+SEEDS = (81, 82, 83)
 DPPO, SBX, SB3 = "dppo", "SBX + EnvPool, dppo's settings", "Stable-Baselines3, its defaults"
-CAPS = {SBX: 1.5, SB3: 10.0}
+CAPS = {SBX: 1.5, SB3: 5.0}
 """Times dppo's median."""
 SCRATCH = common.WORK / "time-to-score"
 FILE = "time-to-score.json"
@@ -138,13 +137,13 @@ class Contest:
             self.saved.add(env=env, contender=contender, seed=seed, **sample)
         print(f"{env}, {contender}, seed {seed}: {sample}", file=sys.stderr)
 
-    def run_all(self, contenders: Sequence[str]) -> None:
-        for env, seed, contender in itertools.product(SCORES, SEEDS, (DPPO, SBX)):
+    def run_all(self, envs: Sequence[str], contenders: Sequence[str]) -> None:
+        for env, seed, contender in itertools.product(envs, SEEDS, (DPPO, SBX)):
             if contender in contenders:
                 self.run(contender, env, seed)
-        for seeds in (SEEDS[:3], SEEDS[3:4], SEEDS[4:]) if SB3 in contenders else ():
+        for seeds in (SEEDS[:2], SEEDS[2:]) if SB3 in contenders else ():
             with ThreadPoolExecutor(2) as pool:
-                for future in [pool.submit(self.run, SB3, env, s) for env in reversed(SCORES) for s in seeds]:
+                for future in [pool.submit(self.run, SB3, env, s) for env in reversed(envs) for s in seeds]:
                     future.result()
 
 
@@ -168,6 +167,7 @@ def table(samples: Sequence[Sample]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     names: Mapping[str, str] = {"sbx": SBX, "sb3": SB3}
+    parser.add_argument("--envs", nargs="+", choices=SCORES, default=list(SCORES), help="(default: all)")
     parser.add_argument("--peers", nargs="*", choices=names, default=list(names), help="(default: both)")
     parser.add_argument("--fresh", action="store_true", help="replace the saved samples")
     parser.add_argument("--table", action="store_true", help="only print what is measured")
@@ -178,7 +178,7 @@ def main() -> None:
     try:
         if not args.table:
             contest = Contest(args.results / FILE, args.fresh, throughput.prepare_peers(args.peers_venv))
-            contest.run_all([DPPO, *(names[peer] for peer in args.peers)])
+            contest.run_all(args.envs, [DPPO, *(names[peer] for peer in args.peers)])
         print(table(read(args.results / FILE)["samples"]))
     except BenchmarkError as error:
         sys.exit(f"error: {error}")

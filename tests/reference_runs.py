@@ -1,6 +1,6 @@
 """Short runs whose weights are the same on every x86-64 processor with AVX2.
 
-    python -m tests.reference_runs [default | portable] [--record]
+    python -m tests.reference_runs [default | general-preset | portable] [--record]
 
 It compares their hashes with reference_hashes.toml. `--record` adds this processor to those on which they have held,
 or replaces the hashes and the processors after a change that was meant to alter the rounding.
@@ -37,6 +37,10 @@ CASES = {
         "a2c-masks": (ANYTHING, {"algo": "a2c", "epochs": 1, "env_kwargs": {"masks": True}, "frames": 2}),
         "double-dqn-acrobot": ("Acrobot-v1", DQN | {"algo": "double-dqn", "popart": True}),
         "sarsa-frozen-lake": ("FrozenLake-v1", DQN | {"algo": "sarsa"}),
+    },
+    "general-preset": {
+        "ppo-hopper": ("Hopper-v5", {"preset": True}),
+        "ppo-half-cheetah": ("HalfCheetah-v5", {"preset": True}),
     },
     "portable": {
         "cnn": (ANYTHING, {"env_kwargs": {"obs": "robot"}, "memory": "gru", "cnn_features": 32}),

@@ -23,7 +23,9 @@ WITHOUT_AVX512 = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("group", "variables"), [("default", {}), ("default", WITHOUT_AVX512), ("portable", {})], ids=repr
+    ("group", "variables"),
+    [("default", {}), ("default", WITHOUT_AVX512), ("general-preset", {}), ("portable", {})],
+    ids=repr,
 )
 def test_the_reference_hashes_hold_on_this_processor(monkeypatch, group, variables):
     recorded = tomllib.loads(reference_runs.FILE.read_text())["versions"]
