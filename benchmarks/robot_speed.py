@@ -48,7 +48,7 @@ LAYERS = [
 ]
 PEERS = {
     "throughput": {"rsl_rl": ("--threads", "2"), "rsl_rl, one torch thread": ("--threads", "1")},
-    "walking": {"rsl_rl": ("--schedule", "linear"), "rsl_rl, adaptive rate": ("--schedule", "adaptive")},
+    "walking": {"rsl_rl": ()},
 }
 
 

@@ -7,7 +7,15 @@ EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_RESUMABLE = 75
 # What other libraries call dppo's options. By spelling, learning_rate is nearest to target_rate.
-_OTHER_NAMES = {"learning_rate": "lr", "total_timesteps": "steps", "buffer_size": "replay_size"}
+_OTHER_NAMES = {
+    "learning_rate": "lr",
+    "total_timesteps": "steps",
+    "buffer_size": "replay_size",
+    "learning_starts": "warmup_steps",
+    "batch_size": "minibatches",
+    "tau": "target_rate",
+    "lam": "gae_lambda",
+}
 
 
 class InputError(ValueError):
@@ -26,7 +34,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known word, or nothing if none is near."""
     by_lower = {name.lower(): name for name in known}
     word = word.lower()
-    for theirs, ours in _OTHER_NAMES.items():
-        word = {theirs: ours, f"--{theirs.replace('_', '-')}": f"--{ours.replace('_', '-')}"}.get(word, word)
+    if ours := _OTHER_NAMES.get(word.removeprefix("--").replace("-", "_")):
+        word = next((own for own in (ours, f"--{ours.replace('_', '-')}") if own in by_lower), word)
     nearest = get_close_matches(word, by_lower, n=1)
     return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""

@@ -1,7 +1,8 @@
 """rsl_rl's PPO on dppo's Joystick: the same terms, and the same physics on two threads.
 
 It gets the networks and settings of Joystick's preset, normalized observations, rewards times the control period as
-its own tasks have them, and no log. The rate falls to zero as dppo's does, or follows rsl_rl's adaptive schedule.
+its own tasks have them, and no log. The rate falls to zero as dppo's does, since rsl_rl's adaptive
+schedule learns more slowly here.
 """
 
 import argparse
@@ -56,7 +57,7 @@ class Envs(VecEnv):
         return self.get_observations(), reward, torch.from_numpy(ended), extras
 
 
-def settings(options: dict, schedule: str) -> dict:
+def settings(options: dict) -> dict:
     network = {
         "class_name": "MLPModel",
         "hidden_dims": options["hidden"],
@@ -82,7 +83,7 @@ def settings(options: dict, schedule: str) -> dict:
             "lam": options["gae_lambda"],
             "entropy_coef": options["entropy_coef"],
             "learning_rate": options["lr"],
-            "schedule": "adaptive" if schedule == "adaptive" else "fixed",
+            "schedule": "fixed",
         },
     }
 
@@ -92,19 +93,17 @@ def main() -> None:
     parser.add_argument("options", type=json.loads, help="dppo's options, as JSON")
     parser.add_argument("--iterations", type=int, help="stop after so many, if it doesn't walk before")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--schedule", choices=("linear", "adaptive"), default="linear")
     args = parser.parse_args()
     options = args.options
     torch.set_num_threads(args.threads)
     torch.manual_seed(options["seed"])
     envs, batch = Envs(options["num_envs"], options["seed"]), options["num_envs"] * options["rollout_steps"]
     with contextlib.redirect_stdout(io.StringIO()):
-        runner = OnPolicyRunner(envs, settings(options, args.schedule))
+        runner = OnPolicyRunner(envs, settings(options))
     errors, seconds, began = [], [], time.perf_counter()
     for iteration in range(args.iterations or math.ceil(options["steps"] / batch)):
-        if args.schedule == "linear":
-            for group in runner.alg.optimizer.param_groups:
-                group["lr"] = options["lr"] * (1 - iteration * batch / options["steps"])
+        for group in runner.alg.optimizer.param_groups:
+            group["lr"] = options["lr"] * (1 - iteration * batch / options["steps"])
         runner.learn(1)
         errors.append(tuple(np.mean(envs.errors, 0)))
         envs.errors.clear()

@@ -1,6 +1,8 @@
 """Algorithms. Each makes its own model and buffer, checks its options, and turns rollouts into gradient steps."""
 
 import inspect
+from collections.abc import Iterator
+from difflib import get_close_matches
 
 from dppo import plugins
 from dppo.algorithms.a2c import A2c
@@ -48,7 +50,16 @@ def algorithm_named(name: str) -> type[Algorithm]:
             raise InputError(
                 f"--algo {name}: the class has no attribute {key!r} to set.{suggest(key, dir(found))}"
             )
-    return type(found.__name__, (found,), kwargs)
+    return type(found.__name__, (found,), kwargs | {"__module__": found.__module__})
+
+
+def misspelt_methods(algorithm: type[Algorithm]) -> Iterator[tuple[str, str]]:
+    """Pairs of a user's method that overrides nothing, and one of nearly that name that is not overridden."""
+    ours = next(base for base in algorithm.__mro__ if base.__module__.startswith("dppo."))
+    not_overridden = [name for name in dir(ours) if getattr(algorithm, name) is getattr(ours, name)]
+    for name, _ in inspect.getmembers(algorithm, inspect.isfunction):
+        if not (name.startswith("_") or hasattr(ours, name)):
+            yield from ((name, near) for near in get_close_matches(name, not_overridden, 1, cutoff=0.9))
 
 
 def _problem_of(found: object) -> str | None:

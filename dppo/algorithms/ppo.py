@@ -16,8 +16,9 @@ from dppo.data.rollout_buffer import RolloutBuffer
 from dppo.optim.losses import Loss, Terms
 
 _WRONG_SHAPE = (
-    "policy_loss should return one loss for each sample, [N], and what it returns is summed instead. That is wrong "
-    "for a mean, and for [N] broadcast against advantages, which are [N, objectives]: use advantages.sum(-1)."
+    "policy_loss must return one loss for each sample, [N], but it returned {shape}. dppo adds that up, so the "
+    "gradient is probably wrong. Don't take the mean, and multiply by advantages.sum(-1), since advantages is "
+    "[N, objectives]."
 )
 
 
@@ -34,7 +35,8 @@ class PolicyGradient(OnPolicy):
         surrogate = self.policy_loss(batch.log_probs, batch.log_ratio, batch.advantages)
         if surrogate.shape != (len(batch),):  # dppo 0.1.0 took the sum of any shape
             if surrogate.shape != batch.advantages.shape:
-                self.learner.warn_once(_WRONG_SHAPE)
+                sizes = ", ".join("N" if size == len(batch) else str(size) for size in surrogate.shape)
+                self.learner.warn_once(_WRONG_SHAPE.format(shape=f"[{sizes}]" if sizes else "one number"))
             surrogate = (surrogate.sum() / len(batch)).expand(len(batch))
         terms = {
             "policy/loss": (config.policy_coef, surrogate),

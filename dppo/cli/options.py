@@ -180,7 +180,8 @@ def _options_on(topic: str) -> list[str]:
     if topic != "all" and topic not in groups:
         hint = suggest(topic, groups) or f" The topics are {', '.join(_TOPICS)} and all."
         raise InputError(f"there is no help on {topic!r}.{hint}")
-    return [name for name, own in OPTIONS.items() if topic == "all" or own.group == groups[topic]]
+    names = [name for name, own in OPTIONS.items() if topic == "all" or own.group == groups[topic]]
+    return names + ["shards"] * ("ranks" in names and "shards" not in names)  # which limit the ranks
 
 
 class _Help(argparse.Action):

@@ -1,11 +1,17 @@
 """dppo submit: trains as a SLURM job that requeues itself."""
 
 import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from dppo.cli.options import Parser, parse_train_arguments
 from dppo.cli.slurm_flags import add_slurm_flags, request_of
 from dppo.cluster.submission import submit, write_script
-from dppo.job.plan import make_plan
+from dppo.config import Config
+from dppo.config.locations import missing_files
+from dppo.job.plan import Plan, make_plan
+from dppo.text import counted
 
 
 def main(argv: list[str]) -> int:
@@ -26,12 +32,33 @@ def main(argv: list[str]) -> int:
     if args.seeds and any(word.partition("=")[0] == "--seed" for word in train):
         parser.error("give --seed or --seeds, not both")
     request = request_of(args, args.ranks, args.seeds)
-    script = write_script(request, train, given, lambda values, ranks: make_plan(values, ranks).config)
+    notes: list[str] = []
+
+    def check(values: Mapping[str, Any], ranks: int) -> Config:
+        plan = make_plan(values, ranks)
+        notes.extend(_notes_on(plan, ranks, is_array=bool(args.seeds)))
+        return plan.config
+
+    script = write_script(request, train, given, check)
+    for note in notes:
+        print(f"dppo: {note}", file=sys.stderr)
     if args.dry_run:
         print(script.text, end="")
     else:
         print(f"Submitted batch job {submit(script)}. Its script is {script.path}.")
     return 0
+
+
+def _notes_on(plan: Plan, ranks: int, is_array: bool) -> Iterator[str]:
+    """What the user should know before the wait in the queue."""
+    verb = "starts a new run in" if plan.given is not None else "resumes"
+    yield f"the {'first ' * is_array}job {verb} {plan.folder.label}, on {counted(ranks, 'rank')}."
+    if plan.shards_note:
+        yield plan.shards_note
+    if idle := plan.idle_note(ranks):
+        yield f"warning: {idle}"
+    for flag, path in missing_files(plan.config).items():
+        yield f"warning: {flag}: there is no file {path} here. The job fails unless its nodes have one."
 
 
 def _with_seeds_joined(argv: list[str]) -> list[str]:

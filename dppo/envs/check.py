@@ -18,6 +18,7 @@ from dppo.envs.resumable import ResumableEnv
 from dppo.errors import InputError, TrainingError
 from dppo.plugins import explain
 from dppo.spaces import tree
+from dppo.text import counted
 
 _ENVS = 4
 _SECONDS = 2.0  # for each trial
@@ -87,7 +88,7 @@ class EnvCheck:
         text = f"finite over {rewards.size:,} steps; rewards from {rewards.min():.3g} to {rewards.max():.3g}"
         if not endings and not env.simulator.max_episode_steps:
             return "warning", f"{text}; no episode ended and there is no time limit (--max-episode-steps)"
-        return "ok", f"{text}; {endings} episodes ended"
+        return "ok", f"{text}; {counted(endings, 'episode')} ended"
 
     def _costs(self) -> tuple[Verdict, str]:
         wanted = self.config.constraint_keys

@@ -74,7 +74,8 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
         is_own_env = policy.trusted and not overrides.keys() & {"env", "wrappers"}
         factory = EnvFactory(config, first_folder=policy.import_folder if is_own_env else None)
     except InputError as error:
-        advice = "" if "env" in overrides else " If the env has moved, name it with --env."
+        is_found = "env" in overrides or str(error).startswith("can't make")
+        advice = "" if is_found else " If the env has moved, name it with --env."
         if "there is no model file" in str(error):
             advice = " If it has moved, name it with --env-kwargs model=FILE."
         raise InputError(f"{str(error).rstrip('.')}.{advice}") from error

@@ -5,8 +5,10 @@ import os
 import shlex
 from collections.abc import Sequence
 
+from dppo.algorithms import algorithm_named, misspelt_methods
 from dppo.algorithms.base import Body
 from dppo.config.resolve import as_flag
+from dppo.config.schema import OPTIONS
 from dppo.job.plan import Plan
 from dppo.job.sharding import notes_on_shards
 from dppo.rollout.staggering import resets_single_envs
@@ -64,6 +66,8 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
             log.info("%s%s.", body.name and f"{body.name}: ", masks[0].upper() + masks[1:])
         for warning in factories[body.name].warnings:
             log.warning("%s", warning)
+    for name, meant in misspelt_methods(algorithm_named(config.algo)):
+        log.warning("dppo never calls the method %s of %s. Did you mean %s?", name, config.algo, meant)
     _warn_of_idle_options(plan, trainer.team.bodies)
     _mention_kept(plan)
 
@@ -106,7 +110,11 @@ def _next_commands(plan: Plan) -> list[str]:
 
 def _warn_of_idle_options(plan: Plan, bodies: Sequence[Body]) -> None:
     """Only of those that the user gave: a preset serves many envs."""
-    given = plan.given or {}
+    given, config = plan.given or {}, plan.config
+    has_own_n_steps = given.get("n_steps") not in (None, OPTIONS["n_steps"].default)
+    has_n_step_returns = "nstep" in (config.advantage, config.value_target)
+    if has_own_n_steps and not (has_n_step_returns or algorithm_named(config.algo).traits.off_policy):
+        log.warning("--n-steps does nothing without n-step returns. A rollout's length is --rollout-steps.")
     kinds = {field.kind for body in bodies for field in body.interface.observations.fields.values()}
     if given.get("center_images") and "image" not in kinds:
         log.warning("--center-images does nothing, since no part of the observation is an image")

@@ -55,6 +55,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
         plan.preset or "",
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",
         f"ranks: {ranks}, shards: {plan.shards}",
+        f"warning: {idle}" if (idle := plan.idle_note(ranks)) else "",
         *notes_on_shards(plan, min(ranks, plan.shards), team, factories),
         f"global batch: {config.batch_size:,} steps ({config.num_envs * len(specs):,} envs x "
         f"{config.rollout_steps:,}), minibatch: {sizes.minibatch:,}",
@@ -62,5 +63,5 @@ def dry_run(given: Mapping[str, Any]) -> str:
         f"memory: about {size(sum(memory.values()))} a rank",
         *(f"  {name}: {size(count)}" for name, count in memory.items()),
     ]
-    comments = [f"# {line}" for note in notes for line in note.splitlines()]
+    comments = [f"# {line}" for text in notes for line in text.splitlines()]
     return "\n".join([to_toml(config.saved_values()), *comments])

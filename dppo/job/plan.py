@@ -7,7 +7,7 @@ from typing import Any
 
 from dppo.config import Config
 from dppo.config.algorithms import BUILT_IN, algorithm_defaults
-from dppo.config.options import UNSET
+from dppo.config.locations import missing_files
 from dppo.config.refusals import check_options
 from dppo.config.resolve import (
     as_flag,
@@ -18,13 +18,14 @@ from dppo.config.resolve import (
     resumed_config,
     tuned_values,
 )
-from dppo.config.schema import stored_config
+from dppo.config.schema import OPTIONS, stored_config
 from dppo.config.shards import default_shards
 from dppo.errors import InputError
 from dppo.parallel.placement import usable_cores
 from dppo.plugins import Reference
 from dppo.runs.folder import RunFolder
 from dppo.runs.settings import check_options_known
+from dppo.text import counted
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,14 @@ class Plan:
     def first_folder(self) -> str:
         """Where the run began, unless this launch starts it anew."""
         return self.import_folders[-1] if self.given is None else self.working_folder
+
+    def idle_note(self, ranks: int) -> str | None:
+        if ranks <= self.shards:
+            return None
+        return (
+            f"this run has {counted(self.shards, 'shard')}, so {ranks - self.shards} of the {ranks} ranks idle. "
+            "A new run with a larger --shards can use them."
+        )
 
 
 def folder_of(given: Mapping[str, Any]) -> RunFolder:
@@ -134,6 +143,8 @@ def with_own_preset(plan: Plan, ranks: int) -> Plan:
     from dppo.kernels.choice import built_in_loss
 
     config = plan.config
+    if plan.given is None and (path := missing_files(config).get("--algo")):
+        raise InputError(f"there is no file {path}. If it has moved, name it again with --algo.")
     algo = config.algo
     if algo not in BUILT_IN:
         algo = algorithm_named(algo).traits.presets or algo
@@ -142,7 +153,9 @@ def with_own_preset(plan: Plan, ranks: int) -> Plan:
         return plan
     if plan.given is None:
         values = algorithm_defaults(algo) | preset_values(config.saved_values() | {"algo": algo}, preset)
-        kept = [name for name in plan.kept if getattr(config, name) != values.get(name, UNSET)]
+        kept = [
+            name for name in plan.kept if getattr(config, name) != values.get(name, OPTIONS[name].default)
+        ]
         return replace(plan, kept=kept)
     if fixed := preset.keys() & {"env", "algo", "shards", "ranks", "out", "seed", "portable"}:
         raise InputError(f"the preset of {config.env} can't set {min(fixed)}: give that as a flag")

@@ -59,11 +59,8 @@ def _work_or_idle(
 ) -> str | None:
     everyone, placements, watchdog = member.world, member.placements, member.watchdog
     world = everyone.first(plan.shards)
-    if everyone.size > plan.shards:
-        log.warning(
-            "this run has %d shards, so %d of the %d ranks idle. A new run with a larger --shards can use them.",
-            *(plan.shards, everyone.size - plan.shards, everyone.size),
-        )
+    if note := plan.idle_note(everyone.size):
+        log.warning("%s", note)
     result: AgreedInputError | str | None = None
     if world:
         with permanent_imports() if whole_process else contextlib.nullcontext():

@@ -20,7 +20,7 @@ from dppo.report.page import Section, render_page
 from dppo.report.panels import Panels, View, shared_colours
 from dppo.report.processes import map_on_cores
 from dppo.report.runs import RETURN, Run, load_runs
-from dppo.report.statistics import RESAMPLES
+from dppo.report.statistics import INTERVALS, RESAMPLES
 from dppo.report.videos import choose_videos
 from dppo.runs.collection import Entry, collect
 from dppo.text import counted
@@ -128,8 +128,8 @@ def _facts(entries: Sequence[Entry], tasks: Sequence[Task], view: View) -> list[
     return [
         f"{count_statuses(entry.status for entry in entries)}. "
         f"{counted(len(sizes), 'group')} of {seeds}, on {counted(len(tasks), 'task')}.",
-        f"Training curves are {view.smoothing_text}; scores never are. "
-        f"Intervals are {tables.INTERVALS}, from {RESAMPLES:,} resamples.",
+        f"Training curves are {view.smoothing_text}; scores never are."
+        + f" Intervals are {INTERVALS}, from {RESAMPLES:,} resamples." * (max(sizes) > 1),
     ]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dppo.report.statistics import Estimate
+from dppo.report.statistics import INTERVALS, Estimate
 from dppo.text import printable
 
 _MISSING = "\N{EN DASH}"
@@ -65,9 +65,18 @@ class Table:
 
 
 def table_of(name: str, title: str, caption: str, rows: Sequence[dict[Column, Any]]) -> Table:
-    """Rows may lack columns, and a column that no row has a value for is dropped."""
+    """Rows may lack columns, and a column that no row has a value for is dropped.
+
+    The caption is extended to explain what the cells hold.
+    """
     columns = list(dict.fromkeys(column for row in rows for column in row))
     columns = [column for column in columns if not all(_is_missing(row.get(column)) for row in rows)]
+    if any("IQM" in column.title for column in columns):
+        caption += (
+            " IQM is the interquartile mean, which leaves out the lowest and highest quarter of the seeds."
+        )
+    if any(isinstance(cell, Estimate) and math.isfinite(cell.low) for row in rows for cell in row.values()):
+        caption += f" Brackets are {INTERVALS}."
     return Table(name, title, caption, columns, [[row.get(column) for column in columns] for row in rows])
 
 

@@ -127,11 +127,10 @@ class Panels:
         least = 1 if name in self.view.plots else 2  # a lone dot says no more than the tables do
         if not any(len(line.curve.x) >= least for line in lines):
             return None
-        caption = (
-            f"{metric}: the mean over n seeds with its {CONFIDENCE:.0%} bootstrap interval, "
-            f"{'not smoothed' if is_rare else self.view.smoothing_text}."
-        )
-        if over_time and any(line.seeds > 1 for line in lines):
+        has_seeds = any(line.seeds > 1 for line in lines)
+        mean = f": the mean over a group's n seeds with its {CONFIDENCE:.0%} bootstrap interval" * has_seeds
+        caption = f"{metric}{mean}, {'not smoothed' if is_rare else self.view.smoothing_text}."
+        if over_time and has_seeds:
             caption += " A finished group ends with its quickest seed."
         if any((line.curve.seeds < line.seeds).any() for line in lines):
             caption += " Dotted where only some of the seeds have data."
@@ -153,12 +152,11 @@ class Panels:
             for group in self.ranked[:_MOST_ROWS]
             if len(scores := group.scores(metric))
         ]
-        caption = (
-            f"Each seed's score (dots), and their interquartile mean (line) with its {CONFIDENCE:.0%} "
-            f"bootstrap interval (bar). {score_definition(metric)}{self._omission()}"
-        )
+        dots = sum(len(scores) for *_, scores in rows)
+        mean = f", and their interquartile mean (line) with its {CONFIDENCE:.0%} bootstrap interval (bar)"
+        caption = f"Each seed's score (dots){mean * (dots > len(rows))}. {score_definition(metric)}{self._omission()}"
         label = "Final episode return" if metric == RETURN else f"Final {printable(metric)}"
-        return Scores("scores", self.task.name, caption, label, rows) if rows else None
+        return Scores("scores", self.task.name, caption, label, rows) if dots > 1 else None
 
     def _option_use(self, body: str) -> Shares | None:
         most = max((len(run.option_uses) for group in self.task.groups for run in group.scored), default=0)
@@ -173,7 +171,7 @@ class Panels:
                 rows.append((f"{group.label} (n={len(ranked)})", shares))
         caption = (
             f"The share of steps under each option in the last {FINAL_SHARE:.0%} of a run, with each seed's "
-            f"options ranked by use; the mean over n seeds.{self._omission()}"
+            f"options ranked by use; the mean over a group's n seeds.{self._omission()}"
         )
         parts = ["most used", *(f"no. {rank + 1}" for rank in range(1, most))]
         if not rows:
@@ -186,7 +184,7 @@ class Panels:
             for group in self._rows()
             if (seconds := np.array(list(seconds_by_part(group.runs).values()))).any()
         ]
-        caption = f"The mean rank's time over n seeds, without start-up.{self._omission()}"
+        caption = f"The mean rank's time in each group of n seeds, without start-up.{self._omission()}"
         return Shares("time", self.task.name, caption, "Share of time (%)", PARTS, rows) if rows else None
 
     def _rows(self) -> list[Group]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 CONFIDENCE = 0.95
+INTERVALS = f"{CONFIDENCE:.0%} percentile bootstrap intervals over seeds"
 RESAMPLES = 2000
 Statistic = Callable[..., np.ndarray]
 

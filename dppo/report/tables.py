@@ -17,7 +17,6 @@ from dppo.runs.collection import Entry
 from dppo.runs.settings import cost_limits, cost_metrics, differing, shown
 from dppo.tracking.columns import FINAL_SHARE
 
-INTERVALS = f"{statistics.CONFIDENCE:.0%} percentile bootstrap intervals over seeds"
 _MOST_GROUPS_IN_ALL_PAIRS = 6
 _GROUP, _RUN, _BODY = Column("group", "text"), Column("run", "text"), Column("body", "text")
 _SEEDS, _STEPS = Column("seeds", "count"), Column("steps", "count")
@@ -44,10 +43,7 @@ def summary(task: Task, metric: str) -> Table:
             name = "validation IQM" if _has_iqm(task) else "validation mean"
             row[Column(name, "estimate")] = estimate(interquartile_mean, group.scores(VALIDATION))
         rows.append(row)
-    caption = (
-        f"Final scores on {task.name}. {score_definition(metric)} "
-        f"{'IQM is the interquartile mean. ' * _has_iqm(task)}Brackets are {INTERVALS}."
-    )
+    caption = f"Final scores on {task.name}. {score_definition(metric)}"
     return table_of("scores", "Final scores", caption, rows)
 
 
@@ -63,10 +59,7 @@ def own_scores(task: Task) -> Table:
         for group in task.groups
         if len(scores := group.scores(name))
     ]
-    caption = (
-        f"The scores in the info of {task.name}, over the last {FINAL_SHARE:.0%} of each run. "
-        f"Brackets are {INTERVALS}."
-    )
+    caption = f"The scores in the info of {task.name}, over the last {FINAL_SHARE:.0%} of each run."
     return table_of("info", "The env's own scores", caption, rows)
 
 
@@ -92,7 +85,7 @@ def comparison(task: Task, metric: str) -> Table:
     ]
     caption = (
         f"{'Each pair of groups' if all_pairs else 'The highest group against each other'} on {task.name}, "
-        f"by {metric}. Brackets are {INTERVALS}. P(A > B) is the chance that a run of A scores above one of "
+        f"by {metric}. P(A > B) is the chance that a run of A scores above one of "
         "B, and p is from Welch's t-test on the means"
     )
     caption += f"; Holm p corrects it for all {tests} pairs." if tests > 1 else "."
@@ -119,8 +112,7 @@ def costs(task: Task) -> Table:
         for name, limit in cost_limits(group.settings).items()
     ]
     caption = (
-        f"The cost of an episode, or of a step, on {task.name} over the last {FINAL_SHARE:.0%} of each run. "
-        f"Brackets are {INTERVALS}."
+        f"The cost of an episode, or of a step, on {task.name} over the last {FINAL_SHARE:.0%} of each run."
     )
     return table_of("costs", "Cost against its limit", caption, rows)
 
@@ -140,7 +132,7 @@ def bodies(task: Task) -> Table:
         for group in task.groups
         if body
     ]
-    caption = f"Each body's return over the last {FINAL_SHARE:.0%} of each run. Brackets are {INTERVALS}."
+    caption = f"Each body's return over the last {FINAL_SHARE:.0%} of each run."
     return table_of("bodies", "Bodies", caption, rows)
 
 

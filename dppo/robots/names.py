@@ -81,7 +81,9 @@ def nearest(word: str, known: Sequence[str]) -> str:
     """A sentence that offers the names nearest to a wrong one."""
     by_lower = {name.lower(): name for name in known if name}
     if close := get_close_matches(word.lower(), by_lower, n=4, cutoff=0.5):
-        return f"The nearest are {', '.join(by_lower[name] for name in close)}."
+        return (
+            f"The nearest {'is' if len(close) == 1 else 'are'} {', '.join(by_lower[name] for name in close)}."
+        )
     return f"There are {listed(list(by_lower.values()))}." if by_lower else "There is none at all."
 
 

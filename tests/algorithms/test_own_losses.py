@@ -274,3 +274,19 @@ def test_the_example_with_its_own_buffer_learns(tmp_path):
     options = {"steps": 4000, "lr": 0.01, "gamma": 0.5, "validate_every": 4000}
     train_tiny(toy("Levers"), tmp_path, algo=f"{ROOT}/examples/replay_awr.py:ReplayAwr", **options)
     assert [dppo.load_policy(tmp_path).act(shown) for shown in (0, 1)] == [0, 1]
+
+
+def test_a_misspelt_method_is_warned_of_and_a_moved_file_is_asked_for(tmp_path, capsys):
+    file = tmp_path / "near_miss.py"
+    file.write_text(
+        "import dppo\n\nclass Own(dppo.PPO):\n"
+        "    def actor_term(self, batch): ...\n"
+        "    def critic_term(self, batch): ...\n"
+        "    def critic_terms(self, batch):\n        return super().critic_terms(batch)\n"
+    )
+    train_tiny("CartPole-v1", tmp_path / "run", algo=f"{file}:Own")
+    warnings = capsys.readouterr().err
+    assert warnings.count("never calls") == 1 and "Did you mean actor_terms?" in warnings
+    file.unlink()
+    with pytest.raises(dppo.InputError, match="name it again with --algo"):
+        train_tiny("CartPole-v1", tmp_path / "run")

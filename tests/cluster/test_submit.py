@@ -77,7 +77,7 @@ def test_a_bare_grace_is_minutes_and_says_so(capsys):
     printed = capsys.readouterr()
     assert "B:USR1@7200" in printed.out and "--grace 120 is in minutes" in printed.err
     assert main(["submit", "--dry-run", "CartPole-v1", "--grace", "120s"]) == 0
-    assert not capsys.readouterr().err
+    assert "warning" not in capsys.readouterr().err
 
 
 def test_the_plugin_is_named_only_for_an_mpi_wheel(script, monkeypatch):
@@ -131,3 +131,33 @@ def test_a_changed_config_is_refused_before_the_wait_in_the_queue(capsys):
     run.checkpoint(64).mkdir(parents=True)
     assert main(["submit", "--dry-run", "CartPole-v1", "--out", "run", "--gamma", "0.5"]) == 2
     assert "gamma: 0.9 -> 0.5" in capsys.readouterr().err
+
+
+def test_it_says_which_run_the_job_means_and_warns_of_idle_ranks(capsys):
+    command = ["submit", "--dry-run", "CartPole-v1", "--out", "run", "--ranks", "16"]
+    assert main(command) == 0
+    said = capsys.readouterr().err
+    assert "starts a new run in run, on 16 ranks" in said and "--shards 16 gives them anywhere" in said
+    run = RunFolder("run")
+    run.write_manifest(Config(env="CartPole-v1", shards=4), [{}])
+    run.checkpoint(64).mkdir(parents=True)
+    assert main(command) == 0
+    said = capsys.readouterr().err
+    assert "resumes run" in said and "has 4 shards, so 12 of the 16 ranks idle" in said
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "mine.py:Env",
+        "CartPole-v1 --algo mine.py:Algorithm",
+        "CartPole-v1 --wrappers mine.py:Wrapper(size=2)",
+        "other.envs:Env --callbacks mine.py:Callback",
+    ],
+)
+def test_a_missing_file_is_warned_of_and_none_is_imported(arguments, capsys, tmp_path):
+    file = tmp_path / "mine.py"
+    for is_there in (False, True):
+        assert main(["submit", "--dry-run", *arguments.split()]) == 0
+        assert (f"there is no file {file} here" in capsys.readouterr().err) != is_there
+        file.write_text("raise SystemExit(9)")

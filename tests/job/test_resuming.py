@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import dppo
+from dppo.job.plan import make_plan, with_own_preset
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
 from tests.support import QUIET, TINY, rows, toy, train_tiny
@@ -117,6 +118,14 @@ def test_runs_with_other_features_get_other_folders_and_kept_options_are_shown(c
     runs = [dppo.train(toy("Counter"), **options | more).run for more in ({"lr": 0.5}, {"cost_limit": 9}, {})]
     assert runs == ["runs/Counter-ppo-seed0", "runs/Counter-ppo-limit9-seed0", "runs/Counter-ppo-seed0"]
     assert "Kept from the saved run: --lr 0.5" in capsys.readouterr().out
+
+
+def test_the_same_command_keeps_nothing_from_a_run_with_a_preset_of_its_own():
+    given = {"env": "Reach", "out": "run"}
+    first = with_own_preset(make_plan(given, 1), 1)
+    first.folder.write_manifest(first.config, [{}])
+    resumed = with_own_preset(make_plan(given, 1), 1)
+    assert resumed.launches and resumed.kept == []
 
 
 @pytest.mark.slow

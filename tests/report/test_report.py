@@ -141,7 +141,7 @@ def test_of_many_groups_the_highest_get_the_colours():
 
 @pytest.mark.slow
 def test_real_runs_get_the_panels_of_their_features_and_no_others():
-    plain = {"return", "return-by-time", "validation", "scores", "time"}
+    plain = {"return", "return-by-time", "validation", "time"}
     options = {"validate_every": 80, "validation_episodes": 1, "max_episode_steps": 6}
     train_tiny("CartPole-v1", "runs/run", **options)
     assert drawings().keys() == plain
@@ -227,3 +227,8 @@ def test_few_seeds_get_no_iqm_a_lone_value_no_curve_and_terms_and_success_their_
     assert "reward-terms" in figures and "success" in figures and "validation" not in figures
     curves = table("curves", "group", "x", "mean")
     assert [row[2] for row in curves if row[0] == "speed"] == [1, 2, 4]
+    assert "-scores" in figures and "Brackets are" in Path("report/index.html").read_text()
+    assert main(["report", "all/seed0", "--out", "one"]) == 0
+    page = Path("one/index.html").read_text()
+    assert "Brackets" not in page and "bootstrap interval," not in page
+    assert not list(Path("one/figures").glob("*-scores.png"))

@@ -57,12 +57,12 @@ def write_to_qpos(sim):
         (
             "rewards",
             Reward(rewards.pose_error, joints="hing"),
-            "rewards.bad: there is no hinge or slide joint 'hing'. The nearest are hinge",
+            "rewards.bad: there is no hinge or slide joint 'hing'. The nearest is hinge",
         ),
         (
             "observations",
             Observation(observations.sensor, names="angel"),
-            "no sensor 'angel'. The nearest are angle",
+            "no sensor 'angel'. The nearest is angle",
         ),
         (
             "observations",
@@ -166,7 +166,7 @@ def test_overrides_reach_settings_weights_parameters_and_actions():
         ("terain", "rough", "no setting 'terain'. The nearest are terrain"),
         ("reward.yaw.weight", 1, "has no setting 'reward.yaw.weight'"),
         ("terrain", "hilly", "flat or rough"),
-        ("rewards.yam.weight", 1, "no term 'yam' in rewards. The nearest are yaw"),
+        ("rewards.yam.weight", 1, "no term 'yam' in rewards. The nearest is yaw"),
         ("rewards.yaw.wieght", 1, "no 'wieght'. The nearest are weight"),
         ("rewards.yaw", 0.5, "as in rewards.yaw.weight"),
         ("rewards", 0.5, "write GROUP.TERM.NAME=VALUE"),

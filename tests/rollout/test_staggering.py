@@ -48,7 +48,7 @@ def test_options_that_do_nothing_and_presets_for_no_algorithm_are_warned_of(tmp_
         "from tests.toys import vector\n\ndef make(num_envs):\n"
         "    return vector(num_envs, mode='SAME_STEP')\n\nmake.dppo_presets = {'PPO': {}}"
     )
-    train_tiny(f"{file}:make", tmp_path / "run", stagger=True, center_images=True, preset=True)
+    train_tiny(f"{file}:make", tmp_path / "run", stagger=True, center_images=True, n_steps=2048, preset=True)
     warnings = capsys.readouterr().err
-    assert "--stagger does nothing" in warnings and "--center-images does nothing" in warnings
+    assert all(f"{flag} does nothing" in warnings for flag in ("--stagger", "--center-images", "--n-steps"))
     assert "'PPO', which is no algorithm. Did you mean ppo?" in warnings

@@ -127,6 +127,7 @@ def test_trials_are_packed_onto_the_cores(read, monkeypatch, flags, count, threa
         ("CartPole-v1 --grid lrr=1", "Did you mean lr?"),
         ("CartPole-v1 --grid learning_rate=1", "Did you mean lr?"),
         ("CartPole-v1 --seeds 0 --learning-rate 1", "Did you mean --lr?"),
+        ("CartPole-v1 --seeds 0 --tau 0.1", "Did you mean --target-rate?"),
         ("CartPole-v1 --grid gamma=0.9,2", "--grid gamma: must be at most 1"),
         ("CartPole-v1 --grid lr=0,001", "commas separate"),
         ("CartPole-v1 --grid lr=1 lr=2", "given twice"),
