@@ -51,6 +51,9 @@ class Camera:
         viewer.make_context_current()
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(model, data, viewer.vopt, None, viewer.cam, everything, viewer.scn)
+        for geom in viewer.scn.geoms[: viewer.scn.ngeom]:
+            if geom.type == mujoco.mjtGeom.mjGEOM_PLANE.value:
+                geom.category = mujoco.mjtCatBit.mjCAT_DECOR.value  # or it would speckle itself with shadow
         for marker in markers[: viewer.scn.maxgeom - viewer.scn.ngeom]:
             self._draw(marker)
         mujoco.mjr_render(viewer.viewport, viewer.scn, viewer.con)

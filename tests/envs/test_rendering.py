@@ -117,3 +117,13 @@ def test_the_status_names_the_packages_when_nothing_renders(monkeypatch):
     works, text = renderer_status()
     assert not works
     assert all(word in text for word in ("nonsense", "libegl1", "libosmesa6"))
+
+
+def test_a_tasks_floor_takes_the_robots_shadow_and_none_from_itself():
+    from examples.balancer import Balancer
+
+    env = Balancer().make_gymnasium("rgb_array")
+    env.reset(seed=0)
+    is_dark = env.render().max(-1) < 60
+    env.close()
+    assert is_dark[240:300, 295:335].any() and not is_dark[180:, :140].any()
