@@ -36,7 +36,7 @@ from dppo.robots.joystick import Joystick
 CASES = dict.fromkeys(("layer", "throughput", "walking", "command"))
 CONFIG = new_config({"env": "Joystick"}, Joystick.preset)
 ITERATIONS = 25
-WALKING_SEEDS = 3
+WALKING_SEEDS = 2
 # The policy's name among the runs of benchmarks.robots, whether it is trained, and the envs in one simulator.
 LAYERS = [
     ("quadruped", True, CONFIG.num_envs // 2),

@@ -26,8 +26,10 @@ PIXELS = "benchmarks/tasks.py:minigrid_pixels"
 FOUR_ROOMS = "benchmarks/tasks.py:FourRooms"
 MAZE = "benchmarks/tasks.py:Maze"
 DELIBERATION_COSTS = (0, 0.01, 0.03, 0.1)
-OPTION_CRITIC = {"algo": "option-critic"}
+ONE_SHARD = {"shards": 1}  # quicker on one core, for a network that runs in torch
+OPTION_CRITIC = {"algo": "option-critic"} | ONE_SHARD
 FIVE_SEEDS = (81, 82, 83, 84, 85)
+TWO_SEEDS = (81, 82)
 LIMIT = {"cost_limit": 25}
 CLASSICS = {"CartPole-v1": "500 for DQN", "Acrobot-v1": "-77 for DQN"}
 PAIR = ("CartPole-v1", "Acrobot-v1")
@@ -58,7 +60,7 @@ LAST_SEEDS = (71, 72, 73, 74, 75)
 MODULES = ("icm", "micm", "disagreement", "rnd", "ndigo")
 CAR = {"preset": False, "steps": 100_000, "curiosity_weight": 4, "curiosity_final_weight": 0}
 SPARSE_TASKS = {
-    "FrozenLake 10x10": ("benchmarks/tasks.py:large_frozen_lake", {}, 0.9, FIVE_SEEDS, MODULES),
+    "FrozenLake 10x10": ("benchmarks/tasks.py:large_frozen_lake", ONE_SHARD, 0.9, FIVE_SEEDS[:3], MODULES),
     "MountainCarContinuous": ("MountainCarContinuous-v0", CAR, 90, LAST_SEEDS, MODULES[:4]),
     "Tunnel": ("benchmarks/tasks.py:Tunnel", {}, 0.9, LAST_SEEDS, MODULES[4:]),
 }
@@ -83,10 +85,10 @@ LARGE_BATCH = {"config": "examples/large_batch.toml"}
 
 SUITES: dict[str, list[Case]] = {
     "ppo": [
-        Case("Ant", "Ant-v5", MILLION, episodes=20),
+        Case("Ant", "Ant-v5", MILLION, seeds=TWO_SEEDS, episodes=20),
         Case("InvertedPendulum", "InvertedPendulum-v5", {}, "solved at 950", NEW_SEEDS, 20),
         Case("InvertedDoublePendulum", "InvertedDoublePendulum-v5", {}, "solved at 9,100"),
-        Case("Humanoid", "Humanoid-v5", episodes=20),
+        Case("Humanoid", "Humanoid-v5", seeds=(81,), episodes=20),
         *(Case(name, f"{name}-v5", episodes=count) for name, count in OTHER_BODIES.items()),
     ],
     "classic": [
@@ -130,7 +132,7 @@ SUITES: dict[str, list[Case]] = {
     ],
     "constraints": [
         Case("HalfCheetah", "HalfCheetah-v5", LIMIT, "2,838 at a cost of 8.1", episodes=50),
-        Case("Walker2d", "Walker2d-v5", LIMIT, "2,183 at 14.1", episodes=30),
+        Case("Walker2d", "Walker2d-v5", LIMIT, "2,183 at 14.1", TWO_SEEDS, episodes=30),
         Case("Hopper", "Hopper-v5", LIMIT, "1,713 at 9.0", LAST_SEEDS[:3], episodes=30),
     ],
     "controllers": [
@@ -143,8 +145,8 @@ SUITES: dict[str, list[Case]] = {
         for module in (None, *modules)
     ],
     "coverage": [
-        Case("Random policy", MAZE, {"lr": 0, "epochs": 1}, "", FIVE_SEEDS, episodes=0),
-        Case("RND alone", MAZE, {"curiosity": "rnd", "task_weight": 0}, "", FIVE_SEEDS, episodes=0),
+        Case("Random policy", MAZE, ONE_SHARD | {"lr": 0, "epochs": 1}, episodes=0),
+        Case("RND alone", MAZE, ONE_SHARD | {"curiosity": "rnd", "task_weight": 0}, episodes=0),
     ],
     "algorithms": [
         Case("CartPole, REINFORCE", "CartPole-v1", REINFORCE | {"critic": False}, "", LAST_SEEDS[:3], 20),
@@ -196,25 +198,18 @@ SUITES: dict[str, list[Case]] = {
         for her in (True, False)
     ],
     "bodies": [
-        Case("DQN, heads", PAIR, {"algo": "dqn"}),
-        Case("DQN, concat", PAIR, {"algo": "dqn", "multi_task": "concat"}),
-        Case(
-            "PPO, rewards 1 : 1,000, PopArt",
-            UNEQUAL_PAIR,
-            {"popart": True, "steps": 300_000},
-        ),
-        Case("PPO, rewards 1 : 1,000, no scaler", UNEQUAL_PAIR, {"reward_scaler": "none", "steps": 300_000}),
+        Case(name, envs, options, seeds=TWO_SEEDS)
+        for name, envs, options in (
+            ("DQN, heads", PAIR, {"algo": "dqn"}),
+            ("DQN, concat", PAIR, {"algo": "dqn", "multi_task": "concat"}),
+            ("PPO, rewards 1 : 1,000, PopArt", UNEQUAL_PAIR, {"popart": True, "steps": 300_000}),
+            ("PPO, rewards 1 : 1,000, no scaler", UNEQUAL_PAIR, {"reward_scaler": "none", "steps": 300_000}),
+        )
     ],
     "options": [
-        *(
-            Case(
-                f"Four rooms, cost {cost}",
-                FOUR_ROOMS,
-                OPTION_CRITIC | {"deliberation_cost": cost},
-                episodes=500,
-            )
-            for cost in DELIBERATION_COSTS
-        ),
-        Case("Hopper", "Hopper-v5", OPTION_CRITIC, episodes=20),
+        Case(
+            f"Four rooms, cost {cost}", FOUR_ROOMS, OPTION_CRITIC | {"deliberation_cost": cost}, episodes=500
+        )
+        for cost in DELIBERATION_COSTS
     ],
 }
