@@ -41,7 +41,7 @@ def test_the_tutorial_works_as_written(tmp_path):
 def test_the_robot_tutorial_shows_the_whole_task_and_its_commands_work(tmp_path):
     page, task = ((ROOT / file).read_text() for file in ("docs/robot-tutorial.md", "examples/balancer.py"))
     shown = "".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
-    assert set(shown.splitlines()) == set(task[task.index("def wheel_power") :].splitlines()) - {""}
+    assert set(shown.splitlines()) == set(task[task.index("import mujoco") :].splitlines())
     assert len(task.splitlines()) < 60
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE)).replace(
