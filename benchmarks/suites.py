@@ -88,7 +88,6 @@ SUITES: dict[str, list[Case]] = {
         Case("Ant", "Ant-v5", MILLION, seeds=TWO_SEEDS, episodes=20),
         Case("InvertedPendulum", "InvertedPendulum-v5", {}, "solved at 950", NEW_SEEDS, 20),
         Case("InvertedDoublePendulum", "InvertedDoublePendulum-v5", {}, "solved at 9,100"),
-        Case("Humanoid", "Humanoid-v5", seeds=(81,), episodes=20),
         *(Case(name, f"{name}-v5", episodes=count) for name, count in OTHER_BODIES.items()),
     ],
     "classic": [
