@@ -99,7 +99,7 @@ def controllers() -> None:
         for axes, metric in zip(panels, PANELS, strict=True):
             draw_curves(axes, runs, metric, colour, label)
     panels[1].axhline(LIMIT["cost_limit"], color="black", linestyle="--", linewidth=1, label="Limit")
-    panels[0].legend(*panels[1].get_legend_handles_labels(), frameon=False, loc="lower right")
+    panels[0].legend(*panels[1].get_legend_handles_labels(), frameon=False, loc="lower right", fontsize=8)
     figure.suptitle(f"HalfCheetah-v5 under a velocity limit: mean and range of {len(runs)} seeds")
     save(figure, "pid.png")
 
