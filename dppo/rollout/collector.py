@@ -70,6 +70,7 @@ class Collector:
 
     def _begin(self) -> None:
         self.env: Any = self.group.env
+        self.episode_seeds = self.group.env.episode_seeds(self.steps)
         self.finals, self.staggering = [self.rollout.final_obs], Staggering.of(self.group)
         if (use := self.group.interface.goals) and use.size_of_facts:
             self.rollout.goal_facts = np.zeros((*self.rollout.valid.shape, use.size_of_facts))
@@ -92,7 +93,7 @@ class Collector:
             rollout.terminated[t], rollout.ended[t] = step.terminated, ended
             self.finals.append({name: values[ended] for name, values in env.obs.items()})
             if active is None:
-                env.reset(ended)
+                env.reset(ended, self.episode_seeds.draw(ended)[t])
             else:
                 self.active = active & ~ended
         rollout.env_seconds += time.perf_counter() - began

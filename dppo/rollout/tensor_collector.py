@@ -33,7 +33,9 @@ class TensorCollector(Collector):
         host, storage = self.group.env, self.group.env.simulator.with_constants
         self.env = DeviceEncodedEnv(host.encoded, storage)
         self.env.env.reset_options = host.reset_options
-        self.seeds = host.draw_seeds(self.steps)
+        self.seeds = host.episode_seeds(self.steps).draw(
+            host.encoded.everyone
+        )  # the host won't know which end
         self.device_seeds = storage.put(self.seeds)
         self.rollout.starts = self.storage.put(self.rollout.starts)
         self.active = None if self.active is None else self.env.everyone.copy()

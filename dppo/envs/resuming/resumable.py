@@ -11,10 +11,10 @@ from dppo.envs.attributes import checksums
 from dppo.envs.batched import BatchedEnv
 from dppo.envs.encoded import EncodedEnv, EncodedStep
 from dppo.envs.resuming.carryover import Carryover, has_patches
+from dppo.envs.resuming.episode_seeds import EpisodeSeeds
 from dppo.envs.resuming.journal import Journal, replay_together
 from dppo.envs.resuming.parts import cut, joined
 from dppo.errors import InputError, TrainingError
-from dppo.maths.seeds import draw_seeds
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import beat
 from dppo.plugins import explain
@@ -34,7 +34,7 @@ class ResumableEnv:
     ) -> None:
         """`parts` holds each shard's envs, and `rngs` its generator. `make_simulator` gives another like this one."""
         self.encoded, self.parts, self.rngs, self.restore_limit = encoded, parts, rngs, restore_limit
-        self.num_envs, self.firsts = encoded.num_envs, [rows.start for rows in parts]
+        self.num_envs = encoded.num_envs
         self.make_simulator = make_simulator
         self.earned = np.zeros((self.num_envs, 1 + len(encoded.cost_keys)))
         """The running episodes' signals, by which a replay is checked."""
@@ -63,19 +63,19 @@ class ResumableEnv:
             )
         self.reset_options = options
 
-    def reset(self, mask: np.ndarray) -> None:
-        seeds = np.zeros(self.num_envs, np.int64)
-        counts = np.add.reduceat(mask, self.firsts, dtype=int).tolist()
-        ending = [(shard, self.parts[shard]) for shard, count in enumerate(counts) if count]
-        for shard, rows in ending:
-            seeds[rows][mask[rows]] = draw_seeds(self.rngs[shard], counts[shard])
+    def episode_seeds(self, steps: int) -> EpisodeSeeds:
+        return EpisodeSeeds(self.rngs, self.parts, steps)
+
+    def reset(self, mask: np.ndarray, seeds: np.ndarray | None = None) -> None:
+        seeds = self.episode_seeds(1).draw(mask)[0] if seeds is None else seeds
         try:
             self._reset(mask, seeds, self.reset_options)
         except Exception as error:
             self._revive(error)
             self._reset(mask, seeds, self.reset_options)
-        for shard, rows in ending if self.journals else ():
-            self.journals[shard].note_reset(mask[rows], seeds[rows], self.reset_options)
+        for journal, rows in zip(self.journals, self.parts, strict=False):
+            if np.count_nonzero(mask[rows]):
+                journal.note_reset(mask[rows], seeds[rows], self.reset_options)
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> EncodedStep:
         try:
@@ -88,12 +88,6 @@ class ResumableEnv:
                 journal.note_step(actions[rows], None if active is None else active[rows])
             self.earned += outcome.signals
         return outcome
-
-    def draw_seeds(self, steps: int) -> np.ndarray:
-        """`[steps, B]`, for a rollout on a device, where the host can't know which episodes will end."""
-        pairs = zip(self.rngs, self.parts, strict=True)
-        seeds = [draw_seeds(rng, steps * (rows.stop - rows.start)).reshape(steps, -1) for rng, rows in pairs]
-        return np.hstack(seeds)
 
     def note_rollout(self, actions: np.ndarray, rollout: Any, seeds: np.ndarray | None) -> None:
         """Writes a rollout from a device into the journals. With `seeds`, each step was followed by a reset."""
