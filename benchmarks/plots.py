@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 import dppo
-from benchmarks import common, robots
+from benchmarks import common, constraints, robots
 from benchmarks.learning import folder_of, read_results
 from benchmarks.suites import DELIBERATION_COSTS, LIMIT
 from dppo.envs import rendering
@@ -20,7 +20,7 @@ from dppo.envs.mujoco import import_mujoco
 from dppo.robots.joystick import Joystick
 
 FIGURES = common.ROOT / "docs" / "figures"
-CONTROLLERS = {"PID": "#0072B2", "Lagrangian": "#D55E00"}
+BLUE, ORANGE = "#0072B2", "#D55E00"
 PANELS = {
     "episode/return_mean": "Episode return",
     "episode/cost_mean": "Episode cost",
@@ -68,7 +68,7 @@ def agent() -> None:
     film.set_axis_off()
     film.set_title("HalfCheetah-v5 after 1M steps")
     runs = list(read_results("untuned")["HalfCheetah-v5"].values())
-    draw_curves(axes, runs, "episode/return_mean", CONTROLLERS["PID"])
+    draw_curves(axes, runs, "episode/return_mean", BLUE)
     axes.set_title(f"Training: mean and range of {len(runs)} seeds")
     save(figure, "cheetah.png")
 
@@ -92,16 +92,16 @@ def joystick() -> None:
 
 def controllers() -> None:
     figure, panels = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
-    results = read_results("controllers")
-    for name, colour in CONTROLLERS.items():
-        runs = list(results[name].values())
+    results = constraints.read_results()
+    for name, case, colour in (("Adaptive", "HalfCheetah", BLUE), ("PID", "HalfCheetah, pid", ORANGE)):
+        runs = list(results[case].values())
         label = f"{name}: total excess {np.mean([run['excess_cost'] for run in runs]):,.0f}"
         for axes, metric in zip(panels, PANELS, strict=True):
             draw_curves(axes, runs, metric, colour, label)
     panels[1].axhline(LIMIT["cost_limit"], color="black", linestyle="--", linewidth=1, label="Limit")
     panels[0].legend(*panels[1].get_legend_handles_labels(), frameon=False, loc="lower right", fontsize=8)
-    figure.suptitle(f"HalfCheetah-v5 under a velocity limit: mean and range of {len(runs)} seeds")
-    save(figure, "pid.png")
+    figure.suptitle("HalfCheetah-v5 under a velocity limit: mean and range of the seeds")
+    save(figure, "multipliers.png")
 
 
 def deliberation() -> None:
@@ -111,8 +111,8 @@ def deliberation() -> None:
         [[r["duration"] for r in results[f"Four rooms, cost {c}"].values()] for c in DELIBERATION_COSTS]
     )
     labels = [str(cost) for cost in DELIBERATION_COSTS]
-    axes.plot(labels, durations.mean(1), color=CONTROLLERS["PID"])
-    axes.plot(labels, durations, "o", color=CONTROLLERS["PID"], alpha=0.5)
+    axes.plot(labels, durations.mean(1), color=BLUE)
+    axes.plot(labels, durations, "o", color=BLUE, alpha=0.5)
     axes.set(
         xlabel="Deliberation cost",
         ylabel="Steps that an option lasts",

@@ -143,15 +143,6 @@ SUITES: dict[str, list[Case]] = {
             {"env_kwargs": "id=MiniGrid-Empty-Random-6x6-v0"},
         ),
     ],
-    "constraints": [
-        Case("HalfCheetah", "HalfCheetah-v5", LIMIT, "2,838 at a cost of 8.1", episodes=50),
-        Case("Walker2d", "Walker2d-v5", LIMIT, "2,183 at 14.1", TWO_SEEDS, episodes=30),
-        Case("Hopper", "Hopper-v5", LIMIT, "1,713 at 9.0", LAST_SEEDS[:3], episodes=30),
-    ],
-    "controllers": [
-        Case(name, "HalfCheetah-v5", LIMIT | {"steps": 800_000, "multiplier": name.lower()}, episodes=20)
-        for name in ("PID", "Lagrangian")
-    ],
     "curiosity": [
         Case(f"{task}, {module or 'PPO alone'}", env, _with_curiosity(options, module), "", seeds, 20, solved)
         for task, (env, options, solved, seeds, modules) in SPARSE_TASKS.items()

@@ -117,6 +117,15 @@ CASES = {
             "popart": True,
         },
     ),
+    "focops": (ANYTHING, {"algo": "focops", "env_kwargs": {"action": "nested", "masks": True}} | EVERYTHING),
+    "focops-overlap": (
+        "Hopper-v5",
+        {"algo": "focops", "cost_limit": 0.1, "cost_per": "step", "overlap": True},
+    ),
+    "p3o": (
+        ANYTHING,
+        EVERYTHING | {"algo": "p3o", "cost_limit": [1, 50], "cost_keys": ["cost", "parts/heat"]},
+    ),
     "constraint-with-rare-episodes": (toy("Counter"), {"env_kwargs": {"length": 15}, "cost_limit": 5}),
     "a2c-own-critic-optimizer": (
         ANYTHING,

@@ -43,7 +43,10 @@ def _each(option: str, *values: str) -> list[Feature]:
 
 
 AXES: dict[str, list[Feature]] = {
-    "Algorithm": _each("algo", *BUILT_IN),
+    "Algorithm": [
+        Feature(name, {"algo": name} | ({"cost_limit": (1,)} if traits.constrained else {}))
+        for name, traits in BUILT_IN.items()
+    ],
     "Observations": [
         Feature("vector", label="Box, MultiBinary or OneOf observations"),
         Feature("categories", label="Discrete, MultiDiscrete or Text observations", traits=(NON_VECTORS,)),
@@ -81,7 +84,7 @@ AXES: dict[str, list[Feature]] = {
     "Constraint": [
         Feature("unconstrained"),
         Feature("limit", {"cost_limit": (1,)}, "`--cost-limit`"),
-        Feature("penalty", {"cost_limit": (1,), "cost_critic": False}, "`--no-cost-critic`"),
+        Feature("penalty", {"cost_limit": (1,), "cost_critic": (False,)}, "`--no-cost-critic`"),
         Feature(
             "limits", {"cost_limit": (1, 0), "cost_keys": ("cost", "parts/heat")}, "several `--cost-keys`"
         ),

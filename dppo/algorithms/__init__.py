@@ -9,7 +9,9 @@ from dppo.algorithms.a2c import A2c
 from dppo.algorithms.base import Algorithm
 from dppo.algorithms.distillation import Distillation
 from dppo.algorithms.dqn import DQN, DoubleDQN
+from dppo.algorithms.focops import Focops
 from dppo.algorithms.option_critic import OptionCritic
+from dppo.algorithms.p3o import P3O
 from dppo.algorithms.ppo import PPO
 from dppo.algorithms.ppo import PolicyGradient as PolicyGradient
 from dppo.algorithms.sac import SAC
@@ -24,6 +26,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "a3c": A2c,
     "reinforce": A2c,
     "option-critic": OptionCritic,
+    "focops": Focops,
+    "p3o": P3O,
     "dqn": DQN,
     "double-dqn": DoubleDQN,
     "sarsa": Sarsa,

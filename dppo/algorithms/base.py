@@ -151,7 +151,10 @@ class Algorithm(ABC):
         """Whether its own arithmetic gives the same bits on any x86-64 processor with AVX2."""
         config, is_compiled = self.config, all(body.model.compiled for body in self.bodies)
         uses_torch = config.curiosity or config.feature_norm or config.optimizer not in ("adam", "rmsprop")
-        has_torch_loss = config.algo not in BUILT_IN or self.traits.has_options or self.traits.imitates
+        traits = self.traits
+        has_torch_loss = (
+            config.algo not in BUILT_IN or traits.has_options or traits.imitates or traits.projects
+        )
         is_concatenated = config.multi_task == "concat" and len(self.bodies) > 1
         is_all_kernels = is_compiled and not (uses_torch or has_torch_loss or is_concatenated)
         return self.storage.device.type == "cpu" and (config.portable or is_all_kernels)

@@ -8,11 +8,14 @@ from torch import Tensor
 from dppo.algorithms.batch import Batch, kept
 from dppo.algorithms.body import Body
 from dppo.data.rollout_buffer import RolloutBuffer, Selection
+from dppo.errors import InputError
 from dppo.nets.actor_critic import Sequences
 from dppo.nets.distributions import ActionDistribution
 from dppo.nets.encoders import Inputs
 from dppo.optim.losses import Loss, Terms
 from dppo.rollout.shard import Shard
+from dppo.streams.constraint import Constraint
+from dppo.streams.objective import objective_weights
 
 
 class Minibatch(Batch):
@@ -61,6 +64,16 @@ class Minibatch(Batch):
         return self._rows([buffer.advantages for buffer in self._buffers])
 
     @kept
+    def weights(self) -> dict[str, float]:
+        """Those weights by the streams' names, in the order of the columns."""
+        return objective_weights(self.body.streams)
+
+    @kept
+    def excesses(self) -> dict[str, float]:
+        """For each constraint, how far its cost is above its target: from -1 to 2, and without units."""
+        return {stream.name: stream.excess for stream in self.body.streams if isinstance(stream, Constraint)}
+
+    @kept
     def returns(self) -> dict[str, Tensor]:
         """Each critic's targets `[N]`, in the units of its outputs."""
         return self._by_name(self._rows, "returns")
@@ -93,6 +106,15 @@ class Minibatch(Batch):
     def log_ratio(self) -> Tensor:
         """`[N]`: those less the log-probabilities that were stored when acting."""
         return self.log_probs - self._rows([buffer.old_log_probs for buffer in self._buffers])
+
+    @kept
+    def kl_to_old_policy(self) -> Tensor:
+        """`[N]`: at each observation, KL(the policy now || the policy before this iteration's update)."""
+        if not hasattr(self._buffers[0], "old_policy"):
+            raise InputError(
+                "batch.kl_to_old_policy needs `keeps_old_policy = True` in the algorithm's class"
+            )
+        return self.distribution.kl(self._rows([buffer.old_policy for buffer in self._buffers]))
 
     @kept
     def values(self) -> dict[str, Tensor]:

@@ -29,6 +29,8 @@ Buffers = Mapping[Shard, RolloutBuffer]
 
 class OnPolicy(Algorithm):
     estimator_class = AdvantageEstimator
+    keeps_old_policy = False
+    """Whether its minibatches have `kl_to_old_policy`."""
 
     def __init__(self, config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> None:
         super().__init__(config, specs, reducer, device)
@@ -83,6 +85,10 @@ class OnPolicy(Algorithm):
         buffers = body.rollout_buffers(rollouts)
         if self.config.overlap:
             decouple(body, buffers)
+        for buffer in buffers if self.keeps_old_policy else ():
+            buffer.keep_policy(
+                has_acted=not (self.config.overlap or self.config.symmetry or self.config.whole_episodes)
+            )
         self.estimators[body].begin_iteration(buffers, objectives)
         return buffers
 

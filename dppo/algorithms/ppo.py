@@ -36,6 +36,9 @@ class PolicyGradient(OnPolicy):
             "policy/loss": (config.policy_coef, surrogate),
             "policy/entropy": (-config.entropy_coef, batch.distribution.entropy()),
         }
+        barrier_weight = max(stream.barrier_weight for stream in batch.body.streams)
+        if barrier_weight and batch.body.interface.actions.categories:
+            terms["policy/log_barrier"] = -barrier_weight, batch.distribution.log_barrier()
         if config.sigma_penalty:
             terms["policy/sigma_penalty"] = config.sigma_penalty, batch.distribution.mean_variance()
         return terms
@@ -58,7 +61,8 @@ class PolicyGradient(OnPolicy):
         of_critics = {} if self.critic_learner else as_terms(self.critic_terms(batch), "critic_terms")
         if shared := terms.keys() & of_critics.keys():
             raise InputError(f"actor_terms and critic_terms both have a term {min(shared)!r}: rename one")
-        terms, logged = {**terms, **of_critics}, diagnostics(batch.log_ratio, self.config.clip)
+        kl_weight = max(stream.kl_weight for stream in batch.body.streams)
+        terms, logged = {**terms, **of_critics}, diagnostics(batch.log_ratio, self.config.clip, kl_weight)
         for name in sorted(terms.keys() & logged.keys()):  # --target-kl reads dppo's own
             terms[f"{name}_term"] = terms.pop(name)
         return terms | logged
@@ -90,7 +94,7 @@ def value_error(values: Tensor, targets: Tensor, old_values: Tensor | None, clip
     return 0.5 * error
 
 
-def diagnostics(log_ratio: Tensor, clip: float) -> Terms:
+def diagnostics(log_ratio: Tensor, clip: float, kl_weight: float = 0) -> Terms:
     """ratio - 1 - log(ratio) is never negative, and its mean under the old policy is KL(old || new)."""
     excess = log_ratio.expm1()
-    return {KL: (0, excess - log_ratio), "policy/clip_fraction": (0, excess.abs() > clip)}
+    return {KL: (kl_weight, excess - log_ratio), "policy/clip_fraction": (0, excess.abs() > clip)}

@@ -87,7 +87,7 @@ class ReplayLearning(OffPolicy):
         self.critic_units: dict[Body, dict[str, CriticUnits]] = {}
         for body in self.bodies:
             critics, units = body.model.critics, {stream.name: stream.unit for stream in body.streams}
-            self.stream_weights[body] = dict(zip(critics, objective_weights(body.streams), strict=True))
+            self.stream_weights[body] = objective_weights(body.streams)
             self.critic_units[body] = {
                 name: CriticUnits(critic.mean.item(), critic.std.item(), units[name])
                 for name, critic in critics.items()

@@ -29,6 +29,12 @@ class Traits:
     """Its loss holds only for the policy that acted."""
     has_options: bool = False
     monte_carlo: bool = False
+    constrained: bool = False
+    """It exists to keep cost limits."""
+    penalizes: bool = False
+    """Its loss needs each cost's own advantages."""
+    projects: bool = False
+    """Its loss is the distance to the best policy in a trust region."""
     imitates: bool = False
     """It learns from a teacher's actions, and not from rewards."""
 
@@ -39,6 +45,8 @@ BUILT_IN = {
     "a3c": Traits("a3c", needs_critic=True, one_epoch=True),
     "reinforce": Traits("reinforce", one_epoch=True, monte_carlo=True),
     "option-critic": Traits("option-critic", needs_critic=True, has_options=True),
+    "focops": Traits("ppo", constrained=True, projects=True),
+    "p3o": Traits("ppo", needs_critic=True, constrained=True, penalizes=True),
     "dqn": Traits("dqn", off_policy=True, value_based=True, hindsight=True),
     "double-dqn": Traits("dqn", off_policy=True, value_based=True, hindsight=True, needs_target_network=True),
     "sarsa": Traits("sarsa", off_policy=True, value_based=True),
@@ -46,6 +54,8 @@ BUILT_IN = {
     "td3": Traits("td3", off_policy=True, continuous_q=True, hindsight=True, needs_target_network=True),
     "distill": Traits("ppo", imitates=True),
 }
+_OWN_DEFAULTS = {"p3o": {"multiplier": ["fixed"], "multiplier_init": [20.0]}}
+"""Of an algorithm that takes another's presets."""
 GENERAL = "*"
 """The preset for every env that has none."""
 ATARI = "ALE/*"
@@ -61,6 +71,13 @@ def preset_tables(algo: str) -> dict[str, dict[str, Any]]:
     return tomllib.loads(file.read_text("utf-8"))
 
 
+@functools.cache
+def earlier_tables(algo: str) -> dict[str, dict[str, Any]]:
+    """The presets of the runs that have no record of the options that their command gave."""
+    file = resources.files("dppo.config") / "earlier_presets.toml"
+    return preset_tables(algo) | tomllib.loads(file.read_text("utf-8")).get(algo, {})
+
+
 def algorithm_defaults(algo: str) -> dict[str, Any]:
     """They are part of what the algorithm is, so they hold without presets too."""
-    return preset_tables(algo).get("default", {})
+    return preset_tables(algo).get("default", {}) | _OWN_DEFAULTS.get(algo, {})

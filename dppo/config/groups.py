@@ -16,7 +16,8 @@ class RunOptions:
 
     algo: str = option(
         "ppo",
-        "ppo, sac, td3, dqn, double-dqn, sarsa, a2c, a3c, reinforce, option-critic, distill, or an import path.",
+        "ppo, sac, td3, dqn, double-dqn, sarsa, a2c, a3c, reinforce, option-critic, focops, p3o, distill, or an "
+        "import path.",
         code=True,
     )
     steps: int = option(
@@ -325,11 +326,11 @@ class ConstraintOptions:
     normalize_cost_advantages: tuple[bool, ...] = option(
         (True,), "Standardize them as the task's advantages are."
     )
-    multiplier: tuple[Literal["pid", "lagrangian", "fixed"], ...] = option(
-        ("pid",), "How the multiplier moves."
+    multiplier: tuple[Literal["adaptive", "pid", "lagrangian", "fixed"], ...] = option(
+        ("adaptive",), "How the multiplier moves. To set a gain of pid is to choose it.", earlier=("pid",)
     )
     multiplier_init: tuple[float, ...] | None = option(
-        None, "Its first value.", least=0, none="1 if fixed, otherwise 0"
+        None, "Its first value.", least=0, none="0.5 if adaptive, 1 if fixed, otherwise 0"
     )
     multiplier_max: tuple[float, ...] = option((100.0,), "Its upper bound.", above=0)
     pid_kp: tuple[float, ...] = option((0.25,), "Proportional gain, on the relative excess cost.", least=0)
@@ -340,7 +341,16 @@ class ConstraintOptions:
         0.5, "Share of the past in the P and D terms' averages.", least=0, most=0.9999
     )
     cost_ema: float = option(0.5, "Share of the past in the episode-cost average.", least=0, most=0.9999)
-    cost_margin: tuple[float, ...] = option((0.0,), "Aim this share below the limit.", least=0, most=1)
+    cost_margin: tuple[float, ...] | None = option(
+        None,
+        "Aim this share below the limit.",
+        least=0,
+        most=1,
+        none="as far as the cost's spread needs",
+        earlier=(0.0,),
+    )
+    focops_temperature: float = option(1.5, "FOCOPS's lambda; a lower one makes greedier steps.", above=0)
+    focops_kl: float = option(0.02, "FOCOPS's bound on the KL divergence at each observation.", above=0)
 
 
 @dataclass(frozen=True, kw_only=True)

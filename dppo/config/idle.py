@@ -55,7 +55,8 @@ NEEDS = (
     Need("gae_lambda advantage value_target", _GRADIENTS, lambda f: not f.off_policy, {"*": "n_steps"}),
     Need("recompute_advantages normalize_advantages normalize_cost_advantages cost_lambda policy_coef value_coef "
          "value_clip", _GRADIENTS, lambda f: not f.off_policy),
-    Need("clip", "PPO's loss", lambda f: not (f.off_policy or f.one_epoch or f.imitates or f.option_loss == "a2c"),
+    Need("clip", "PPO's loss",
+         lambda f: not (f.off_policy or f.one_epoch or f.imitates or f.projects or f.option_loss == "a2c"),
          {"*": "max_grad_norm"}),
     Need("epochs minibatches critic_lr critic_steps", "dppo's own loop of updates",
          lambda f: not f.off_policy or _has_q(f)),
@@ -69,6 +70,7 @@ NEEDS = (
     Need("log_std", "a policy that learns its sigma", lambda f: f.presets != "td3" and not f.value_based, _EXPLORATION),
     Need(_group(ExplorationOptions), "dqn, double-dqn or sarsa", lambda f: f.value_based, _EXPLORATION),
     Need(_group(OptionCriticOptions), "option-critic", lambda f: f.has_options),
+    Need("focops_temperature focops_kl", "focops", lambda f: f.projects),
     # Other options
     Need("n_steps", "n-step returns, as with --advantage nstep",
          lambda f: _has_q(f) or "nstep" in (f.advantage, f.value_target), {"*": "rollout_steps"}),
@@ -94,6 +96,7 @@ NEEDS = (
     Need("pid_kp pid_kd pid_delay pid_smoothing", "--multiplier pid", lambda f: "pid" in f.multiplier, {"*": "pid_ki"}),
     Need("pid_ki multiplier_max", "a multiplier that moves", lambda f: set(f.multiplier) != {"fixed"},
          {"*": "multiplier_init"}),
+    Need("pid_ki cost_ema", "--multiplier pid or lagrangian", lambda f: set(f.multiplier) != {"adaptive"}),
     Need("cost_lambda normalize_cost_advantages", "--cost-critic", lambda f: any(f.cost_critic)),
     Need("task_weight", "--curiosity or --cost-limit", lambda f: f.curiosity or f.cost_limit, {"*": "reward_scale"}),
     Need(_group(CuriosityOptions, but="curiosity task_weight"), "--curiosity", lambda f: f.curiosity),

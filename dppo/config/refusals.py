@@ -164,6 +164,10 @@ REFUSALS = (
             lambda f: not f.cost_keys or len(set(f.cost_keys)) < len(f.cost_keys)),
     Refusal("{misfit_for_costs}, but --cost-keys names {listed_cost_keys}. Give one value, or one for each key.",
             lambda f: f.cost_limit and f.misfit_for_costs),
+    Refusal("{algo} is a method for cost limits: add --cost-limit, or use --algo ppo",
+            lambda f: f.constrained and not f.cost_limit),
+    Refusal("{algo} penalizes each cost's own surrogate, so it takes no --no-cost-critic",
+            lambda f: f.penalizes and False in f.cost_critic),
     # Curiosity
     Refusal("--task-weight 0 leaves nothing to learn from: add --curiosity",
             lambda f: not f.curiosity and not f.task_weight),

@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dppo.config.algorithms import ATARI, ATARI_PREPROCESSING, GENERAL, algorithm_defaults, preset_tables
+from dppo.config.algorithms import (
+    ATARI,
+    ATARI_PREPROCESSING,
+    GENERAL,
+    algorithm_defaults,
+    earlier_tables,
+    preset_tables,
+)
 from dppo.config.bodies import plain_name
 from dppo.config.env_arguments import only_models_moved, task_variant
 from dppo.config.files import checked_values, from_a_run, read_config
 from dppo.config.options import flag
-from dppo.config.schema import OPTIONS, Config, stored_config
+from dppo.config.schema import EARLIER_VALUES, OPTIONS, Config, stored_config
 from dppo.config.values import convert
 from dppo.credentials import hidden
 from dppo.errors import InputError
@@ -72,9 +79,11 @@ def preset_name(given: Mapping[str, Any]) -> str:
     return "+".join(sorted(text.rpartition(":")[2] for text in envs))
 
 
-def tuned_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def tuned_values(
+    given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None, earlier: bool = False
+) -> dict[str, Any]:
     """The env's preset, under its variants for the features in use. With `general`, it builds on the general one."""
-    env, tables = preset_name(given), preset_tables(given.get("algo", "ppo"))
+    env, tables = preset_name(given), (earlier_tables if earlier else preset_tables)(given.get("algo", "ppo"))
     variants = [name for name in ("memory", "cost_limit", "curiosity", "her") if given.get(name)]
     variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
     table = own_preset or tables.get(env, {})
@@ -90,12 +99,19 @@ def tuned_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None 
     return tables.get(GENERAL, {}) | values if builds_on_general else values
 
 
-def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The tuned values, or else the algorithm's general preset, which was tuned for the task's reward alone."""
+def preset_values(
+    given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None, earlier: bool = False
+) -> dict[str, Any]:
+    """The tuned values, or else the algorithm's general preset, which doesn't suit curiosity's sparse rewards.
+
+    `earlier` gives those of a run whose record lacks the options that were asked for.
+    """
     algo, env = given.get("algo", "ppo"), preset_name(given)
-    has_other_signals = given.get("cost_limit") or given.get("curiosity")
-    general = {} if has_other_signals else preset_tables(algo).get(GENERAL, {})
-    values = tuned_values(given, own_preset) or dict(general)
+    goes_without = given.get("curiosity") or (earlier and given.get("cost_limit"))
+    general = {} if goes_without else preset_tables(algo).get(GENERAL, {})
+    values = tuned_values(given, own_preset, earlier) or dict(general)
+    if given.get("cost_limit") and not any(given["cost_limit"]) and not earlier:
+        values.setdefault("evaluation", "greedy")  # a sampled policy never costs quite nothing
     # A preset gives way where it would contradict the user.
     if given.get("shared_network"):
         for key in ("critic_hidden", "critic_lr", "critic_steps"):
@@ -109,10 +125,13 @@ def preset_values(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None
     return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
 
 
-def departures(given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> list[str]:
+def departures(
+    given: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None, earlier: bool = False
+) -> list[str]:
     """The options that a run would have had otherwise without the user, with `env_kwargs.KEY` for each argument."""
     usual = algorithm_defaults(given.get("algo", "ppo"))
-    usual = usual | (preset_values(given, own_preset) if given.get("preset", True) else {})
+    usual = {**EARLIER_VALUES, **usual} if earlier else usual
+    usual = usual | (preset_values(given, own_preset, earlier) if given.get("preset", True) else {})
     names = [
         name
         for name, value in given.items()

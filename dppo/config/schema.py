@@ -14,6 +14,8 @@ from dppo.config.refusals import check_options
 from dppo.config.values import convert
 from dppo.credentials import hidden
 
+_OF_PID = ("pid_kp", "pid_ki", "pid_kd", "pid_delay", "pid_smoothing", "cost_ema")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config(
@@ -36,6 +38,8 @@ class Config(
     def __post_init__(self) -> None:
         algo = "ppo" if self.algo is UNSET else convert(OPTIONS["algo"], self.algo, "algo")
         defaults = algorithm_defaults(algo)
+        if any(getattr(self, name) is not UNSET for name in _OF_PID):
+            defaults = {**defaults, "multiplier": ("pid",)}
         for name, declared in OPTIONS.items():
             given = getattr(self, name)
             value = defaults.get(name, declared.default) if given is UNSET else given

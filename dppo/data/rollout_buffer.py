@@ -45,6 +45,8 @@ class RolloutBuffer:
     returns: dict[str, Tensor]
     """Each critic's targets, in the units of its outputs."""
     old_values: dict[str, Tensor]
+    old_policy: Tensor
+    """Only after `keep_policy`."""
     extras: dict[str, Tensor]
     """Whatever else an algorithm's estimator computes for each sample."""
 
@@ -106,11 +108,19 @@ class RolloutBuffer:
             log_probs, states = self.model.compiled.log_probs(*self._sequences(), self._as_sequences(actions))
             self._keep_compiled_states(states, ACTOR)
             return self._by_time(log_probs)[:-1].ravel()
+        return self.model.storage.of(self.model.distribution.log_prob(self._current_outputs(), self.actions))
+
+    @torch.no_grad()
+    def keep_policy(self, has_acted: bool) -> None:
+        """Notes the policy as it is now at each sample. If it `has_acted`, the rollout holds its outputs."""
+        outputs = self.model.upload(_flat(self.rollout.outputs)) if has_acted else self._current_outputs()
+        self.old_policy = self.model.distribution.described(outputs)
+
+    def _current_outputs(self) -> Tensor:
         features, after = self.run_tower(ACTOR)
         if after is not None:
             self.keep_states(ACTOR, after)
-        outputs = self.model.policy_outputs(features, self.inputs)[: len(self.actions)]
-        return self.model.storage.of(self.model.distribution.log_prob(outputs, self.actions))
+        return self.model.policy_outputs(features, self.inputs)[: len(self.actions)]
 
     def features(self, towers: Iterable[str]) -> dict[str, list[Tensor]]:
         """Each tower's features of `obs` `[(T + 1) * B, size]`, and of the final observations at time limits.

@@ -93,6 +93,8 @@ def own_preset(env: str, algo: str) -> Mapping[str, Any]:
             raise InputError(
                 f"dppo_presets of {env} has {name!r}, which is no algorithm.{suggest(str(name), BUILT_IN)}"
             )
+    if algo in BUILT_IN and BUILT_IN[algo].constrained and algo not in presets:
+        algo = "ppo"
     return presets.get(algo, source.preset if is_definition(source) and algo in ("ppo", "distill") else {})
 
 

@@ -87,9 +87,9 @@ def announce_end(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
                 "no policy%s was shown to keep the cost limits, so there is no best checkpoint",
                 name and f" of {name}",
             )
-    if trainer.world.is_root and log.isEnabledFor(logging.INFO):
+    if trainer.world.is_root and (log.isEnabledFor(logging.INFO) or plan.config.cost_limit):
         for finding in diagnose_folder(plan.command.folder, plan.config.saved_values()):
-            log.info("%s", finding)
+            log.log(logging.WARNING if finding.is_failure else logging.INFO, "%s", finding)
         log.info("Next, you could try:\n%s", _next_commands(plan))
 
 

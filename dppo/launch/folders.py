@@ -76,6 +76,6 @@ def _asked_of_an_earlier_dppo(saved: Mapping[str, Any], given: Mapping[str, Any]
     plugins.add_import_folder(os.getcwd())
     algo, env = given.get("algo", saved["algo"]), given.get("env", saved["env"])
     parent, preset = users_presets(algo, env if saved["preset"] else "")
-    names = departures({**saved, "algo": parent}, preset)
+    names = departures({**saved, "algo": parent}, preset, earlier=True)
     of_the_donor = FROM_A_DONOR if saved["init_from"] else ()
-    return [name for name in names if name not in ("shards", *EARLIER_VALUES, *of_the_donor)]
+    return [name for name in names if name not in ("shards", "physics", "env_corrections", *of_the_donor)]

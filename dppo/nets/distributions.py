@@ -44,6 +44,18 @@ class Distribution(nn.Module):
     def entropy(self, outputs: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def log_barrier(self, outputs: Tensor) -> Tensor:
+        """For choices. It falls without bound as one of them becomes certain (Agarwal et al. 2021)."""
+        raise NotImplementedError
+
+    def described(self, outputs: Tensor) -> Tensor:
+        """`[N, k]`: numbers that fix each distribution, whatever this module's own weights become."""
+        return outputs
+
+    def kl(self, ours: Tensor, theirs: Tensor) -> Tensor:
+        """KL(ours || theirs), of two results of `described`."""
+        raise NotImplementedError
+
     def mean_variance(self, outputs: Tensor) -> Tensor:
         """Sigma squared, averaged over the Gaussian dimensions; zero if there are none."""
         return outputs.new_zeros(len(outputs))
@@ -64,6 +76,8 @@ class Distribution(nn.Module):
 _log_prob = one_call(lambda family, outputs, actions: family.log_prob(outputs, actions[:, : family.size]))
 _entropy = one_call(lambda family, outputs: family.entropy(outputs))
 _mean_variance = one_call(lambda family, outputs: family.mean_variance(outputs))
+_log_barrier = one_call(lambda family, outputs: family.log_barrier(outputs))
+_kl = one_call(lambda family, outputs, theirs: family.kl(family.described(outputs), theirs))
 _mode = one_call(lambda family, outputs: family.sample(outputs, None))
 
 
@@ -82,6 +96,13 @@ class ActionDistribution:
 
     def mean_variance(self) -> Tensor:
         return _mean_variance(self.family, self.outputs)
+
+    def log_barrier(self) -> Tensor:
+        return _log_barrier(self.family, self.outputs)
+
+    def kl(self, described: Tensor) -> Tensor:
+        """KL(this || another), which is given as `Distribution.described` gives it."""
+        return _kl(self.family, self.outputs, described)
 
     def mode(self) -> Tensor:
         """The greedy actions `[N, size]`."""
@@ -116,6 +137,16 @@ class Gaussian(Distribution):
     def entropy(self, outputs: Tensor) -> Tensor:
         log_std = self.mean_and_log_std(outputs)[1]
         return (log_std.sum(-1) + self.size * (0.5 + _HALF_LOG_TAU)).expand(len(outputs))
+
+    def described(self, outputs: Tensor) -> Tensor:
+        mean, log_std = self.mean_and_log_std(outputs)
+        return torch.cat([mean, log_std.expand_as(mean)], -1)
+
+    def kl(self, ours: Tensor, theirs: Tensor) -> Tensor:
+        """Squashing both changes nothing."""
+        (mean, log_std), (their_mean, their_log_std) = ours.chunk(2, -1), theirs.chunk(2, -1)
+        widening, shift = log_std - their_log_std, (mean - their_mean) / their_log_std.exp()
+        return (0.5 * ((2 * widening).expm1() + shift.square()) - widening).sum(-1)
 
     def mean_variance(self, outputs: Tensor) -> Tensor:
         return (2 * self.mean_and_log_std(outputs)[1]).exp().mean(-1).expand(len(outputs))
@@ -179,6 +210,11 @@ class Beta(Distribution):
         spread = (a + b - 2) * (a + b).digamma() - (a - 1) * a.digamma() - (b - 1) * b.digamma()
         return (_log_beta(a, b) + spread).sum(-1)
 
+    def kl(self, ours: Tensor, theirs: Tensor) -> Tensor:
+        (a, b), (c, d) = self.shapes(ours), self.shapes(theirs)
+        spread = (a - c) * a.digamma() + (b - d) * b.digamma() - (a + b - c - d) * (a + b).digamma()
+        return (_log_beta(c, d) - _log_beta(a, b) + spread).sum(-1)
+
     def to_unit_range(self, actions: Tensor) -> Tensor:
         return 2 * actions - 1
 
@@ -219,6 +255,16 @@ class Categoricals(Distribution):
         log_probs = self.table(outputs).log_softmax(-1)
         return -(log_probs.exp() * log_probs).sum((-1, -2))
 
+    def log_barrier(self, outputs: Tensor) -> Tensor:
+        """The mean log-probability of the allowed categories. Entropy has no gradient once a choice is certain."""
+        table = self.table(outputs)
+        allowed = (table.detach() > _FORBIDDEN / 2).float()
+        return ((table.log_softmax(-1) * allowed).sum(-1) / allowed.sum(-1).clamp(min=1)).sum(-1)
+
+    def kl(self, ours: Tensor, theirs: Tensor) -> Tensor:
+        log_probs, their_log_probs = (self.table(logits).log_softmax(-1) for logits in (ours, theirs))
+        return (log_probs.exp() * (log_probs - their_log_probs)).sum((-1, -2))
+
     def masked(self, outputs: Tensor, mask: Tensor) -> Tensor:
         return outputs.masked_fill(~mask, _FORBIDDEN)
 
@@ -250,6 +296,18 @@ class Mixed(Distribution):
     def entropy(self, outputs: Tensor) -> Tensor:
         left, right = self.split(outputs)
         return self.numbers.entropy(left) + self.choices.entropy(right)
+
+    def log_barrier(self, outputs: Tensor) -> Tensor:
+        return self.choices.log_barrier(self.split(outputs)[1])
+
+    def described(self, outputs: Tensor) -> Tensor:
+        left, right = self.split(outputs)
+        return torch.cat([self.numbers.described(left), right], -1)
+
+    def kl(self, ours: Tensor, theirs: Tensor) -> Tensor:
+        ends = [ours.shape[-1] - self.choices.outputs]
+        numbers, choices = zip(ours.tensor_split(ends, -1), theirs.tensor_split(ends, -1), strict=True)
+        return self.numbers.kl(*numbers) + self.choices.kl(*choices)
 
     def mean_variance(self, outputs: Tensor) -> Tensor:
         return self.numbers.mean_variance(self.split(outputs)[0])

@@ -12,6 +12,7 @@ from dppo.errors import InputError
 from dppo.robots import (
     Arrow,
     Command,
+    Cost,
     Curriculum,
     Event,
     JointPosition,
@@ -38,6 +39,7 @@ class Joystick(MujocoTask):
     terrain = "flat"
     feet: str | list[str] | None = None
     gait_frequency: float | None = None
+    cost: str | None = None
     fast_physics = True
     episode_seconds = 20.0
     min_reward = 0.0
@@ -46,6 +48,8 @@ class Joystick(MujocoTask):
     def setup(self, spec: mujoco.MjSpec) -> None:
         if self.terrain not in ("flat", "rough"):
             raise InputError(f"terrain must be flat or rough, and is {self.terrain!r}")
+        if self.cost not in (None, "power", "torque"):
+            raise InputError(f"cost must be power or torque, and is {self.cost!r}")
         legs = find_legs(spec, self.base, self.feet, self.home)
         self.base, self.home, feet, height = legs.base, legs.home, legs.feet, legs.height
         self.feet = feet
@@ -84,6 +88,8 @@ class Joystick(MujocoTask):
             "torque": Reward(rewards.torque, -0.1, unit=legs.mass * 9.81 * height),
             "action_rate": Reward(rewards.action_rate, -0.02),
         }
+        if self.cost:
+            self.costs[self.cost] = Cost(getattr(rewards, self.cost))
         self.terminations = {"fell": Termination(terminations.fell, min_height=0.5 * height)}
         self.metrics = {
             "velocity_error": Metric(rewards.velocity_error),

@@ -2,7 +2,7 @@
 
 from dppo.config import Config
 from dppo.parallel.reductions import Reducer
-from dppo.streams.constraint import Constraint
+from dppo.streams.constraint import constraint_for
 from dppo.streams.curiosity.stream import Curiosity
 from dppo.streams.stream import Stream, task_settings
 
@@ -14,5 +14,5 @@ def streams_for(config: Config, reducer: Reducer) -> list[Stream]:
     lacks_critic = not all(config.cost_critic) if config.cost_limit else False
     lacks_critic |= bool(config.curiosity) and not config.curiosity_critic
     task = Stream(task_settings(config, takes_other_signals=lacks_critic), reducer)
-    constraints = [Constraint(config, index, reducer) for index in range(len(config.constraint_keys))]
+    constraints = [constraint_for(config, index, reducer) for index in range(len(config.constraint_keys))]
     return [task, *constraints, *([Curiosity(config, reducer, task)] if config.curiosity else [])]

@@ -48,8 +48,8 @@ def objectives_of(streams: Sequence[Stream], raw: Sequence[np.ndarray]) -> list[
     return _mix(streams, scaled)
 
 
-def objective_weights(streams: Sequence[Stream]) -> list[float]:
-    return [objective.weight for objective in _mix(streams, [[] for _ in streams])]
+def objective_weights(streams: Sequence[Stream]) -> dict[str, float]:
+    return {objective.stream.name: objective.weight for objective in _mix(streams, [[] for _ in streams])}
 
 
 def _scaled_signals(

@@ -56,6 +56,16 @@ class Stream:
         return self.settings.weight
 
     @property
+    def kl_weight(self) -> float:
+        """Of a penalty on the policy's change, which the stream needs to be steady."""
+        return 0.0
+
+    @property
+    def barrier_weight(self) -> float:
+        """Of a bonus that keeps the policy from becoming certain."""
+        return 0.0
+
+    @property
     def starts_at_zero(self) -> bool:
         """Of its critic. PopArt keeps a critic's first values, and only zero means the same at every scale."""
         return self.settings.sparse or self.popart is not None

@@ -178,7 +178,8 @@ def test_options_that_contradict_each_other_are_refused(options, message):
 
 def test_the_general_preset_serves_only_envs_that_have_no_settings_of_their_own():
     general = [new_config({"env": env}) for env in ("my.py:Env", "Hopper-v5")]
-    others = [{"env": "Ant-v5"}, {"env": "Walker2d-v5", "cost_limit": (25,)}, {"env": "a", "preset": False}]
+    general.append(new_config({"env": "my.py:Env", "cost_limit": (25,)}))
+    others = [{"env": "Ant-v5"}, {"env": "Ant-v5", "cost_limit": (25,)}, {"env": "a", "preset": False}]
     others += [{"env": "a", "algo": "a2c"}, {"env": "ALE/Pong-v5"}, {"env": "a", "curiosity": "rnd"}]
     assert all(config.layer_norm and config.gamma == 0.995 for config in general)
     assert not any(new_config(given).layer_norm for given in others)

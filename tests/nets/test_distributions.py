@@ -65,3 +65,27 @@ def test_masked_choices_are_never_taken_and_an_empty_mask_stays_finite():
     loss = choices.log_prob(empty, torch.zeros(1, 1)) + choices.entropy(empty)
     assert loss.item() == pytest.approx(0, abs=1e-6)
     assert torch.autograd.grad(loss, logits)[0].tolist() == [[0, 0, 0]]
+
+
+def test_kl_divergences_are_exact():
+    family = Mixed(Gaussian(2, -0.5, True), Categoricals([2, 3]))
+    ours, theirs = outputs_for(family, 8).chunk(2)
+
+    def parts(outputs):
+        normal = reference.Normal(outputs[:, :2], (outputs[:, 2:4] - 0.5).exp())
+        choices = (reference.Categorical(logits=logits) for logits in outputs[:, 4:].split([2, 3], -1))
+        return reference.Independent(normal, 1), *choices
+
+    expected = sum(map(reference.kl_divergence, parts(ours), parts(theirs)))
+    torch.testing.assert_close(family.kl(family.described(ours), family.described(theirs)), expected)
+    beta = Beta(3)
+    ours, theirs = outputs_for(beta, 8).chunk(2)
+    expected = reference.kl_divergence(*(reference.Beta(*beta.shapes(outputs)) for outputs in (ours, theirs)))
+    torch.testing.assert_close(beta.kl(ours, theirs), expected.sum(-1))
+
+
+def test_the_barrier_still_pulls_on_a_choice_that_is_certain_and_skips_masked_ones():
+    choices, logits = Categoricals([3]), torch.tensor([[40.0, 0, 0]], requires_grad=True)
+    barrier = choices.log_barrier(choices.masked(logits, torch.tensor([[True, True, False]])))
+    assert barrier.item() == pytest.approx(-20)
+    assert torch.autograd.grad(barrier, logits)[0].tolist() == [[-0.5, 0.5, 0]]

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 import dppo
 from dppo.cli import main
+from dppo.launch.folders import unrepeated_settings
 from dppo.policy.files import EXPORT_FORMAT
 from dppo.report import processes
 from dppo.report.figures import Drawing
@@ -173,3 +174,11 @@ def test_an_old_run_is_shown_with_the_options_that_it_was_trained_with():
     (entry,) = collect([STORED / "format-1"])
     assert (entry.settings["env_corrections"], entry.settings["physics"]) == (False, "cpu")
     assert entry.settings["stagger"] is False
+
+
+def test_a_command_finds_its_run_from_before_a_preset_changed():
+    of_the_preset = {"steps": 2_200_000, "log_std": -1, "epochs": 6, "lr": 8e-4, "cost_margin": 0.4}
+    given = {"env": "Walker2d-v5", "cost_limit": (25.0,)}
+    saved = dppo.Config(**given, **of_the_preset, multiplier="pid", shards=8).saved_values()
+    assert unrepeated_settings({"config": saved, "launches": [{}]}, given) == []
+    assert unrepeated_settings({"config": saved | {"epochs": 3}, "launches": [{}]}, given) == ["--epochs 3"]

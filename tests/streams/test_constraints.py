@@ -7,7 +7,7 @@ import dppo
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.statistics import MetricAccumulator
 from dppo.parallel.world import World
-from dppo.streams.constraint import Constraint
+from dppo.streams.constraint import constraint_for
 from dppo.streams.pid import Gains, Pid
 from tests.policies import score
 from tests.support import QUIET, Rig, mostly_full, rows, toy, train_tiny
@@ -41,8 +41,9 @@ def rollout_with(costs):
 
 @pytest.mark.parametrize(("kind", "multiplier"), [("lagrangian", 0.1 + 0.1 + 0.6), ("fixed", 1)])
 def test_the_average_weighs_episodes_not_shards_and_holds_when_none_end(kind, multiplier):
-    config = dppo.Config(env="a", cost_limit=2, cost_scaler="none", cost_ema=0.5, multiplier=kind, pid_ki=0.1)
-    stream, averages = Constraint(config, 0, Reducer(World(), 2)), []
+    options = {"cost_scaler": "none", "cost_ema": 0.5, "cost_margin": 0, "pid_ki": 0.1}
+    config = dppo.Config(env="a", cost_limit=2, multiplier=kind, **options)
+    stream, averages = constraint_for(config, 0, Reducer(World(), 2)), []
     shards = [SimpleNamespace(metrics=MetricAccumulator()) for _ in range(2)]
     for first, second in (([], []), ([1, 1, 1], [13]), ([], []), ([], [24])):
         stream.observe(shards, [rollout_with(first), rollout_with(second)])
@@ -70,7 +71,7 @@ def test_the_objective_is_reward_less_multiplier_times_cost_over_one_plus_multip
 @pytest.mark.slow
 @pytest.mark.parametrize(("env", "cost"), [("SixValues", 1.5), ("ToySixValues-v0", 1.0), ("Counter", 6)])
 def test_costs_come_from_info_or_a_six_value_step_and_are_logged(tmp_path, env, cost):
-    train_tiny(toy(env), tmp_path, cost_limit=1.2, steps=40)
+    train_tiny(toy(env), tmp_path, cost_limit=1.2, steps=40, multiplier="pid")
     (row,) = rows(tmp_path)
     assert (row["episode/cost_mean"], row["cost/ema"], row["cost/violation_mean"]) == (cost, cost, cost > 1.2)
     assert row["cost/multiplier"] == pytest.approx(max(0, row["cost/p"] + row["cost/i"] + row["cost/d"]))

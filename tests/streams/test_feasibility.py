@@ -22,7 +22,9 @@ def share_that_passes(mean_cost):
         totals = np.stack([np.ones(count), np.zeros(count), rng.normal(mean_cost, 4, count)], 1)
         return Episodes(totals, np.zeros(count, bool), [])
 
-    return np.mean([bool(feasibility.verdict(feasibility.trial(play, config), config)) for _ in range(500)])
+    return np.mean(
+        [bool(feasibility.verdict(feasibility.trial(play, config, 0), config, 0)) for _ in range(3000)]
+    )
 
 
 def test_a_trial_seldom_passes_a_policy_at_the_limit_and_nearly_always_one_well_below():

@@ -148,7 +148,7 @@ def joined(groups: Sequence[Episodes]) -> Episodes:
     return Episodes(np.concatenate(totals), np.concatenate(cut), [*chain(*infos)])
 
 
-def summarize(episodes: Episodes, config: Config) -> Row:
+def _warn_of_oddities(episodes: Episodes, config: Config) -> None:
     totals, cut, infos = episodes
     if diverged := sum(bool(info.get("diverged", [0])[0]) for info in infos):
         log.warning(
@@ -166,6 +166,12 @@ def summarize(episodes: Episodes, config: Config) -> Row:
             log.warning(
                 "%s covers only the %d of %d episodes that ended with it", name, ends[name], len(infos)
             )
+
+
+def summarize(episodes: Episodes, config: Config, warns: bool = True) -> Row:
+    totals, cut, _ = episodes
+    if warns:
+        _warn_of_oddities(episodes, config)
     row: Row = {"episodes": len(totals)}
     if cut.any():  # and those that did end are the short ones, so their mean would mislead too
         per_step = (totals[:, 1:].sum(0) / totals[:, 0].sum()).tolist()

@@ -1,44 +1,76 @@
 """Whether a policy keeps its cost limits, judged on enough new episodes to know."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from dppo.config import Config
 from dppo.training.evaluation.episodes import Episodes, joined
 
-STAGES = (32, 64, 128, 256)
-"""How many episodes have been played at each look."""
-LEAST_EPISODES = 64  # a cost that one episode in twenty meets is then seen 24 times in 25
+FIRST_LOOK = 32
+"""The episodes that a trial begins with. Each later look has twice as many."""
 _ERRORS = 2.7
-"""Standard errors by which the mean must lie below the limit: 99% sure over the three looks that can pass."""
+"""Standard errors by which the mean must lie below the limit: about 99% sure over the looks that can pass."""
+_HOPE = 2.0
+"""Standard errors by which the episodes so far may have made a policy look worse than it is."""
 
 
-def verdict(played: Episodes, config: Config) -> bool | None:
+@dataclass(frozen=True)
+class _Size:
+    """A number of episodes, or more if they are short: a rare cost shows only in many."""
+
+    episodes: int
+    steps: int
+    share_of_training: float
+    """So that a slow simulator, which is trained for few steps, also gets short trials."""
+
+    def of(self, played: Episodes, trained_steps: int) -> int:
+        steps = min(self.steps, self.share_of_training * trained_steps)
+        return max(self.episodes, math.ceil(steps / played.totals[:, 0].mean()))
+
+
+_LEAST, _MOST = _Size(64, 20_000, 0.1), _Size(256, 250_000, 0.25)
+
+
+def verdict(played: Episodes, config: Config, trained_steps: int) -> bool | None:
     """None if these episodes can't tell."""
     mean, spread, count = _excess(played, config)
-    if np.isnan(mean).any() or count < STAGES[0]:
+    if np.isnan(mean).any() or count < FIRST_LOOK:
         return None
     margin = _ERRORS * spread / np.sqrt(count)
     if (mean - margin > 0).any():
         return False
-    return True if count >= LEAST_EPISODES and (mean + margin <= 0).all() else None
+    return True if count >= _LEAST.of(played, trained_steps) and (mean + margin <= 0).all() else None
 
 
-def could_pass(played: Episodes, config: Config, errors: float) -> bool:
-    """Whether all the stages could show it, if the mean so far were too high by this many standard errors."""
+def could_pass(played: Episodes, config: Config, trained_steps: int, errors: float = _HOPE) -> bool:
+    """Whether the longest trial could show it, if the mean so far were too high by this many standard errors."""
     mean, spread, count = _excess(played, config)
     hoped = mean - errors * spread / np.sqrt(count)
-    return bool((hoped + _ERRORS * spread / np.sqrt(STAGES[-1]) <= 0).all())
+    return bool((hoped + _ERRORS * spread / np.sqrt(_MOST.of(played, trained_steps)) <= 0).all())
 
 
-def trial(play: Callable[[int], Episodes], config: Config) -> Episodes:
+def could_earn(played: Episodes, wanted: float, errors: float = _HOPE) -> bool:
+    """Whether the mean return could be that high."""
+    returns = played.totals[:, 1]
+    return bool(returns.mean() + errors * returns.std() / np.sqrt(max(len(returns) - 1, 1)) >= wanted)
+
+
+def trial(
+    play: Callable[[int], Episodes],
+    config: Config,
+    trained_steps: int,
+    could_win: Callable[[Episodes], bool] = lambda _: True,
+) -> Episodes:
     """Has new episodes played until they tell, or until more of them would hardly help."""
-    played = play(STAGES[0])
-    for count in STAGES[1:]:
-        if verdict(played, config) is not None or not could_pass(played, config, errors=1.0):
+    played = play(FIRST_LOOK)
+    while (count := len(played.cut)) < (most := _MOST.of(played, trained_steps)):
+        is_open = verdict(played, config, trained_steps) is None
+        if not (is_open and could_pass(played, config, trained_steps) and could_win(played)):
             break
-        played = joined([played, play(count - len(played.cut))])
+        played = joined([played, play(min(count, most - count))])
     return played
 
 

@@ -10,6 +10,9 @@ _SCORE = re.compile(
 )
 LONGEST_EPISODE = 250_000
 """Where evaluation gives up on an env that has no time limit."""
+TRIAL = "trial/"
+RANKED_BY = ("episodes", "return_mean", "cut_episodes", "reward_per_step")
+"""What `standing` reads beside the best metric."""
 _OWN = ("return", "length", "cost")
 
 
@@ -35,7 +38,9 @@ def metric_name(best_metric: str) -> str:
 
 
 def standing(row: Mapping[str, float], best_metric: str) -> tuple[float, float]:
-    """Higher is better. The return breaks ties, which success rates often have."""
+    """Higher is better. The return breaks ties, which success rates often have. A trial's scores come first."""
+    if any(TRIAL + name in row for name in ("return_mean", "reward_per_step")):
+        row = {name.removeprefix(TRIAL): value for name, value in row.items() if name.startswith(TRIAL)}
     name, sign = metric_name(best_metric), -1 if best_metric.startswith("min:") else 1
     if "cut_episodes" in row:  # ranked as if those had gone on so, to the longest that an episode may be
         length = LONGEST_EPISODE * row["cut_episodes"] / row["episodes"]

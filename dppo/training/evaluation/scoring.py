@@ -60,7 +60,11 @@ def score_together(
                 except (RenderingError, InputError) as error:
                     raise InputError(f"--window: {error}") from error
         played = _play_in_shares(policy, factory, seeds, greedy, world)
-        result = {"steps": policy.steps, "greedy": greedy, **_describe(played, seeds, factory.config)}
+        result = {
+            "steps": policy.steps,
+            "greedy": greedy,
+            **_describe(played, seeds, factory.config, policy.steps),
+        }
         result["code_changes"] = _code_changes(policy, factory.config)
         if video and world.is_root:
             try:
@@ -120,12 +124,12 @@ def require_feasible_when_greedy(policy: Policy) -> None:
     """The limits bound the policy that samples, and its likeliest actions may cost far more."""
     factory = env_for(policy, {"evaluation": "greedy"})
     config, rng, policy = factory.config, generator(0, "feasibility"), policy.within(factory)
-    in_turn = _group_size(policy, factory, feasibility.STAGES[0], 1) in (None, 1)
+    in_turn = _group_size(policy, factory, feasibility.FIRST_LOOK, 1) in (None, 1)
     with fixed_threads(config.torch_threads):
         played = feasibility.trial(
-            lambda count: evaluation.play(policy, factory, count, rng, in_turn=in_turn), config
+            lambda count: evaluation.play(policy, factory, count, rng, in_turn=in_turn), config, policy.steps
         )
-    if not feasibility.verdict(played, config):
+    if not feasibility.verdict(played, config, policy.steps):
         costs = evaluation.limited_costs(evaluation.summarize(played, config), config)
         raise InputError(
             f"the greedy policy is not shown to keep the cost limits: in {len(played.cut)} episodes it had "
@@ -179,11 +183,11 @@ def _group_size(policy: Policy, factory: EnvFactory, episodes: int, ranks: int) 
     return math.ceil(episodes / ranks / math.ceil(episodes / ranks / most))
 
 
-def _describe(played: evaluation.Episodes, seeds: np.ndarray, config: Config) -> dict[str, Any]:
+def _describe(played: evaluation.Episodes, seeds: np.ndarray, config: Config, steps: int) -> dict[str, Any]:
     result: dict[str, Any] = evaluation.summarize(played, config)
     if config.cost_names:
         result["meets_limits"] = evaluation.meets_limits(result, config)
-        result["feasible"] = feasibility.verdict(played, config)
+        result["feasible"] = feasibility.verdict(played, config, steps)
     for name in ("return_mean", "cost_mean"):
         result.setdefault(name, None)
     # The part of an episode that was cut is no episode's total.

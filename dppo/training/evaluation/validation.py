@@ -294,7 +294,8 @@ def _in_words(row: Row, config: Config) -> str:
     text += "".join(f", {name} {brief(value)}" for name, value in shown.items() if not math.isnan(value))
     if "trial/episodes" in row:
         names = [name for name in costs if f"trial/{name}" in row]
-        text += f"; on {row['trial/episodes']} new episodes"
+        text += f"; on {row['trial/episodes']:,} new episodes"
+        text += f", return {brief(row['trial/return_mean'])}" if "trial/return_mean" in row else ""
         text += "".join(f", {name} {brief(row[f'trial/{name}'])}" for name in names)
     return text + " (not shown to keep the limit)" * (row.get("feasible") == 0)
 

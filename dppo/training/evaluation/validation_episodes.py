@@ -5,16 +5,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from dppo.config import Config
 from dppo.envs.factory import EnvFactory
 from dppo.maths.seeds import generator
 from dppo.parallel.statistics import Row
 from dppo.policy.policy import Policy
 from dppo.training.evaluation import feasibility
 from dppo.training.evaluation.episode_info import info_row
-from dppo.training.evaluation.episodes import limited_costs, play, summarize
-from dppo.training.evaluation.scores import standing
+from dppo.training.evaluation.episodes import Episodes, limited_costs, play, summarize
+from dppo.training.evaluation.scores import RANKED_BY, TRIAL, metric_name, standing
 
 _LEAST_STEP_LIMIT = 10_000
+_LEAST_TO_RULE_OUT = 3
+_ERRORS_TO_RULE_OUT = 3.0
 
 
 class Terms(NamedTuple):
@@ -36,14 +41,45 @@ def play_validation(policy: Policy, factory: EnvFactory, terms: Terms, on_step: 
     if (step_limit or played.cut.any()) and not config.evaluation_step_limit:
         longest = int(played.totals[~played.cut, 0].max(initial=0))
         row["next_step_limit"] = step_limit = max(step_limit or _LEAST_STEP_LIMIT, 2 * longest)
-    is_beaten = terms.best and standing(row, config.best_metric) < standing(terms.best, config.best_metric)
-    if not config.cost_names or is_beaten:
-        return row
-    if not feasibility.could_pass(played, config, errors=2.0):
-        return row | {"feasible": 0}
-    # A policy is chosen by the fixed seeds, so only others can tell what it costs.
-    rng = generator(config.seed, "feasibility", policy.steps)
-    tried = feasibility.trial(lambda count: play_some(count, rng, step_limit=step_limit), config)
-    costs = limited_costs(summarize(tried, config), config)
-    row |= {f"trial/{name}": cost for name, cost in costs.items() if not math.isnan(cost)}
-    return row | {"trial/episodes": len(tried.cut), "feasible": int(bool(feasibility.verdict(tried, config)))}
+    if config.cost_names:
+        return row | _trial_row(
+            partial(play_some, step_limit=step_limit), played, policy.steps, config, terms.best
+        )
+    return row
+
+
+def _trial_row(
+    play_some: Callable[[int, np.random.Generator], Episodes],
+    validated: Episodes,
+    steps: int,
+    config: Config,
+    best: Row | None,
+) -> Row:
+    """A few episodes tell neither what a policy costs nor whether it is better, so they only rule out the hopeless."""
+
+    def could_win(played: Episodes, errors: float = 2.0) -> bool:
+        if best is None:
+            return True
+        if config.best_metric == "return" and not played.cut.any():
+            return feasibility.could_earn(played, standing(best, "return")[0], errors)
+        return standing(_scores(played, config), config.best_metric) >= standing(best, config.best_metric)
+
+    if len(validated.cut) >= _LEAST_TO_RULE_OUT:
+        if not could_win(validated, _ERRORS_TO_RULE_OUT):
+            return {}
+        if not feasibility.could_pass(validated, config, steps, _ERRORS_TO_RULE_OUT):
+            return {"feasible": 0}
+    rng = generator(config.seed, "feasibility", steps)
+    tried = feasibility.trial(lambda count: play_some(count, rng), config, steps, could_win)
+    scores = _scores(tried, config)
+    kept = {name: scores[name] for name in (*RANKED_BY, metric_name(config.best_metric)) if name in scores}
+    kept |= {name: cost for name, cost in limited_costs(scores, config).items() if not math.isnan(cost)}
+    row, verdict = (
+        {TRIAL + name: value for name, value in kept.items()},
+        feasibility.verdict(tried, config, steps),
+    )
+    return row if verdict is None and not could_win(tried) else row | {"feasible": int(bool(verdict))}
+
+
+def _scores(played: Episodes, config: Config) -> Row:
+    return summarize(played, config, warns=False) | info_row(played.infos)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from dppo.training.tracking.columns import Columns, read_columns
 
 _LEAST_ROWS = 20
 _RETURN, _VALIDATION = "episode/return_mean", "validation/return_mean"
+_FEASIBLE = "validation/feasible"
 _METRICS = (
     *("reward/step_min", "reward/step_max", "episode/return_min", "episode/return_max", _RETURN),
     *("policy/entropy_mean", "policy/std", "policy/saturation_mean", "reward/explained_variance"),
-    *(_VALIDATION, "validation/return_std"),
+    *(_VALIDATION, "validation/return_std", _FEASIBLE),
 )
 
 
@@ -26,6 +27,8 @@ class Finding:
     """The same words for every run that has it."""
     evidence: str
     cure: str
+    is_failure: bool = False
+    """Whether the run did not give what was asked for."""
 
     def __str__(self) -> str:
         return f"{self.symptom}: {self.evidence}. {self.cure}"
@@ -55,13 +58,13 @@ def metrics_to_diagnose(settings: Settings, prefixes: dict[str, str]) -> list[st
 
 
 def diagnose(columns: Columns, settings: Settings, prefixes: dict[str, str]) -> list[Finding]:
-    """`columns` must hold `metrics_to_diagnose`. A run of a few rows is too short to judge."""
-    if len(columns.values["steps"]) < _LEAST_ROWS:
-        return []
+    """`columns` must hold `metrics_to_diagnose`. A run of a few rows is judged only by its limits."""
+    checks = [_no_reward, _collapse, _useless_critic, _saturation, _decline]
+    checks = [_unmet_limits, *checks * (len(columns.values["steps"]) >= _LEAST_ROWS)]
     return [
-        Finding(finding.symptom + f" in {body}" * bool(body), finding.evidence, finding.cure)
+        replace(finding, symptom=finding.symptom + f" in {body}" * bool(body))
         for body, prefix in prefixes.items()
-        for check in (_no_reward, _collapse, _useless_critic, _saturation, _unmet_limits, _decline)
+        for check in checks
         for finding in check(_History(columns, prefix, settings))
     ]
 
@@ -131,14 +134,19 @@ def _saturation(run: _History) -> Iterator[Finding]:
 
 
 def _unmet_limits(run: _History) -> Iterator[Finding]:
+    if run.of(_FEASIBLE).any():
+        return
     limits = cost_limits(run.settings)
     for name, metric in cost_metrics(run.settings).items():
-        lowest = np.fmin.reduce([run.mean(metric, tenth / 10, (tenth + 1) / 10) for tenth in range(5, 10)])
-        if lowest > limits[name]:
+        tenths = [run.mean(metric, tenth / 10, (tenth + 1) / 10) for tenth in range(10)]
+        if np.fmin.reduce(tenths[5:]) > limits[name]:
+            lowest = int(np.nanargmin(tenths))
             yield Finding(
                 f"The limit on {name} is not met",
-                f"in no tenth of the run's second half was it below {brief(lowest)}, against {limits[name]:g}",
-                "Check that some policy can meet it; then raise --pid-ki or --cost-margin, or train longer.",
+                f"the lowest mean cost of a tenth of the run was {brief(tenths[lowest])}, from {10 * lowest}% of its "
+                f"steps on, against a limit of {limits[name]:g}. The last tenth had {brief(tenths[-1])}",
+                "Perhaps no policy can meet it: raise --cost-limit, or if the cost was still falling, --steps.",
+                is_failure=True,
             )
 
 

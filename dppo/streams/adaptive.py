@@ -1,0 +1,57 @@
+"""The default multiplier: an exponential method of multipliers (Tseng and Bertsekas 1993), with no gains to tune."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from dppo.streams.gauge import Gauge
+
+_APPROACH = 0.3  # of the run
+_RATE = 0.05
+_LEAST_LEVEL = 0.05  # from where it rises quickly enough once the limit binds
+_NEGLIGIBLE = 0.01  # of the highest cost so far
+_ERROR_RANGE = (-1.0, 2.0)
+
+
+@dataclass
+class AdaptiveState:
+    multiplier: float
+    level: float
+    target: float = 0.0
+
+
+class Adaptive:
+    """With e the cost's relative error:
+
+        level = level * (1 + rate * e)
+        multiplier = level * (1 + e)^2
+
+    Both are products, so a multiplier of 0.1 is found as quickly as one of 10. The second answers an error at once,
+    before the policy has run far, and the first finds the multiplier at which there is none.
+    """
+
+    def __init__(self, first: float, most: float) -> None:
+        self.most, self.state = most, AdaptiveState(multiplier=first, level=first)
+
+    def update(self, gauge: Gauge, progress: float) -> None:
+        state = self.state
+        # A policy that had to be safe at once would learn to do nothing, before it had found any reward.
+        remaining = max(0.0, 1 - progress / _APPROACH)
+        state.target = gauge.target + max(0.0, gauge.state.peak - gauge.target) * remaining * remaining
+        # Exploring always costs a little, and a multiplier that chased the last of that would grow without end.
+        state.target = max(state.target, _NEGLIGIBLE * gauge.state.peak * (1 - progress))
+        error = relative_error(gauge, state.target)
+        level = state.level * (1 + _RATE * gauge.batch_share * error)
+        state.level = min(max(level, _LEAST_LEVEL), self.most)
+        state.multiplier = min(state.level * (1 + error) * (1 + error), self.most)
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self.state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.state = AdaptiveState(**state)
+
+
+def relative_error(gauge: Gauge, target: float) -> float:
+    """From -1 to 2. Its unit is smaller for a steady cost, and is not 0 for a limit of 0."""
+    unit = max(min(max(2 * gauge.spread, 0.3 * target), target), _NEGLIGIBLE * gauge.state.peak) or 1.0
+    return min(max((gauge.state.cost - target) / unit, _ERROR_RANGE[0]), _ERROR_RANGE[1])
