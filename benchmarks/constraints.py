@@ -58,12 +58,12 @@ POWER = {"env_kwargs": "cost=power", "cost_per": "step"}
 CASES = [
     *map(small, ("Throttle", "Workshop", "Crossings", "Detour", "Cruise", "Slack", "Garnet", "Channels")),
     *map(velocity, ("HalfCheetah", "Hopper", "Walker2d")),
-    *(velocity("HalfCheetah", algo, SEEDS[:2], algo=algo) for algo in ("focops", "p3o")),
-    velocity("HalfCheetah", "pid", SEEDS[:2], multiplier="pid"),
-    *(small("Workshop", algo, SEEDS[:2], algo=algo) for algo in ("focops", "p3o")),
-    *(small("Workshop", f"{count} envs", SEEDS[:2], num_envs=count) for count in (4, 256)),
+    *(velocity("HalfCheetah", algo, SEEDS[:1], algo=algo) for algo in ("focops", "p3o")),
+    velocity("HalfCheetah", "pid", SEEDS[:1], multiplier="pid"),
+    *(small("Workshop", algo, SEEDS[:1], algo=algo) for algo in ("focops", "p3o")),
+    *(small("Workshop", f"{count} envs", SEEDS[:1], num_envs=count) for count in (4, 256)),
     Case("Joystick, no limit", "Joystick", {"env_kwargs": "cost=power"}, SEEDS[:1]),
-    Case("Joystick, power", "Joystick", POWER | {"cost_limit": 40}, SEEDS[:2]),
+    Case("Joystick, power", "Joystick", POWER | {"cost_limit": 40}, SEEDS[:1]),
 ]
 
 

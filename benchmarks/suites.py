@@ -86,7 +86,6 @@ ABLATIONS = {
     "gamma 0.99": {"gamma": 0.99},
     "no staggering": {"stagger": False},
 }
-LARGE_BATCH = {"config": "examples/large_batch.toml"}
 
 
 def _with_curiosity(options: Mapping[str, Any], module: str | None) -> dict[str, Any]:
@@ -110,10 +109,8 @@ SUITES: dict[str, list[Case]] = {
         for env, score in UNTUNED.items()
     ],
     "large-batch": [
-        Case("Hopper-v5", "Hopper-v5", LARGE_BATCH, "", LAST_SEEDS[:1], 20),
-        Case(
-            "Joystick", "Joystick", LARGE_BATCH | {"num_envs": 4096, "steps": 4_000_000}, "", LAST_SEEDS[:1]
-        ),
+        Case(env, env, {"num_envs": 1024}, "", (111, 112, 113), episodes)
+        for env, episodes in (("Hopper-v5", 20), ("Joystick", 100))
     ],
     "ablation": [
         Case(f"{env}, {name}", env, GENERAL_PRESET | {"steps": steps} | changes, "", LAST_SEEDS[:2], 10)

@@ -52,8 +52,10 @@ def work_in_scratch(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def no_sentinel_in_this_process():
+def no_helper_processes():
     from tests.support import without_sentinels  # after the variables above, which torch reads as it loads
+    from tests.warm import skip_trials_for_workers
 
+    skip_trials_for_workers()
     with without_sentinels():
         yield

@@ -10,6 +10,9 @@ from unittest import mock
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from dppo.envs.checks import independence
+from dppo.envs.workers import server
+from dppo.envs.workers.batch import Workers
+from dppo.launch import assembly, job
 from tests.envs.reading import env, ordinary
 from tests.fake_gpu import FakeGpu
 from tests.support import ROOT, allowing_unread_options, tensor_toy, toy, train_tiny, without_sentinels
@@ -117,7 +120,7 @@ CASES = {
             "popart": True,
         },
     ),
-    "focops": (ANYTHING, {"algo": "focops", "env_kwargs": {"action": "nested", "masks": True}} | EVERYTHING),
+    "focops": (ANYTHING, {"algo": "focops", "env_kwargs": {"action": "nested"}} | EVERYTHING),
     "focops-overlap": (
         "Hopper-v5",
         {"algo": "focops", "cost_limit": 0.1, "cost_per": "step", "overlap": True},
@@ -266,7 +269,23 @@ CASES = {
 }
 
 
-def train_all(folder, device, only="", **launch):
+@contextlib.contextmanager
+def in_two_workers():
+    """Every env that can. One server forks them all, and has loaded torch, as the toys would each time."""
+
+    def choose(factory, *_):
+        return Workers(2 * (not factory.is_batched and factory.steps_singly))
+
+    with (
+        mock.patch.object(assembly, "choose_workers", choose),
+        mock.patch.object(server, "_START", "import torch" + server._START),
+        mock.patch.object(job, "Server"),
+    ):
+        yield
+    server.Server.stop()
+
+
+def train_all(folder, device, only="", with_workers=False, **launch):
     """A teacher is an earlier case. It is always the one that was trained whole."""
     # Every operation is slow on the fake GPU, so it makes fewer of each.
     own = (
@@ -275,6 +294,7 @@ def train_all(folder, device, only="", **launch):
     brief_check = mock.patch.object(independence, "_STEPS", 10)  # it has its own tests
     with (
         brief_check,
+        in_two_workers() if with_workers else contextlib.nullcontext(),
         without_sentinels(),
         allowing_unread_options(),
         FakeGpu() if device == "fake" else contextlib.nullcontext(),

@@ -17,6 +17,7 @@ from dppo.algorithms.body import BodySpec
 from dppo.config import idle
 from dppo.envs.checks.probe import probe
 from dppo.envs.factory import EnvFactory
+from dppo.envs.workers.batch import Workers
 from dppo.launch.command import read_command
 from dppo.launch.plan import make_plan
 from dppo.parallel import watchdog
@@ -56,6 +57,10 @@ def mostly_full(cases, short=1):
 
 def toy(name):
     return f"{ROOT / 'tests' / 'toys.py'}:{name}"
+
+
+def worker_toy(name):
+    return f"{ROOT / 'tests' / 'worker_toys.py'}:{name}"
 
 
 def tensor_toy(name):
@@ -122,6 +127,8 @@ class Rig:
         named = {"envs": env} if isinstance(env, list) else {"env": env}
         self.config = config = dppo.Config(**named, **TINY | {"shards": 1} | options)
         factories = {name: EnvFactory(own, device=on) for name, own in config.by_body().items()}
+        for factory in factories.values():
+            factory.workers = Workers(config.env_workers or 0)
         tasks = [BodySpec(name, factory.config, probe(factory)) for name, factory in factories.items()]
         self.algorithm = algorithm_named(config.algo)(config, tasks, Reducer(World(), config.shards), on)
         self.gradient_note = self.algorithm.gradient_note()

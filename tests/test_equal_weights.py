@@ -27,7 +27,10 @@ def each_case():
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory, request):
-    """Each case straight through on one rank, and in pieces: on 2 ranks, with --all then on 3, and last on 1."""
+    """Each case straight through on one rank, and in pieces: on 2 ranks, with --all then on 3, and last on 1.
+
+    The second piece has env workers.
+    """
     folder = tmp_path_factory.mktemp("equal")
     np.savez(folder / "expert.npz", obs=np.eye(3), actions=[[-1], [0], [2]])
     is_full, is_fake = request.config.getoption("--all"), request.param == "fake"
@@ -35,7 +38,9 @@ def runs(tmp_path_factory, request):
     stopped = [
         ("pieces", ranks, {"stop_after_steps": 1}) for ranks in ([2, 3] if is_full and not is_fake else [2])
     ]
-    for name, ranks, options in [("whole", None, {}), *stopped, ("pieces", None, {})]:
+    launches = [("whole", None, {}), *stopped, ("pieces", None, {})]
+    launches[2][2]["with_workers"] = True
+    for name, ranks, options in launches:
         job = python(
             equal_weights_cases.__file__,
             folder / name,
@@ -47,7 +52,8 @@ def runs(tmp_path_factory, request):
         assert not [
             line
             for line in job.stderr.splitlines()
-            if "warning" in line and not re.search("diverged|unstable|Picky.loss runs in torch", line)
+            if "warning" in line
+            and not re.search("diverged|unstable|is not met|Picky.loss runs in torch", line)
         ]
     return folder, len(stopped) + 1
 

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 
+TRY_WORKERS = "DPPO_TEST_TRIES_WORKERS"
 _MOST_BYTES = 1 << 20
 _ENVIRONMENT = dict(os.environ)
 
@@ -77,6 +78,19 @@ def server_address():
     return address
 
 
+def skip_trials_for_workers():
+    """A trial in a new process takes longer than a tiny run. A test gets the real one by setting TRY_WORKERS."""
+    from dppo.envs.workers import choice
+
+    try_env = choice._from_a_worker
+
+    def only_if_asked(factory, *arguments):
+        is_asked = factory.config.env_workers or TRY_WORKERS in os.environ
+        return try_env(factory, *arguments) if is_asked else choice.Workers()
+
+    choice._from_a_worker = only_if_asked
+
+
 def _serve(listener):
     """Returns only in a new process, with its arguments."""
     gc.disable()
@@ -85,6 +99,7 @@ def _serve(listener):
     import dppo.api
     import dppo.launch.job  # noqa: F401
 
+    skip_trials_for_workers()
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -70,7 +70,10 @@ class QLearning(ReplayLearning):
     def collect(self) -> Rollouts:
         if not self.is_concatenated:
             return super().collect()
-        by_body = [[collector_for(group, body.model) for group in body.groups] for body in self.bodies]
+        by_body = [
+            [collector_for(group, body.model, in_lock_step=True) for group in body.groups]
+            for body in self.bodies
+        ]
         step_jointly(by_body, self.models[0].joint_scores)
         return [[rollout for collector in of_body for rollout in collector.finish()] for of_body in by_body]
 

@@ -22,7 +22,9 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     about_envs = [name for name, option in OPTIONS.items() if option.group is EnvOptions and name != "env"]
-    add_config_flags(parser, [*about_envs, "cost_keys", "cost_limit", "velocity_limit"])
+    add_config_flags(
+        parser, [*about_envs, "cost_keys", "cost_limit", "velocity_limit", "env_workers", "hang_timeout"]
+    )
     arguments = parser.parse_args(argv)
     given = values_of(arguments)
     if given.keys() & {"cost_keys", "velocity_limit"}:

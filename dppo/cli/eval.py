@@ -18,6 +18,7 @@ _OVERRIDES = (
     "wrappers",
     "max_episode_steps",
     "batched_physics",
+    "env_workers",
     "physics",
     "evaluation_step_limit",
     "video_seconds",

@@ -490,6 +490,14 @@ class LaunchOptions:
         "The same bits on any x86-64 processor with AVX2 also for what runs in torch, which is then slower.",
     )
     rebalance: bool = option(True, "Move shards from a rank that stays slow to faster ones.", free=True)
+    env_workers: int | None = option(
+        None,
+        "Processes for each rank's ordinary envs; 0 keeps them in the rank.",
+        least=0,
+        most=4096,
+        per_launch=True,
+        none="auto, which tries the env",
+    )
     sim_threads: int | None = option(
         None,
         "Threads for batched physics.",

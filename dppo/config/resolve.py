@@ -17,6 +17,7 @@ from dppo.config.algorithms import (
 from dppo.config.bodies import plain_name
 from dppo.config.env_arguments import only_models_moved, task_variant
 from dppo.config.files import checked_values, from_a_run, read_config
+from dppo.config.many_envs import BATCH_SHAPE, for_many_envs
 from dppo.config.options import flag
 from dppo.config.schema import EARLIER_VALUES, OPTIONS, Config, stored_config
 from dppo.config.values import convert
@@ -25,6 +26,7 @@ from dppo.errors import InputError
 from dppo.plugins import Reference
 
 _MOST_NAMED = 4
+_FOLLOW_THE_ENVS = ("ppo", "focops", "p3o")
 
 
 def given_values(options: Mapping[str, Any], file: str | Path | None = None) -> dict[str, Any]:
@@ -112,6 +114,8 @@ def preset_values(
     values = tuned_values(given, own_preset, earlier) or dict(general)
     if given.get("cost_limit") and not any(given["cost_limit"]) and not earlier:
         values.setdefault("evaluation", "greedy")  # a sampled policy never costs quite nothing
+    if algo in _FOLLOW_THE_ENVS and not earlier:
+        values |= for_many_envs(values, given)
     # A preset gives way where it would contradict the user.
     if given.get("shared_network"):
         for key in ("critic_hidden", "critic_lr", "critic_steps"):
@@ -173,11 +177,18 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
             f"{folder} holds a run with other settings:\n" + "\n".join(changes) + "\n"
             "Repeat the saved values to resume it, or choose another --out (with --init-from to keep its weights)."
         )
-    fresh = Config(**{name: merged[name] for name in ("env", "envs", "algo")}).saved_values()
-    fresh |= preset_values(merged) if merged["preset"] else {}
+    fresh = usual_values(merged)
     unnoted = {*given, "env", "envs", "shards", "physics"}
     kept = [name for name in fixed if name not in unnoted and saved[name] != fresh[name]]
     return Resumed(Config(**merged), kept)
+
+
+def usual_values(saved: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """What a run of this kind gets today, if the user sets nothing else."""
+    own = algorithm_defaults(saved["algo"])
+    usual = {name: convert(option, own.get(name, option.default), name) for name, option in OPTIONS.items()}
+    kind = {name: value for name, value in saved.items() if name not in BATCH_SHAPE}
+    return usual | {"algo": saved["algo"]} | (preset_values(kind, own_preset) if saved["preset"] else {})
 
 
 def as_flag(name: str, value: Any) -> str:

@@ -38,6 +38,8 @@ def convert(option: Option, value: Any, where: str) -> Any:
         check_nesting(value)
         if option.kind is dict:
             return _keywords(value)
+        if option.name == "env_workers" and isinstance(value, str):
+            value = None if value.lower() == "auto" else 0 if _means_none(option, value) else value
         if _means_none(option, value):
             return None if option.optional else ()
         if option.is_list:

@@ -29,6 +29,7 @@ class EpisodeBuffer:
         most_steps = max(_LONGEST_EPISODE, len(rollout.valid))
         if held := self.held:
             never = np.zeros_like(held["valid"])
+            held["valid"] = held["valid"] & ~rollout.starts[0]  # an episode that was lost has no end
             arrays: dict[str, Any] = {
                 name: np.concatenate([held.get(name, never), new])
                 for name in ("starts", "valid", "terminated", "ended", *_PER_STEP)

@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -19,9 +19,13 @@ _MOST_ENVS = 64
 _LIBRARIES = ("builtins", "abc", "typing", "gymnasium", "dppo", "threading", "subprocess", "multiprocessing")
 
 
-def checksums(simulator: Any, rows: slice) -> dict[str, int]:
+def checksums(simulator: Any, rows: slice, so_far: dict[str, int] | None = None) -> dict[str, int]:
     """By `Class.attribute`, over the user's own envs and wrappers. Native objects stay unseen."""
-    sums: dict[str, int] = {}
+    sums = dict(so_far or {})
+    if hasattr(simulator, "beside_env"):
+        for row in range(rows.start, rows.stop)[:_MOST_ENVS]:
+            sums = simulator.beside_env(row, checksums, slice(0, 1), sums)
+        return sums
     if isinstance(simulator, GymnasiumAdapter):
         envs = simulator.envs[rows][:_MOST_ENVS]
     else:  # an independent one's attributes span several shards, and it has promised to keep no other state
@@ -62,6 +66,13 @@ def _values(value: Any, depth: int) -> Iterator[bytes]:
             yield from _values(item, depth - 1)
     elif depth and not is_library(type(value)) and isinstance(getattr(value, "__dict__", None), dict):
         yield from _values(vars(value), depth)
+
+
+def beside_first_env(simulator: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(batch, *arguments)`, with a batch whose first env is in the process that calls it."""
+    if hasattr(simulator, "beside_env"):
+        return simulator.beside_env(0, function, *arguments)
+    return function(simulator, *arguments)
 
 
 def attribute_of(simulator: Any, name: str) -> Any:

@@ -97,6 +97,11 @@ class closing_env(nullcontext[Closable]):
         close_env(self.enter_result)
 
 
+def tensor_device(env: BatchedEnv) -> Any:
+    """That of a tensor env behind its adapter, and None for any other. Asking so loads no torch."""
+    return getattr(env, "env_device", None) if hasattr(env, "with_constants") else None
+
+
 def close_env(env: Any) -> None:
     """Its work is done, so a failure is only a warning."""
     try:

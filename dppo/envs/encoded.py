@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dppo.device.array import DeviceArray
 from dppo.envs.batched import BatchedEnv, Info
 from dppo.errors import InputError, NonFiniteError, TrainingError, suggest
 from dppo.parallel.watchdog import beat
@@ -128,7 +127,7 @@ def numeric_info(info: Info) -> Info:
         key: values
         for key, values in info.items()
         if key[:1] != "_"
-        and isinstance(values, np.ndarray | DeviceArray)
+        and isinstance(getattr(values, "dtype", None), np.dtype)  # an array, also one on a device
         and values.ndim == 1
         and values.dtype.kind in "biuf"
     }

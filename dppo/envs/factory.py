@@ -1,24 +1,20 @@
-"""Makes the envs that a config names."""
+"""Makes the envs that a config names. It loads torch only for a batched simulator, since env workers use it too."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-import torch
 from gymnasium.envs.registration import EnvSpec
 
 from dppo import objects, plugins
 from dppo.config import Config
 from dppo.config.env_arguments import with_paths_from
 from dppo.credentials import HIDDEN
-from dppo.envs import lookup, normalizing
+from dppo.envs import lookup, normalizing, rendering
 from dppo.envs.adapters.ordinary import GymnasiumAdapter
-from dppo.envs.adapters.rsl_rl import OwnGenerators, VecEnvAdapter, is_vec_env
 from dppo.envs.adapters.single import SingleEnv
-from dppo.envs.adapters.tensors import TensorAdapter, takes_tensors
 from dppo.envs.adapters.vector import VectorAdapter
 from dppo.envs.adapters.wrappers import ACTION_MASK, Env, MaskInInfo, SeededGenerator, has_mask_method
 from dppo.envs.batched import BatchedEnv, close_env, closing_env
@@ -36,6 +32,9 @@ from dppo.envs.mujoco import (
 from dppo.envs.mujoco.comparison import difference
 from dppo.envs.mujoco.divergence import with_divergence_check
 from dppo.envs.mujoco.velocity import with_velocity_cost
+from dppo.envs.workers.batch import WorkerEnvs, Workers
+from dppo.envs.workers.process import call_in_new_process
+from dppo.envs.workers.shipping import Shipment
 from dppo.errors import InputError, MakeEnvError
 from dppo.parallel.watchdog import beat
 
@@ -44,18 +43,30 @@ _ABOUT_VEC_ENVS = (
     "an rsl_rl VecEnv: where its step gives no extras['final_obs'], a time limit bootstraps from the observation "
     "before that step"
 )
+_FINDINGS = (
+    "model_record warnings wrapper_statistics has_mask_method seeds_generator draws_in_reset wrapper_normalizes "
+    "wrapper_scales_rewards has_users_wrappers is_made_of_copies policy_can_normalize part_names saves_itself "
+    "_why_not_batched _is_examined"
+)
+"""What a factory learns from its envs, and shares with its twins in workers."""
 
 
 class EnvFactory:
     def __init__(
-        self, config: Config, threads: int = 1, first_folder: str | None = None, device: str | None = None
+        self,
+        config: Config,
+        threads: int = 1,
+        first_folder: str | None = None,
+        device: str | None = None,
+        source: lookup.Source | None = None,
     ) -> None:
         """`first_folder` is where the run began, and so what the relative paths in its arguments start from.
 
-        `device` is for an env that runs on one. By default it is a GPU if there is one.
+        `device` is for an env that runs on one. By default it is a GPU if there is one. `source` spares the
+        search for the env's code.
         """
         self.config, self.threads, self._device = config, threads, device
-        self.evaluates_on_warp = False
+        self.evaluates_on_warp, self.workers = False, Workers()
         self.first_folder = Path(first_folder) if first_folder and Path(first_folder) != Path.cwd() else None
         self.mask_key = ACTION_MASK if config.action_mask == "auto" else config.action_mask
         self.velocity_cost = "cost" in config.constraint_keys
@@ -67,7 +78,7 @@ class EnvFactory:
                 f"shared. Give it with --env-kwargs {key}=..."
             )
         self.kwargs = objects.resolved(arguments)
-        self.source = lookup.find(reference, threads)
+        self.source = source or lookup.find(reference, threads)
         is_definition = lookup.is_definition(self.source)
         self.definition: EnvDefinition | None = self._explained(self._define) if is_definition else None
         self.model_record = self.definition.model_record if self.definition else None
@@ -76,7 +87,7 @@ class EnvFactory:
         """What is probably wrong with the env, once it has been probed."""
         self.wrapper_statistics: normalizing.Statistics = []
         """What evaluation's copies normalize their observations with."""
-        self.has_mask_method = self.seeds_generator = self.draws_in_reset = False
+        self.has_mask_method = self.seeds_generator = self.draws_in_reset = self.saves_itself = False
         self.wrapper_normalizes = self.wrapper_scales_rewards = self.has_users_wrappers = False
         self.is_made_of_copies = False
         """Whether its batches hold ordinary envs in this process, as a SyncVectorEnv does too."""
@@ -91,7 +102,9 @@ class EnvFactory:
 
     @property
     def device(self) -> str:
-        return self._device or ("cuda:0" if torch.cuda.device_count() else "cpu")
+        from dppo.envs.simulators import default_device
+
+        return self._device or default_device()
 
     @property
     def is_unknown_code(self) -> bool:
@@ -119,6 +132,8 @@ class EnvFactory:
     @property
     def path(self) -> str:
         """How the envs step, and why not in the fast way."""
+        if self.workers.most:
+            return f"{self.workers}, because {self.workers.reason}"
         if self.steps_singly:
             return f"envs step one at a time, because {self._why_not_batched}"
         if self.is_batched and not self.definition:
@@ -154,6 +169,7 @@ class EnvFactory:
                 self.wrapper_scales_rewards
             ),
             _ABOUT_VEC_ENVS: self._is_vec_env,
+            f"no env workers, because {self.workers.reason}": self.workers.reason and not self.workers.most,
         }
         return self.definition.notes if self.definition else [note for note, holds in notes.items() if holds]
 
@@ -184,6 +200,8 @@ class EnvFactory:
             return self._defined(count, evaluation, evaluation and self.evaluates_on_warp)
         if self.is_batched:
             return self._explained(lambda: self._users_batch(count, seed, evaluation))
+        if self.workers.most:
+            return self._in_workers(count, evaluation)
         first = self._explained(self._single)
         if not self._is_examined:
             self._explained(lambda: self._examine(first))
@@ -215,14 +233,49 @@ class EnvFactory:
         if self.is_batched:
             kwargs = kwargs if self._takes_render_mode else {}
             return SingleEnv(self._explained(lambda: self._users_batch(1, seed, True, **kwargs)), render_mode)
+        if self.workers.most:
+            env = SingleEnv(
+                batch := self._in_workers(1, evaluation=True, render_mode=render_mode), render_mode
+            )
+            env.metadata = batch.metadata
+            return env
         return self._explained(lambda: self._wrapped(self._single(**kwargs), evaluation=True))
+
+    def in_a_worker(self, function: Callable[..., Any]) -> Any:
+        """`function(factory)` in a new worker. What that factory finds out about the env, this one then knows too."""
+        config = self.config
+        result, findings = call_in_new_process(
+            config.env, config.hang_timeout, _with_findings, self.twin(), function
+        )
+        vars(self).update(findings)
+        return result
+
+    def twin(self) -> Callable[[], "EnvFactory"]:
+        """In a worker, it gives a factory like this one. Raises InputError if the env can't be sent there."""
+        return partial(_twin, self._shipment, str(self.first_folder or ""), self._findings())
+
+    @cached_property
+    def _shipment(self) -> Shipment:
+        return Shipment(self.config, self.source)
+
+    def _findings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _FINDINGS.split()}
+
+    def _in_workers(self, count: int, evaluation: bool, render_mode: str | None = None) -> WorkerEnvs:
+        self._get_to_know_the_env()
+        make = partial(_batch_of_one, self.twin(), evaluation, render_mode)
+        return WorkerEnvs(make, count, self.workers.count(count), self.config, self.mask_key)
 
     def _get_to_know_the_env(self) -> None:
         """Some facts show only in an env, so one is made for them unless one has been."""
-        if not (self.definition or self._is_examined):
+        if self.workers.most and not self._is_examined:
+            self.in_a_worker(EnvFactory._get_to_know_the_env)
+        elif not (self.definition or self._is_examined):
             close_env(self.batched(1))
 
     def _defined(self, count: int, evaluation: bool, on_warp: bool) -> BatchedEnv:
+        from dppo.envs.adapters.tensors import TensorAdapter
+
         assert self.definition
         if on_warp:
             config = self.config
@@ -240,7 +293,7 @@ class EnvFactory:
             return self._explained(self._single)
         except InputError as error:
             error.advise(
-                "Its first copy could be made; if it allows one in a process, set --num-envs to the number of ranks."
+                "Its first copy could be made; if a process can have only one, use --env-workers auto."
             )
             raise
 
@@ -306,24 +359,11 @@ class EnvFactory:
         return env
 
     def _users_batch(self, count: int, seed: int, evaluation: bool, **kwargs: Any) -> BatchedEnv:
-        if self.config.max_episode_steps:
-            raise InputError("a batched env applies its own time limit: set it with --env-kwargs instead")
-        if "num_envs" in self.kwargs:
-            raise InputError("dppo gives each shard its own num_envs: set the total with --num-envs")
-        env: Any
-        if isinstance(self.source, EnvSpec):
-            env = gymnasium.make_vec(self.source, count, "vector_entry_point", **self.kwargs | kwargs)
-        else:
-            seeding = {"seed": seed} if "seed" in lookup.parameters(self.source) else {}
-            if seeding.keys() & self.kwargs.keys():
-                raise InputError("dppo gives each shard its own seed: set the run's with --seed")
-            placing = {"device": self.device} if lookup.takes_device(self.source) else {}
-            generators = OwnGenerators(seed, self.device if placing else self._device or "cpu")
-            with generators():
-                env = self.source(**placing | self.kwargs | seeding | kwargs, num_envs=count)
-            if is_vec_env(env):
-                self._is_vec_env = True
-                env = VecEnvAdapter(env, generators, self.config.reset_mode == "rollout")
+        from dppo.envs.adapters.tensors import TensorAdapter, takes_tensors
+        from dppo.envs.simulators import make_simulator
+
+        arguments = self.kwargs | kwargs
+        env, self._is_vec_env = make_simulator(self.source, arguments, self.config, count, seed, self._device)
         env = self._with_wrappers(env, "gymnasium.wrappers.vector", evaluation)
         self._is_examined, made = True, getattr(env, "num_envs", None)
         if made != count:
@@ -347,3 +387,20 @@ class EnvFactory:
             raise
         except Exception as error:
             raise MakeEnvError(f"can't make {self.config.env}: {plugins.explain(error)}") from error
+
+
+def _twin(shipment: Shipment, first_folder: str, findings: dict[str, Any]) -> EnvFactory:
+    factory = EnvFactory(shipment.config, first_folder=first_folder, source=shipment.unpack())
+    vars(factory).update(findings)
+    return factory
+
+
+def _with_findings(twin: Callable[[], EnvFactory], function: Callable[[EnvFactory], Any]) -> tuple[Any, Any]:
+    return function(factory := twin()), factory._findings()
+
+
+def _batch_of_one(twin: Callable[[], EnvFactory], evaluation: bool, render_mode: str | None) -> BatchedEnv:
+    if not render_mode:
+        return twin().batched(1, evaluation=evaluation)
+    rendering.make_cheap(env := (factory := twin()).single(render_mode))
+    return GymnasiumAdapter([env], factory.mask_key)

@@ -33,6 +33,10 @@ def statistics_of(env: Any) -> Statistics:
     ]
 
 
+def statistics_of_first(batch: Any) -> Statistics:
+    return statistics_of(batch.first_env)
+
+
 def scales_rewards(env: Any) -> bool:
     return bool(_having(env, "return_rms"))
 

@@ -1,5 +1,6 @@
 """Builds the trainer that a plan describes."""
 
+import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,11 +9,14 @@ from functools import partial
 from dppo import objects
 from dppo.algorithms import algorithm_named
 from dppo.algorithms.body import BodySpec
+from dppo.envs import lookup
 from dppo.envs.checks.independence import check_independence
 from dppo.envs.checks.learning_wrappers import check_policy_can_observe
 from dppo.envs.checks.offsets import find_offsets
 from dppo.envs.checks.probe import probe
 from dppo.envs.factory import EnvFactory
+from dppo.envs.workers.batch import Workers
+from dppo.envs.workers.choice import choose_workers
 from dppo.errors import InputError
 from dppo.launch.checks.changes import check_models_unchanged, code_changes, code_of
 from dppo.launch.checks.footprint import check_fit
@@ -23,6 +27,7 @@ from dppo.launch.transfer import take_from_other_runs
 from dppo.parallel.hosting import Hosting
 from dppo.parallel.placement import simulator_threads
 from dppo.parallel.reductions import Reducer
+from dppo.plugins import Reference
 from dppo.rollout.shard import Shard
 from dppo.runs import treefile
 from dppo.runs.checkpoints import Checkpoints
@@ -37,11 +42,19 @@ from dppo.training.tracking.reporter import Reporter
 from dppo.training.trainer import Trainer
 
 
-def build_trainer(plan: Plan, member: Member, reducer: Reducer, device: str, stack: ExitStack) -> Trainer:
+def build_trainer(
+    plan: Plan,
+    workers: Mapping[str, Workers],
+    member: Member,
+    reducer: Reducer,
+    device: str,
+    stack: ExitStack,
+) -> Trainer:
     """It makes no collective. `stack` closes the envs."""
     command, config, folder = plan.command, plan.config, plan.command.folder
     world, placements, watchdog = member.world, member.placements, member.watchdog
-    factories = env_factories(plan, config.sim_threads or simulator_threads(placements, world.rank), device)
+    threads = config.sim_threads or simulator_threads(placements, world.rank)
+    factories = env_factories(plan, workers, threads, device)
     # Imports are over, the env's too. From here on, slowness is a hang.
     watchdog.set_timeout(config.hang_timeout)
     hosts = [placement.host for placement in placements]
@@ -71,9 +84,32 @@ def build_trainer(plan: Plan, member: Member, reducer: Reducer, device: str, sta
     return Trainer(team, Reporter(team, background), checkpoints, callbacks)
 
 
-def env_factories(plan: Plan, threads: int, device: str | None) -> dict[str, EnvFactory]:
-    bodies = plan.config.by_body().items()
-    return {name: EnvFactory(body, threads, plan.command.first_folder, device) for name, body in bodies}
+def env_factories(
+    plan: Plan, workers: Mapping[str, Workers], threads: int, device: str | None
+) -> dict[str, EnvFactory]:
+    factories = {}
+    for name, body in plan.config.by_body().items():
+        factories[name] = EnvFactory(body, threads, plan.command.first_folder, device)
+        factories[name].workers = workers[name]
+    return factories
+
+
+def workers_for(plan: Plan, cores: int, ranks_on_host: int, is_in_script: bool) -> dict[str, Workers]:
+    """For each body, on a rank that hosts the most shards."""
+    config, chosen = plan.config, {}
+    shards, bodies = math.ceil(plan.shards / plan.command.working_ranks), config.by_body()
+    envs = min(config.num_envs, shards * math.ceil(config.num_envs / plan.shards))
+    for name, body in bodies.items():
+        # A MujocoTask has no workers, and takes a while to build.
+        if config.env_workers != 0 and not lookup.is_definition(lookup.find(Reference.parse(body.env), 1)):
+            factory = EnvFactory(body, 1, plan.command.first_folder)
+            chosen[name] = choose_workers(factory, envs, cores, ranks_on_host * len(bodies), is_in_script)
+    if config.env_workers and not any(workers.most for workers in chosen.values()):
+        raise InputError(
+            f"--env-workers is for envs that step one at a time, and {config.task_label} steps as a batch. Leave the "
+            "option out; --sim-threads gives batched physics more cores."
+        )
+    return {name: chosen.get(name, Workers()) for name in bodies}
 
 
 def checked_specs(

@@ -10,13 +10,14 @@ from dppo import plugins
 from dppo.algorithms import algorithm_named
 from dppo.config.files import to_toml
 from dppo.credentials import hidden, scrubbed
-from dppo.launch.assembly import checked_specs, env_factories
+from dppo.launch.assembly import checked_specs, env_factories, workers_for
 from dppo.launch.checks.footprint import bytes_per_rank, size
 from dppo.launch.command import ranks_to_start, read_command
 from dppo.launch.plan import make_plan
 from dppo.launch.sharding import notes_on_shards
 from dppo.launch.transfer import take_from_other_runs
 from dppo.parallel.connect import detect_launch
+from dppo.parallel.placement import usable_cores
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
 from dppo.training.team import Team
@@ -29,8 +30,10 @@ def dry_run(given: Mapping[str, Any]) -> str:
     for folder in command.import_folders:
         plugins.add_import_folder(folder)
     plan = make_plan(command, World(), [torch.cuda.device_count()] * ranks)
-    config, factories = plan.config, env_factories(plan, 1, None)
-    specs = checked_specs(plan, factories, 1 if launch else ranks, is_root=True)
+    ranks_on_host = 1 if launch else ranks
+    workers = workers_for(plan, max(1, usable_cores() // ranks_on_host), ranks_on_host, is_in_script=False)
+    config, factories = plan.config, env_factories(plan, workers, 1, None)
+    specs = checked_specs(plan, factories, ranks_on_host, is_root=True)
     algorithm = algorithm_named(config.algo)
     team = Team(config, specs, Reducer(World(), plan.shards), "cpu")
     if not command.launches:

@@ -59,7 +59,7 @@ def run_eval_rank(read_request: Callable[[], Request]) -> Results | None:
     with (
         joining(whole_process=True) as member,
         contextlib.redirect_stdout(sys.stderr),  # envs print, and the result must stay parseable
-        printing("warning" if member.world.is_root else "error"),
+        printing("warning", member.world.is_root),
     ):
         world = member.world
         request = read_on_root(world, lambda: _fitting(world, read_request()))
@@ -91,7 +91,10 @@ def _score_all(request: Request, world: World, watchdog: Watchdog) -> Results:
         policies = {body: Policy(state, request.encoder) for body, state in states.items()}
         timeout = request.overrides.get("hang_timeout", next(iter(policies.values())).config.hang_timeout)
         watchdog.set_timeout(timeout, starting=True)
-        factories = {body: env_for(policy, request.overrides) for body, policy in policies.items()}
+        factories = {
+            body: env_for(policy, request.overrides, request.episodes, world.size)
+            for body, policy in policies.items()
+        }
     watchdog.set_timeout(timeout)  # imports are over, the env's too
     results: Results = {
         body: score_together(

@@ -9,19 +9,21 @@ from typing import Any
 
 import torch
 
+from dppo.envs.workers.batch import Workers
+from dppo.envs.workers.server import Server
 from dppo.errors import InputError
 from dppo.launch.announcements import announce_end, announce_nothing_to_do, announce_start
-from dppo.launch.assembly import build_trainer
+from dppo.launch.assembly import build_trainer, workers_for
 from dppo.launch.checks.changes import code_changes, code_of, model_records
 from dppo.launch.command import Command
 from dppo.launch.devices import using_device
-from dppo.launch.membership import Member
+from dppo.launch.membership import Member, read_on_root
 from dppo.launch.plan import Plan, make_plan
 from dppo.launch.process import keep_freed_memory
 from dppo.launch.resuming import changes_since, restore_envs
 from dppo.nets.threads import fixed_arithmetic
 from dppo.parallel.failures import death_file
-from dppo.parallel.placement import choose_device
+from dppo.parallel.placement import choose_device, simulator_threads
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.torch_collectives import torch_collectives
@@ -55,6 +57,7 @@ def train(command: Command, job: Job) -> str | None:
     plan = make_plan(command, world, world.allgather(gpus))
     config = plan.config
     with ExitStack() as stack:
+        stack.callback(Server.stop)
         with world.agreeing_on_input():
             device = choose_device("cuda" if plan.uses_gpu else "cpu", job.placements, world.rank, gpus)
             stack.enter_context(fixed_arithmetic(config))
@@ -63,8 +66,9 @@ def train(command: Command, job: Job) -> str | None:
         if config.collectives == "nccl" and world.size > 1:
             hosts = [placement.host for placement in job.placements]
             reducer.gradients = stack.enter_context(torch_collectives(world, hosts, device))
+        workers = read_on_root(world, lambda: _choose_workers(plan, job))
         with world.agreeing_on_input():
-            trainer = build_trainer(plan, job, reducer, device, stack)
+            trainer = build_trainer(plan, workers, job, reducer, device, stack)
         job.signals.reclaim()
         job.watchdog.look_for_children()
         with world.agreeing_on_input():
@@ -84,6 +88,12 @@ def train(command: Command, job: Job) -> str | None:
             raise
         finally:
             job.watchdog.note_saved()
+
+
+def _choose_workers(plan: Plan, job: Job) -> dict[str, Workers]:
+    hosts = [placement.host for placement in job.placements]
+    cores, is_in_script = simulator_threads(job.placements, 0), not job.watchdog.owns_process
+    return workers_for(plan, cores, hosts.count(hosts[0]), is_in_script)
 
 
 def _run_launch(plan: Plan, job: Job, trainer: Trainer, device: str, stack: ExitStack) -> str | None:

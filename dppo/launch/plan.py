@@ -6,10 +6,16 @@ from typing import Any
 
 from dppo import plugins
 from dppo.config import Config
-from dppo.config.algorithms import algorithm_defaults
 from dppo.config.locations import missing_files
-from dppo.config.resolve import as_flag, departures, new_config, preset_name, preset_values, tuned_values
-from dppo.config.schema import OPTIONS
+from dppo.config.resolve import (
+    as_flag,
+    departures,
+    new_config,
+    preset_name,
+    preset_values,
+    tuned_values,
+    usual_values,
+)
 from dppo.errors import InputError
 from dppo.launch import devices
 from dppo.launch.command import Command, shards_on_cpus
@@ -69,8 +75,8 @@ def make_plan(command: Command, world: World, gpus_by_rank: Sequence[int]) -> Pl
 
 
 def _unexplained(names: Sequence[str], config: Config, algo: str, preset: Mapping[str, Any]) -> list[str]:
-    usual = algorithm_defaults(algo) | preset_values(config.saved_values() | {"algo": algo}, preset)
-    return [name for name in names if getattr(config, name) != usual.get(name, OPTIONS[name].default)]
+    usual = usual_values(config.saved_values() | {"algo": algo}, preset)
+    return [name for name in names if getattr(config, name) != usual[name]]
 
 
 def _preset_note(given: Mapping[str, Any], own_preset: Mapping[str, Any]) -> str | None:

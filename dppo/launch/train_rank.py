@@ -48,7 +48,7 @@ def run_rank(command_for: Callable[[World], Command], whole_process: bool) -> st
                 objects.given.setdefault(name, array)
         watchdog.set_timeout(draft.hang_timeout, starting=True)
         try:
-            with printing(draft.log_level if world.is_root else "error"), WarningRecord() as warnings:
+            with printing(draft.log_level, world.is_root), WarningRecord() as warnings:
                 return _work_or_idle(command, member, signals, began, warnings)
         except NonFiniteError as error:
             _offer_replay(error, command.folder)

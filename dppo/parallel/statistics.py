@@ -14,6 +14,8 @@ Row = dict[str, float]
 """Metrics by name."""
 OUTCOME = re.compile(r"final_info/(.*/)?(\w*success|solved|fell)")
 """Some envs report these only when they are true, so an episode that ends without one counts as 0."""
+_EVENTS = "workers/"
+"""Of these only the number matters."""
 _EMPTY = (0.0, 0.0, 0.0, np.inf, -np.inf)
 _MOST_WAITING = 1 << 14
 
@@ -91,6 +93,9 @@ class Summarizer:
         row = {"episode/count": float(episodes)} if episodes else {}
         for index in np.flatnonzero(moments.count):
             name, low = self.names[index], 0.0 - negated_low[index]
+            if name.startswith(_EVENTS):
+                row[name] = float(moments.count[index])
+                continue
             metric = Moments(moments.count[index], moments.mean[index], moments.m2[index])
             if metric.count < episodes and OUTCOME.fullmatch(name):
                 metric, low = metric.merge(Moments(episodes - metric.count)), min(low, 0.0)

@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import psutil
 
@@ -27,15 +27,27 @@ from dppo.parallel.ring import Ring
 from dppo.parallel.signals import STOP_SIGNALS, StopSignals
 from dppo.parallel.world import World
 
-_START_UP_SECONDS = 120.0  # imports from a cold network disk make no progress that could be seen
+START_UP_SECONDS = 120.0  # imports from a cold network disk make no progress that could be seen
 _EXIT_SECONDS = 5.0
-_active: "Watchdog | None" = None
+
+
+class _Listener(Protocol):
+    def beat(self) -> None: ...
+
+
+_active: _Listener | None = None
 
 
 def beat() -> None:
     """Tells the watchdog, if there is one, that work goes on. Cheap enough for every env step."""
     if _active:
         _active.beat()
+
+
+def send_beats_to(listener: _Listener) -> None:
+    """In an env worker, over which its rank watches."""
+    global _active
+    _active = listener
 
 
 def start_sentinel(stack_descriptor: int) -> subprocess.Popen[bytes]:
@@ -134,7 +146,7 @@ class Watchdog:
 
     def set_timeout(self, timeout: float, starting: bool = False) -> None:
         """The sentinel acts first, since it can give a stack; then the ring; and the job ends in time."""
-        self.timeout = max(timeout, _START_UP_SECONDS) if starting and timeout else timeout
+        self.timeout = max(timeout, START_UP_SECONDS) if starting and timeout else timeout
         self.margin = min(self.timeout / 4, 12.0)
         self._tell(patience=self.timeout - self.margin)
         if self.world.size > 1:

@@ -26,6 +26,9 @@ class Actor(Protocol):
     def act(self, t: int) -> Array:
         """From the rollout's observations at step t, the actions as the env decodes them."""
 
+    def act_for(self, rows: np.ndarray, times: np.ndarray) -> Array:
+        """The same for some envs, each at its own step in `times` `[B]`. A rollout uses only one of the two."""
+
     def finish(self) -> None:
         """Completes the rollout's actions, outputs, log-probabilities and states."""
 
@@ -58,6 +61,23 @@ class CompiledActor:
             rollout.log_probs[t] = step["log_probs"]
         return step["decoded"]
 
+    def act_for(self, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        rollout, at = self.rollout, (times[rows], rows)
+        states = {name: state[rows] for name, state in self.states.items()}
+        for state in states.values():
+            state[rollout.starts[at]] = 0
+        if rollout.actor_states is not None:
+            rollout.actor_states[at] = states[ACTOR]
+        step = self.compiled.step(
+            {name: values[at] for name, values in rollout.obs.items()}, states, self.noise[at]
+        )
+        for name, state in states.items():
+            self.states[name][rows] = state
+        rollout.outputs[at], rollout.actions[at] = step["outputs"], step["actions"]
+        if rollout.log_probs is not None:
+            rollout.log_probs[at] = step["log_probs"]
+        return step["decoded"]
+
     def finish(self) -> None:
         for name, state in self.states.items():
             parts = torch.from_numpy(state).split([len(states[name]) for states in self.by_shard])
@@ -83,6 +103,15 @@ class TorchActor:
         shards = range(len(self.noise))
         chosen = [self._act(t, shard, outputs[shard] if outputs else None) for shard in shards]
         return self.model.storage.of(torch.cat(chosen) if len(chosen) > 1 else chosen[0])
+
+    @torch.no_grad()
+    def act_for(self, rows: np.ndarray, times: np.ndarray) -> Array:
+        """A shard's pass still takes all its envs, so that it rounds alike. Only these envs' results are kept."""
+        chosen = []
+        for shard, columns in enumerate(self.columns):
+            if len(places := rows[(rows >= columns.start) & (rows < columns.stop)] - columns.start):
+                chosen.append(self._act_for(shard, places, times[columns]))
+        return self.model.storage.of(torch.cat(chosen))
 
     def finish(self) -> None:
         rollout, steps = self.rollout, len(self.rollout.valid)
@@ -111,6 +140,27 @@ class TorchActor:
         record.setdefault("outputs", []).append(outputs)
         record.setdefault("actions", []).append(actions)
         return model.distribution.to_unit_range(actions)
+
+    def _act_for(self, shard: int, places: np.ndarray, times: np.ndarray) -> Tensor:
+        model, local = self.model, np.arange(len(times))
+        at, kept = (times, self.columns[shard].start + local), model.upload(places)
+        goes_on = model.upload(~self.rollout.starts[at][:, None])
+        states = self.states[shard] | {
+            name: self.states[shard][name] * goes_on for name in self.acting_states
+        }
+        fields = {"actor_states": states[ACTOR]} if ACTOR in self.acting_states else {}
+        obs = {name: values[at] for name, values in self.rollout.obs.items()}
+        fields["actions"], fields["outputs"] = model.act(
+            obs, states, model.tensor(self.noise[shard][times, local])
+        )
+        for name in self.acting_states:
+            self.states[shard][name] = self.states[shard][name].index_copy(0, kept, states[name][kept])
+        for name, values in fields.items():
+            if name not in self.records[shard]:
+                self.records[shard][name] = list(values.new_zeros((len(self.rollout.valid), *values.shape)))
+            for place in places.tolist():
+                self.records[shard][name][times[place]][place] = values[place]
+        return model.distribution.to_unit_range(fields["actions"])[kept]
 
     def _stacked(self, tensors: list[Tensor], steps: int) -> Array:
         """`[steps, ...]`, with zeros for the steps after all episodes had ended."""

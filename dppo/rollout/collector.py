@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,10 @@ class Collector:
         self._record_observation(self.t, self.env.obs, starts)
         if self.is_done:
             self.actor.finish()
+
+    def step_briefly(self) -> None:
+        """While other work may be waiting."""
+        self.step()
 
     def finish(self) -> list[Rollout]:
         """Makes the steps that are left, and returns each shard's rollout."""
@@ -130,16 +135,16 @@ class Interleaved:
                 if (following := next(self.upcoming, None)) is None:
                     return False
                 self.begun.append(following)
-            self.begun[-1].step()
+            self.begun[-1].step_briefly()
         self.seconds += time.perf_counter() - began
         return True
 
     def finish(self) -> list[Rollout]:
-        while self.advance():
-            pass
         began = time.perf_counter()
-        with self.stream():
-            rollouts = [rollout for collector in self.begun for rollout in collector.finish()]
+        with self.stream(), np.errstate(**self.errors):
+            rollouts = [
+                rollout for collector in chain(self.begun, self.upcoming) for rollout in collector.finish()
+            ]
         self.seconds += time.perf_counter() - began
         return rollouts
 

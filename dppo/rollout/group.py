@@ -9,6 +9,8 @@ from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.envs.goals import Goals
 from dppo.envs.resuming.resumable import ResumableEnv
+from dppo.envs.workers.batch import WorkerEnvs
+from dppo.envs.workers.stand_ins import WorkerGoals
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface
@@ -40,7 +42,8 @@ class ShardGroup:
     @property
     def goals(self) -> Goals:
         assert self.interface.goals
-        return Goals(self.env.simulator, self.config.env, self.interface.goals)
+        kind = WorkerGoals if isinstance(self.env.simulator, WorkerEnvs) else Goals
+        return kind(self.env.simulator, self.config.env, self.interface.goals)
 
     def start(self) -> None:
         self.env.reset(self.env.encoded.everyone)

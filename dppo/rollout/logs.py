@@ -17,6 +17,7 @@ def log_episodes(group: ShardGroup, rollout: Rollout, finished: np.ndarray) -> N
     It also fills in the rollout's `episodes`, and moves the shards' running totals on.
     """
     config, running = group.config, np.concatenate([shard.episodes.totals for shard in group.shards])
+    running[rollout.starts[0]] = 0  # of an episode that was lost
     discounts = _discounts(config.gamma, ages(rollout.valid, rollout.ended, running[:, 0]))
     discounted = rollout.signals[..., 0] * discounts
     per_step = np.concatenate([rollout.valid[..., None], rollout.signals, discounted[..., None]], -1)
@@ -36,9 +37,10 @@ class InfoLog:
     """Steps whose infos have the same keys are kept together, so that a step costs one copy."""
 
     def __init__(self) -> None:
-        self.by_keys: dict[tuple[str, ...], tuple[list[str], list[int], list[np.ndarray]]] = {}
+        self.by_keys: dict[tuple[str, ...], tuple[list[str], list[int | np.ndarray], list[np.ndarray]]] = {}
 
-    def add(self, t: int, info: Info) -> None:
+    def add(self, t: int | np.ndarray, info: Info) -> None:
+        """`t` may give each env's own step, and then the rollout's length for one that made none."""
         if not info:
             return
         if (keys := tuple(info)) not in self.by_keys:
@@ -51,13 +53,16 @@ class InfoLog:
     def log(self, group: ShardGroup, rollout: Rollout, finished: np.ndarray) -> None:
         """Over all steps, and at the ends of episodes."""
         by_name: dict[str, np.ndarray] = {}
+        length, width = rollout.valid.shape
         for names, steps, tables in self.by_keys.values():
+            at = np.array(steps).reshape(len(steps), -1), np.arange(width)
             columns = dict(zip(names, np.array(tables).swapaxes(0, 1), strict=True))
             for name, values in columns.items():
                 if name[:1] != "_":
-                    table = by_name.setdefault(name, np.full(rollout.valid.shape, np.nan))
-                    table[steps] = np.where(is_known(columns, name), values, np.nan)
-        for name, table in by_name.items():
+                    table = by_name.setdefault(name, np.full((length + 1, width), np.nan))
+                    table[at] = np.where(is_known(columns, name), values, np.nan)
+        for name in sorted(by_name):
+            table = by_name[name][:-1]
             known = rollout.valid & ~np.isnan(table)
             _add_by_shard(group, f"info/{name}", table, known)
             if len(rollout.episodes):

@@ -8,9 +8,11 @@ import numpy as np
 from dppo.device.storage import Array, download_all
 from dppo.envs.adapters.tensors import DeviceEncodedEnv, TensorAdapter
 from dppo.envs.encoded import numeric_info
+from dppo.envs.workers.batch import WorkerEnvs
 from dppo.nets.actor_critic import ActorCritic
 from dppo.rollout.collector import Collector
 from dppo.rollout.group import ShardGroup
+from dppo.rollout.paced_collector import PacedCollector
 
 _OF_THE_ENV = ("signals", "valid", "terminated", "ended")
 
@@ -20,7 +22,9 @@ def is_beside_model(group: ShardGroup, model: ActorCritic) -> bool:
     return isinstance(env, TensorAdapter) and env.env_device == model.storage.tensor_device
 
 
-def collector_for(group: ShardGroup, model: ActorCritic) -> Collector:
+def collector_for(group: ShardGroup, model: ActorCritic, in_lock_step: bool = False) -> Collector:
+    if isinstance(group.env.simulator, WorkerEnvs) and not in_lock_step:
+        return PacedCollector(group, model)
     return (TensorCollector if is_beside_model(group, model) else Collector)(group, model)
 
 

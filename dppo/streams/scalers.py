@@ -59,7 +59,9 @@ class SignalScaler:
         pairs = zip(signals, carried, strict=True)
         so_far = [np.zeros(signal.shape[1]) if sums is None else sums for signal, sums in pairs]
         ended = np.concatenate([rollout.ended for rollout in rollouts], 1) & self.episodic
-        joint = running_returns(np.concatenate(signals, 1), ended, self.gamma, np.concatenate(so_far))
+        restarted = np.concatenate([rollout.starts[0] for rollout in rollouts]) & self.episodic
+        carry = np.where(restarted, 0.0, np.concatenate(so_far))
+        joint = running_returns(np.concatenate(signals, 1), ended, self.gamma, carry)
         by_shard = [joint[:, a:b] for a, b in pairwise(accumulate(map(len, so_far), initial=0))]
         for shard, rollout, sums in zip(shards, rollouts, by_shard, strict=True):
             shard.episodes.discounted_sums[self.name] = sums[-1] * ~(rollout.starts[-1] & self.episodic)

@@ -12,6 +12,7 @@ ARGUMENTS = [
     f"{Path(__file__).with_name('faulty_env.py')}:Walk",
     *f"--steps {STEPS} --num-envs 4 --shards 2 --rollout-steps 8 --epochs 1 --minibatches 1".split(),
     *["--hidden", "8", "--validate-every", "0", "--no-video", "--no-tensorboard", "--device", "cpu"],
+    *["--env-workers", "0"],  # these faults are meant for the ranks themselves
 ]
 TRAIN = [*DPPO, "train", *ARGUMENTS, "--out", "run"]
 VALIDATED = ["--validate-every", 1024, "--validation-episodes", 2]

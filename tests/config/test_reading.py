@@ -192,3 +192,19 @@ def test_a_preset_can_build_on_the_general_one():
     assert (config.layer_norm, config.stagger, config.gamma) == (True, True, 0.9)
     with pytest.raises(InputError, match="general must be True or False.*'false'"):
         new_config({"env": "a"}, {"general": "false"})
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"num_envs": 127}, (64, 8, 6e-4, 1_000_000)),
+        ({"num_envs": 128}, (32, 8, 8.5e-4, 1_400_000)),
+        ({"num_envs": 1024}, (16, 16, 1.2e-3, 2_800_000)),
+        ({"num_envs": 1024, "lr": 1e-4, "steps": 5}, (16, 16, 1e-4, 5)),
+        ({"num_envs": 1024, "minibatches": 2}, (64, 2, 6e-4, 1_000_000)),
+        ({"num_envs": 1024, "memory": "gru"}, (64, 32, 1.2e-3, 2_900_000)),
+    ],
+)
+def test_the_preset_follows_the_number_of_envs(given, expected):
+    config = new_config({"env": "a", **given})
+    assert (config.rollout_steps, config.minibatches, config.lr, config.steps) == expected

@@ -28,7 +28,7 @@ COUPLINGS: dict[Coupling, str] = {
         "draws from a global random generator, so its copies disturb each other and runs won't repeat on another "
         "number of ranks. Draw all randomness from self.np_random"
     ),
-    "shared": "has copies that share one simulator in a process: stepping one changes another's episode",
+    "shared": "has copies that share one simulator: stepping one changes another's episode",
     "exclusive": "can't be opened once more in this process",
 }
 IGNORES_SEED = (
@@ -62,7 +62,7 @@ def why_only_one_batch(factory: EnvFactory, interface: Interface) -> str | None:
 def shared_simulator(env: str) -> InputError:
     return InputError(
         f"{env} {COUPLINGS['shared']}, so each would learn from the others' states. Give each copy a simulator of "
-        "its own, or a process: set --num-envs to the number of ranks."
+        "its own, or a process: an ordinary env gets one from --env-workers auto."
     )
 
 

@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from dppo.envs import goals
-from dppo.envs.adapters.tensors import TensorAdapter
 from dppo.envs.attributes import attribute_of
+from dppo.envs.batched import tensor_device
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.goals import ACHIEVED, DESIRED, Goals
 from dppo.envs.normalizing import scales_rewards
@@ -112,7 +112,7 @@ def _layout_of(infos: np.ndarray, asked: set[str], env: EncodedEnv) -> Any:
                 f"--her: {env.name} computes its reward from info[{key!r}], which a replay can't hold: it keeps numbers"
             )
         found[key,] = (key,), (), "float64"
-    if isinstance(env.env, TensorAdapter):
+    if tensor_device(env.env):
         raise InputError(
             f"--her: {env.name} computes its reward from the info, which is not kept for a tensor env"
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dppo.envs.attributes import beside_first_env
 from dppo.envs.batched import closing_env
 from dppo.envs.factory import EnvFactory
 from dppo.envs.normalizing import all_layers
@@ -45,11 +46,14 @@ def _learning_wrapper(factory: EnvFactory) -> str | None:
 def _views_after(factory: EnvFactory, history: int) -> list[tuple[str, str]]:
     """From the env outwards, each layer's name and a digest of what it shows of one episode, after some others."""
     with closing_env(factory.batched(1)) as batch:
-        chain = all_layers(batch.first_env)  # type: ignore[attr-defined]
-        with leaving_no_trace(chain):
-            for episode in range(_EPISODES):
-                _play(chain[0], _EPISODES * history + episode, steps=1)
-            return [(type(layer).__name__, _play(layer, 0, _STEPS)) for layer in chain[::-1]]
+        return list(beside_first_env(batch, _views, history))
+
+
+def _views(batch: Any, history: int) -> list[tuple[str, str]]:
+    with leaving_no_trace(chain := all_layers(batch.first_env)):
+        for episode in range(_EPISODES):
+            _play(chain[0], _EPISODES * history + episode, steps=1)
+        return [(type(layer).__name__, _play(layer, 0, _STEPS)) for layer in chain[::-1]]
 
 
 def _play(env: Any, seed: int, steps: int) -> str:

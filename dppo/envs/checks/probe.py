@@ -8,9 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from dppo.envs.adapters.tensors import TensorAdapter
 from dppo.envs.attributes import attribute_of, is_library
-from dppo.envs.batched import BatchedEnv, Info, closing_env
+from dppo.envs.batched import BatchedEnv, Info, closing_env, tensor_device
 from dppo.envs.checks.goal_trial import find_goal_use
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
@@ -27,6 +26,8 @@ from dppo.spaces.observations import Obs
 def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -> Interface:
     """`copy_state` takes a state through a checkpoint's format and back, to try an env that saves itself."""
     config = factory.config
+    if factory.workers.most:
+        return _probe_in_workers(factory, copy_state)
     with closing_env(factory.batched(1)) as env:
         # Spaces first: their faults explain whatever a reset would raise.
         interface = Interface.of(env.observation_space, env.action_space, None, config, env.critic_keys)
@@ -41,7 +42,7 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
             model_record=factory.model_record,
             part_names=factory.part_names,
             wrapper_normalizes=factory.wrapper_normalizes,
-            env_device=str(env.env_device) if isinstance(env, TensorAdapter) else None,
+            env_device=str(device) if (device := tensor_device(env)) else None,
         )
         if config.symmetry:
             interface = replace(interface, mirrors=_mirrors(env, config.env, interface))
@@ -54,11 +55,24 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
         if config.her:
             actions = random_actions(interface, encoded.obs, np.random.default_rng(0))
             interface = replace(interface, goals=find_goal_use(encoded, actions))
-        saves = copy_state and hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
+        factory.saves_itself = hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
+        saves = copy_state and factory.saves_itself
         if config.constraint_keys or saves:
             encoded.step(random_actions(interface, encoded.obs, np.random.default_rng(0)))
         if copy_state and saves:
             _try_saving(env, config.env, copy_state)
+    return interface
+
+
+def _probe_in_workers(factory: EnvFactory, copy_state: Callable[[Any], Any] | None) -> Interface:
+    """A checkpoint's format needs torch, so the state is tried from here."""
+    interface: Interface = factory.in_a_worker(probe)
+    if copy_state and factory.saves_itself:
+        with closing_env(factory.batched(1)) as env:
+            encoded = EncodedEnv(env, interface, (), factory.config.env)
+            encoded.reset(encoded.everyone, np.zeros(1, np.int64))
+            encoded.step(random_actions(interface, encoded.obs, np.random.default_rng(0)))
+            _try_saving(env, factory.config.env, copy_state)
     return interface
 
 
@@ -109,7 +123,7 @@ def _first_reset(env: BatchedEnv, name: str) -> tuple[Any, Info]:
     except (InputError, TrainingError):
         raise
     except Exception as error:
-        note = ". It has an attribute named device, so it is given tensors." * isinstance(env, TensorAdapter)
+        note = ". It has an attribute named device, so it is given tensors." * bool(tensor_device(env))
         raise InputError(f"{name} fails in reset(seed=0): {explain(error)}{note}") from error
 
 

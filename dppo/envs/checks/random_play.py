@@ -15,7 +15,9 @@ from dppo.envs.checks.probe import probe, random_actions
 from dppo.envs.encoded import EncodedEnv, numeric_info
 from dppo.envs.factory import EnvFactory
 from dppo.envs.resuming.resumable import ResumableEnv
+from dppo.envs.workers.choice import choose_workers
 from dppo.errors import InputError, TrainingError
+from dppo.parallel.placement import usable_cores
 from dppo.plugins import explain
 from dppo.spaces import tree
 from dppo.text import counted
@@ -38,6 +40,7 @@ class EnvCheck:
         self.factory, self.config, self.steps, self.copy_state = factory, factory.config, steps, copy_state
         no_costs: dict[str, Any] = {"cost_limit": (), "cost_keys": ("cost",), "cost_per": ("episode",)}
         without_costs = EnvFactory(self.config.replace(**no_costs, velocity_limit=None))
+        factory.workers = without_costs.workers = choose_workers(without_costs, _ENVS, usable_cores(), 1)
         self.interface, self.warnings = probe(without_costs), without_costs.warnings
         factory.is_made_of_copies = without_costs.is_made_of_copies
 
@@ -112,7 +115,10 @@ class EnvCheck:
         if coupling:
             return "problem", f"the env {COUPLINGS[coupling]}."
         check_independence(self.factory, self.interface)
-        return "ok", "copies in one process leave each other alone"
+        return (
+            "ok",
+            f"copies in {'workers' if self.factory.workers.most else 'one process'} leave each other alone",
+        )
 
     def _seeding(self) -> tuple[Verdict, str]:
         """Two copies take turns, which also exposes a generator that they share."""
@@ -160,8 +166,9 @@ class EnvCheck:
 
     def _speed(self) -> tuple[Verdict, str]:
         env, began = self._new_env(), time.perf_counter()
+        place = "in workers" if self.factory.workers.most else "on one core"
         steps = _ENVS * sum(1 for _ in self._walk(env, self.steps))
-        return "ok", f"{steps / (time.perf_counter() - began):,.0f} steps a second, {_ENVS} envs on one core"
+        return "ok", f"{steps / (time.perf_counter() - began):,.0f} steps a second, {_ENVS} envs {place}"
 
     def _new_env(self, cost_keys: tuple[str, ...] = (), started: bool = True) -> ResumableEnv:
         simulator = self.stack.enter_context(closing_env(self.factory.batched(_ENVS)))

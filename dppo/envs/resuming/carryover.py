@@ -59,8 +59,8 @@ class Carryover:
         if self.first_in_common is None:
             self.first_in_common = self._in_common()
 
-    def state_dict(self, rows: slice) -> dict[str, Any] | None:
-        """What one shard's envs carry over."""
+    def state_dict(self, rows: slice, common: Any = None) -> dict[str, Any] | None:
+        """What one shard's envs carry over. `common` is an earlier `common_state`, in place of the present one."""
         if not (self.layers or self.batch):
             return None
         by_env = [
@@ -72,16 +72,19 @@ class Carryover:
             "first_seeds": self.first_seeds[rows],
             "first_options": self.first_options,
             "envs": by_env,
-            "common": _patches(self._in_common(), self.first_in_common or []),
+            "common": self.common_state() if common is None else common,
         }
+
+    def common_state(self) -> list[plain_state.Patch]:
+        return _patches(self._in_common(), self.first_in_common or [])
 
     def restore(self, state: Mapping[str, Any], rows: slice) -> None:
         """Call it after the envs' first reset, and before that of their running episodes."""
         for layers_of_env, patches in zip(self.layers[rows], state["envs"], strict=False):
             _restore(layers_of_env, patches or ())
-        self.restore_common(state)
+        self.restore_common(state, rows)
 
-    def restore_common(self, state: Mapping[str, Any]) -> None:
+    def restore_common(self, state: Mapping[str, Any], rows: slice) -> None:
         _restore([*self.batch, *_classes_and_modules(self.classes)], state["common"])
 
     def _in_common(self) -> Snapshots:

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-import torch
 
 MOST_VALUES = 20_000
 """In one attribute. An array may have `_VALUES_AS_ONE` times as many."""
@@ -153,8 +152,14 @@ def _plain(value: Any, budget: list[int], is_outermost: bool = False) -> Any:
         return "random", value.getstate()
     if type(value) in (datetime.date, datetime.datetime) and getattr(value, "tzinfo", None) is None:
         return type(value).__name__, value.isoformat()
-    is_on_host = type(value) is torch.Tensor and value.is_cpu
-    if is_on_host and not value.requires_grad and value.dtype != torch.bfloat16:
+    torch: Any = sys.modules.get("torch")  # an env worker has it only if its env does
+    if (
+        torch
+        and type(value) is torch.Tensor
+        and value.is_cpu
+        and not value.requires_grad
+        and value.dtype != torch.bfloat16
+    ):
         return "tensor", _plain(value.numpy(), budget)
     if type(value) is SimpleNamespace:
         return "namespace", _plain(vars(value), budget)
@@ -187,6 +192,8 @@ def _rebuilt(plain: Any, present: Any = None, in_place: bool = False) -> Any:
     if kind in ("date", "datetime"):
         return getattr(datetime, kind).fromisoformat(content)
     if kind == "tensor":
+        import torch
+
         tensor = torch.from_numpy(content.copy())
         return present.copy_(tensor) if in_place and present.shape == tensor.shape else tensor
     if kind == "namespace":

@@ -14,6 +14,8 @@ from dppo.envs.resuming.carryover import Carryover, has_patches
 from dppo.envs.resuming.episode_seeds import EpisodeSeeds
 from dppo.envs.resuming.journal import Journal, replay_together
 from dppo.envs.resuming.parts import cut, joined
+from dppo.envs.workers.batch import WorkerEnvs
+from dppo.envs.workers.stand_ins import WorkerCarryover
 from dppo.errors import InputError, TrainingError
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import beat
@@ -46,7 +48,10 @@ class ResumableEnv:
         saves_itself = hasattr(simulator, "state_dict") and hasattr(simulator, "load_state_dict")
         self.journals = [] if saves_itself else [self._new_journal(rows) for rows in self.parts]
         self.first_attributes = [checksums(simulator, rows) for rows in self.parts] if self.journals else []
-        self.carryover = Carryover(simulator, is_replayed=not saves_itself)
+        is_elsewhere = isinstance(simulator, WorkerEnvs)
+        self.carryover = (
+            WorkerCarryover(simulator) if is_elsewhere else Carryover(simulator, not saves_itself)
+        )
         self.unrestored: list[str] = []
         """The env's attributes that a replay did not bring back."""
 
@@ -90,7 +95,7 @@ class ResumableEnv:
         return outcome
 
     def note_rollout(self, actions: np.ndarray, rollout: Any, seeds: np.ndarray | None) -> None:
-        """Writes a rollout from a device into the journals. With `seeds`, each step was followed by a reset."""
+        """Writes a whole rollout into the journals. With `seeds`, each step was followed by a reset."""
         active = self.encoded.everyone.copy()
         for t, ended in enumerate(rollout.ended):
             for journal, rows in zip(self.journals, self.parts, strict=True):
@@ -213,8 +218,9 @@ class ResumableEnv:
                 elif (mask := mask & ~has_begun).any():
                     self._reset(mask, values, options)
                 on_event()
-            for of_shard in filter(None, carried):
-                self.carryover.restore_common(of_shard)
+            for of_shard, rows in zip(carried, self.parts, strict=False):
+                if of_shard:
+                    self.carryover.restore_common(of_shard, rows)
         except Exception as error:
             failure = f"replaying its actions raised {explain(error)}"
         for shard in shards:

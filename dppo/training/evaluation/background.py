@@ -120,4 +120,4 @@ class Background:
 
 
 def _task(work: Callable[..., Any], validator: BodyValidator, policy: dict[str, Any], argument: Any) -> Task:
-    return Task(work, treefile.encode(policy), validator.body.config, argument)
+    return Task(work, treefile.encode(policy), validator.body.config, validator.factory.workers, argument)

@@ -17,9 +17,11 @@ from dppo.envs.checks.probe import probe
 from dppo.envs.factory import EnvFactory
 from dppo.envs.mujoco.record import changed_parts
 from dppo.envs.rendering import RenderingError
+from dppo.envs.workers.choice import choose_workers
 from dppo.errors import InputError, MakeEnvError, MissingModelError
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.nets.threads import fixed_threads
+from dppo.parallel.placement import usable_cores
 from dppo.parallel.world import World
 from dppo.plugins import Reference
 from dppo.policy.policy import Policy
@@ -76,7 +78,9 @@ def score_together(
     return result
 
 
-def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
+def env_for(
+    policy: Policy, overrides: Mapping[str, Any], episodes: int = evaluation.MOST_AT_ONCE, ranks: int = 1
+) -> EnvFactory:
     """The policy's env with the caller's options, tried once to see that the two fit."""
     if "env_kwargs" in overrides:  # the caller's paths start here, and the run's where it began
         overrides = {**overrides, "env_kwargs": with_paths_from(Path.cwd(), overrides["env_kwargs"])}
@@ -99,6 +103,8 @@ def env_for(policy: Policy, overrides: Mapping[str, Any]) -> EnvFactory:
     factory.evaluates_on_warp = overrides.get("physics") == "warp"
     if factory.evaluates_on_warp and not factory.definition:
         raise InputError(f"--physics warp runs a MujocoTask, such as Joystick, and {config.env} is none")
+    at_once = min(math.ceil(episodes / ranks), evaluation.MOST_AT_ONCE)
+    factory.workers = choose_workers(factory, at_once, max(1, usable_cores() // ranks), ranks)
     interface = probe(factory)
     for warning in factory.warnings:
         log.warning("%s", warning)
@@ -176,7 +182,9 @@ def _group_size(policy: Policy, factory: EnvFactory, episodes: int, ranks: int) 
         log.warning("%s %s. Its episodes are played in turn on one copy.", config.env, IGNORES_SEED)
         return None
     # If training had one copy in a process, a second may crash the simulator, so it isn't even tried.
-    had_one_copy = factory.is_unknown_code and config.num_envs == config.shards
+    had_one_copy = (
+        factory.is_unknown_code and config.num_envs == config.shards and not factory.workers.one_each
+    )
     if had_one_copy or find_coupling(factory, interface) not in (None, "remembering", "unrepeatable"):
         return 1
     most = evaluation.MOST_AT_ONCE if factory.steps_singly else _MOST_ON_BATCHED_PHYSICS

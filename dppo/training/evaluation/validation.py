@@ -10,8 +10,9 @@ from typing import Any
 
 from dppo.algorithms.body import Body
 from dppo.config import Config
+from dppo.envs.attributes import beside_first_env
 from dppo.envs.checks.copies import COUPLINGS, IGNORES_SEED, find_coupling, ignores_seed, shared_simulator
-from dppo.envs.normalizing import Statistics, statistics_of
+from dppo.envs.normalizing import Statistics, statistics_of_first
 from dppo.errors import InputError, TrainingError
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.statistics import Row
@@ -140,8 +141,8 @@ class BodyValidator:
     def _wrapper_statistics(self) -> Statistics:
         """Evaluation's copies get the statistics of the first training env, or the saved ones until it runs."""
         env = self.body.groups[0].env
-        if env.obs and hasattr(env.simulator, "first_env"):
-            self.factory.wrapper_statistics = statistics_of(env.simulator.first_env)
+        if env.obs and self.factory.wrapper_normalizes and self.body.groups[0].is_open:
+            self.factory.wrapper_statistics = beside_first_env(env.simulator, statistics_of_first)
         return self.factory.wrapper_statistics
 
 

@@ -17,6 +17,7 @@ from dppo import plugins
 from dppo.config import Config
 from dppo.envs.checks.probe import probe
 from dppo.envs.factory import EnvFactory
+from dppo.envs.workers.batch import Workers
 from dppo.nets.threads import fixed_arithmetic
 from dppo.parallel.watchdog import beat
 from dppo.policy.policy import Policy
@@ -32,6 +33,7 @@ class Task(NamedTuple):
     policy: bytes
     config: Config
     """The config with its secrets, which a policy lacks."""
+    workers: Workers
     argument: Any
 
 
@@ -117,6 +119,7 @@ def serve() -> None:
         policy = Policy(treefile.decode(task.policy))
         if (key := (task.config.env, task.config.seed)) not in factories:
             factories[key] = EnvFactory(task.config, 1, first_folder)
+            factories[key].workers = task.workers
             probe(factories[key])
         with fixed_arithmetic(policy.config):
             return task.function(policy, factories[key], task.argument, on_step)

@@ -19,6 +19,7 @@ from dppo.text import brief
 from dppo.training.evaluation.scores import label, score_names
 
 _LAUNCHERS = ("mpiexec", "mpirun", "prterun", "orterun", "srun")
+_OF_WORKERS = "dppo.envs.workers.worker"
 _LIVE_SECONDS = 0.2
 _PLAIN_SECONDS = 5.0
 log = logging.getLogger(__name__)
@@ -37,11 +38,13 @@ class _Printer(logging.Handler):
 
 
 @contextlib.contextmanager
-def printing(level: str) -> Iterator[None]:
+def printing(level: str, is_root: bool = True) -> Iterator[None]:
+    """The other ranks print only errors, and what befalls their env workers."""
     logger, printer = logging.getLogger("dppo"), _Printer()
     before = logger.level, logger.propagate
     logger.addHandler(printer)
     printer.setLevel(level.upper())
+    printer.addFilter(lambda record: is_root or record.levelno >= logging.ERROR or record.name == _OF_WORKERS)
     logger.setLevel(min(printer.level, logging.WARNING))  # the run's record gets them in any case
     logger.propagate = False
     try:
