@@ -25,7 +25,7 @@ def page() -> str:
         lines += ["", f"### {group}", "", "| Option | Default | Meaning |", "| --- | --- | --- |"]
         for option in options:
             rules = option.rules
-            default = f"none: {rules.none}" if option.default is None else show(option.default)
+            default = option.default_if_none(":") if option.default is None else show(option.default)
             choices = f" One of {', '.join(f'`{choice}`' for choice in option.choices)}." * bool(
                 option.choices
             )

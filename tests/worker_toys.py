@@ -140,3 +140,17 @@ class Relay(gym.Env):
                 while not Path("age-3").exists():
                     time.sleep(0.005)
         return np.zeros(2, np.float32), 0.0, False, False, {}
+
+
+class Clocked(Walk):
+    """Its copies share a clock, and one waits for ever for a time that another has passed."""
+
+    def reset(self, *, seed=None, options=None):
+        _SIMULATOR["time"] = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        while _SIMULATOR["time"] != self.age:
+            time.sleep(0.01)
+        _SIMULATOR["time"] += 1
+        return super().step(action)

@@ -103,7 +103,7 @@ def add_config_flags(
 
 
 def option_help(option: Option, default: str | None, by_algorithm: bool) -> str:
-    default = default or (f"none, {option.rules.none}" if option.default is None else show(option.default))
+    default = default or (option.default_if_none(",") if option.default is None else show(option.default))
     others: dict[str, list[str]] = {}
     for algo in BUILT_IN if by_algorithm else ():
         if (value := algorithm_defaults(algo).get(option.name)) is not None:

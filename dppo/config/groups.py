@@ -492,11 +492,11 @@ class LaunchOptions:
     rebalance: bool = option(True, "Move shards from a rank that stays slow to faster ones.", free=True)
     env_workers: int | None = option(
         None,
-        "Processes for each rank's ordinary envs; 0 keeps them in the rank.",
+        "Processes for each rank's ordinary envs: auto tries the env, and 0 keeps them in the rank.",
         least=0,
         most=4096,
         per_launch=True,
-        none="auto, which tries the env",
+        none="auto",
     )
     sim_threads: int | None = option(
         None,
@@ -514,7 +514,7 @@ class LaunchOptions:
     )
     hang_timeout: float = option(
         300.0,
-        "End the job if a rank makes no progress for this long; 0 never.",
+        "End the job if a rank makes no progress for this long, or replace such an env worker; 0 never.",
         least=0,
         duration=True,
         free=True,

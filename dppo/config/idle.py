@@ -70,7 +70,7 @@ NEEDS = (
     Need("log_std", "a policy that learns its sigma", lambda f: f.presets != "td3" and not f.value_based, _EXPLORATION),
     Need(_group(ExplorationOptions), "dqn, double-dqn or sarsa", lambda f: f.value_based, _EXPLORATION),
     Need(_group(OptionCriticOptions), "option-critic", lambda f: f.has_options),
-    Need("focops_temperature focops_kl", "focops", lambda f: f.projects),
+    Need("focops_temperature focops_kl", "--algo focops", lambda f: f.projects),
     # Other options
     Need("n_steps", "n-step returns, as with --advantage nstep",
          lambda f: _has_q(f) or "nstep" in (f.advantage, f.value_target), {"*": "rollout_steps"}),

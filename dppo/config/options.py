@@ -58,6 +58,10 @@ class Option:
     def flag(self) -> str:
         return flag(self.name)
 
+    def default_if_none(self, separator: str) -> str:
+        """For the help and the manual."""
+        return "auto" if self.rules.none == "auto" else f"none{separator} {self.rules.none}"
+
     @property
     def heading(self) -> str:
         """The heading of its group in the help and the manual."""

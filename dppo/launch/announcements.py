@@ -81,8 +81,10 @@ def announce_end(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
         return
     speed = trainer.steps / trainer.reporter.seconds["train"]
     log.info("Finished %s: %s steps at %s a second.", run, steps, f"{speed:,.0f}")
+    can_export = True
     for name, validator in trainer.reporter.validator.by_body.items():
         if validator.latest and not validator.best:
+            can_export = False
             log.warning(
                 "no policy%s was shown to keep the cost limits, so there is no best checkpoint",
                 name and f" of {name}",
@@ -90,15 +92,15 @@ def announce_end(plan: Plan, trainer: Trainer, stopped_by: str | None) -> None:
     if trainer.world.is_root and (log.isEnabledFor(logging.INFO) or plan.config.cost_limit):
         for finding in diagnose_folder(plan.command.folder, plan.config.saved_values()):
             log.log(logging.WARNING if finding.is_failure else logging.INFO, "%s", finding)
-        log.info("Next, you could try:\n%s", _next_commands(plan))
+        log.info("Next, you could try:\n%s", _next_commands(plan, can_export))
 
 
-def _next_commands(plan: Plan) -> str:
+def _next_commands(plan: Plan, can_export: bool) -> str:
     dppo, run = os.environ.get("DPPO_COMMAND", "dppo"), shlex.quote(plan.command.folder.label)
     body = "".join(f" --body {name}" for name in [*plan.config.by_body()][:1] if name)
     video = " --video policy.mp4" * any(plan.command.folder.videos.glob("*.mp4"))
     commands = f"eval {run}{body}{video}", f"report {run}", f"export {run}{body} --out policy.safetensors"
-    return "\n".join(f"  {dppo} {command}" for command in commands)
+    return "\n".join(f"  {dppo} {command}" for command in commands[: 2 + can_export])
 
 
 def _mention_kept(plan: Plan) -> None:

@@ -1,10 +1,12 @@
 """The fingerprint of the user's own code: the files that a config names, and the local modules that they import."""
 
+import functools
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
@@ -211,7 +213,15 @@ def _files_below(folders: list[str], names: list[str]) -> list[Path]:
 
 def _is_local(file: Path) -> bool:
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    is_installed |= any(folder.name in _installed_in(folder.parent) for folder in (file, *file.parents))
     return not (is_installed or any(map(file.is_relative_to, _NOT_THE_USERS))) and file.is_file()
+
+
+@functools.cache
+def _installed_in(folder: Path) -> set[str]:
+    """The packages and modules that `pip install --target` has put there."""
+    records = (path.read_text("utf-8", "replace").splitlines() for path in folder.glob("*.dist-info/RECORD"))
+    return {re.split("[/,]", line)[0] for lines in records for line in lines}
 
 
 def _label(file: Path) -> str:

@@ -12,7 +12,7 @@ from dppo.data.rollout import Rollout
 from dppo.parallel.reductions import Reducer
 from dppo.rollout.shard import Shard
 from dppo.streams.adaptive import Adaptive, relative_error
-from dppo.streams.gauge import Gauge, Sums
+from dppo.streams.gauge import USUAL_BATCH, Gauge, Sums
 from dppo.streams.pid import Gains, Pid
 from dppo.streams.settings import StreamSettings
 from dppo.streams.stream import Stream
@@ -77,7 +77,10 @@ class AdaptiveConstraint(Constraint):
     def __init__(self, config: Config, index: int, reducer: Reducer) -> None:
         super().__init__(config, index, reducer)
         setting = partial(config.item_of, index=index)
-        self.controller = Adaptive(setting("multiplier_init", default=0.5), setting("multiplier_max"))
+        iterations = config.steps / max(config.batch_size, USUAL_BATCH)
+        self.controller = Adaptive(
+            setting("multiplier_init", default=0.5), setting("multiplier_max"), iterations
+        )
 
     @property
     def kl_weight(self) -> float:

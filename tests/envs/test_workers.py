@@ -49,6 +49,16 @@ def test_a_crash_by_chance_in_the_trial_earns_workers_and_no_refusal():
         assert (workers.count(8), "signal 11" in workers.reason) == (asked or 2, not asked)
 
 
+def test_copies_that_hang_together_get_a_process_each_without_the_long_timeout(monkeypatch):
+    monkeypatch.setattr(choice, "_LEAST_PATIENCE", 0.5)
+    workers = chosen(toy("Clocked"), hang_timeout=0)
+    assert workers.one_each and "with two copies its process made no progress" in workers.reason
+
+
+def test_a_slow_env_that_raises_in_the_trial_still_gets_workers():
+    assert "waits" in chosen(toy("Waiting(fails_always='raise')")).reason
+
+
 def test_auto_stays_within_the_memory(monkeypatch):
     monkeypatch.setattr(choice, "_free_memory", lambda: 10 << 30)
     workers = choice._by_pace(Pace(work=1e-4, wait=0.02, memory=1 << 30), envs=32, cores=2, sharers=2)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dppo
-from dppo.runs import treefile
+from dppo.runs import fingerprints, treefile
 from dppo.runs.folder import RunFolder
 from tests.launch import changing_envs
 from tests.support import TINY, cli, mostly_full, rows, toy, train_tiny
@@ -196,3 +196,13 @@ def test_a_best_policy_is_never_deleted():
 def test_an_env_whose_close_always_raises_is_trained_and_validated(tmp_path, capsys):
     assert train_tiny(toy("Unclosable"), tmp_path, validate_every=80).validation["return_mean"] == 3
     assert "closing the env raised RuntimeError: the viewer is gone" in capsys.readouterr().err
+
+
+def test_a_package_from_pip_install_target_is_not_the_users_code(tmp_path):
+    for name in ("simulator/core.py", "mine.py", "simulator-1.0.dist-info/RECORD"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("simulator/core.py,sha256=0,0\n")
+    assert [fingerprints._is_local(tmp_path / name) for name in ("simulator/core.py", "mine.py")] == [
+        False,
+        True,
+    ]

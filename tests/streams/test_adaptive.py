@@ -87,3 +87,19 @@ def test_the_multiplier_doesnt_depend_on_the_costs_units(limit):
 )
 def test_the_method_follows_the_options(options, kind):
     assert dppo.Config(env="any", cost_limit=1, **options).multiplier == (kind,)
+
+
+def test_a_short_run_aims_near_the_limit_from_the_start():
+    gauge, controller = gauge_for(cost_margin=0), Adaptive(first=1, most=100, iterations=48)
+    gauge.update(sums_of([110]), pace=1)
+    controller.update(gauge, progress=0)
+    assert controller.state.target == pytest.approx(11)
+
+
+def test_under_a_limit_of_0_the_multiplier_doesnt_rise_while_nothing_costs():
+    gauge, controller, levels = gauge_for(cost_limit=0), Adaptive(first=1, most=100), []
+    for cost in (5, 50, *[0] * 30):
+        gauge.update(sums_of([cost] * 32, limit=0), pace=0.1)
+        controller.update(gauge, progress=0.9)
+        levels.append(controller.state.level)
+    assert gauge.state.cost > controller.state.target and max(levels) == levels[1]

@@ -32,4 +32,4 @@ def test_the_default_policy_keeps_the_limit_and_is_near_the_best(name, algo):
 def test_a_limit_that_cant_be_met_is_reported_with_the_lowest_cost(capsys):
     train_tiny(toy("Counter"), "run", cost_limit=5)
     said = capsys.readouterr().err
-    assert "The limit on cost is not met" in said and "run was 6," in said and "a limit of 5" in said
+    assert "The limit on cost is not met" in said and "reached was 6," in said and "a limit of 5" in said

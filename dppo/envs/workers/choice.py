@@ -1,6 +1,7 @@
 """Decides on a rank's env workers, from a short trial of the env."""
 
 import math
+import time
 from dataclasses import dataclass, field
 
 import psutil
@@ -15,6 +16,7 @@ from dppo.errors import InputError, MakeEnvError
 from dppo.parallel.placement import host_memory
 
 _LEAST_WAIT, _LEAST_WORK = 0.5e-3, 0.4e-3  # seconds of a step. A worker costs it about 0.1 ms.
+_LEAST_PATIENCE, _TIMES_THE_PACE = 3.0, 3.0
 _MOST_WORKERS = 128  # each takes three of a process's usual 1,024 descriptors
 _SHARE_OF_MEMORY = 0.6
 _INTERPRETER_BYTES = 30 << 20
@@ -71,7 +73,7 @@ def _from_a_worker(factory: EnvFactory, envs: int, cores: int, sharers: int, is_
             try:
                 workers = _by_trial(process, found, asked, envs, cores, sharers)
             except WorkerError as fault:
-                found.faults.append(fault)
+                found.faults += [fault] * (REPEATS if fault.is_hang and found.pace and not asked else 1)
                 continue
         if found.faults and found.is_ordinary and not workers.most:
             return Workers(min(cores, envs), reason=f"in a trial its process {found.faults[-1]}")
@@ -91,7 +93,12 @@ def _by_trial(
         return Workers()
     if asked and asked >= envs:
         return Workers(asked, one_each=True, reason=_ASKED)
+    began = time.monotonic()
     found.pace = pace = process.call(trial.pace)
+    # Copies that share a simulator may well wait for each other for ever.
+    process.hang_timeout = min(
+        process.hang_timeout, _LEAST_PATIENCE + _TIMES_THE_PACE * (time.monotonic() - began)
+    )
     workers = Workers(asked, reason=_ASKED) if asked else _by_pace(pace, envs, cores, sharers)
     if pace.wait >= _LEAST_WAIT and workers.most == envs:
         return workers._replace(one_each=True)
@@ -101,11 +108,11 @@ def _by_trial(
 
 def _after_certain_faults(found: _Findings, asked: int | None, envs: int) -> Workers:
     fault = found.faults[-1]
-    if not fault.raised:
-        reason = _ASKED if asked and asked >= envs else f"in a trial its process {fault}"
-        return Workers(envs, one_each=True, reason=reason)
-    if found.pace or (found.is_ordinary and isinstance(fault.raised.error, MakeEnvError)):
+    if found.is_ordinary and fault.raised and isinstance(fault.raised.error, MakeEnvError):
         return Workers(envs, one_each=True, reason=_NEEDS["exclusive"])
+    if found.pace or not fault.raised:
+        reason = f"in a trial{' with two copies' * bool(found.pace)} its process {fault}"
+        return Workers(envs, one_each=True, reason=_ASKED if asked and asked >= envs else reason)
     return Workers(
         asked or 0, reason=_ASKED * bool(asked)
     )  # training meets the env's own fault, and reports it

@@ -28,9 +28,9 @@ REPEATS = 3
 class WorkerError(TrainingError):
     """A worker has died, hung or raised. The message goes on from `a worker`."""
 
-    def __init__(self, what: str, raised: Raised | None = None) -> None:
+    def __init__(self, what: str, raised: Raised | None = None, is_hang: bool = False) -> None:
         super().__init__(what)
-        self.raised = raised
+        self.raised, self.is_hang = raised, is_hang
 
     def raise_if_ours(self, also_from_making: bool = False) -> None:
         """An error that dppo has explained would only come again. A simulator that can't start may yet do so."""
@@ -40,7 +40,10 @@ class WorkerError(TrainingError):
 
     def as_final(self, name: str) -> TrainingError:
         cause = f"\n{self.raised.traceback}" if self.raised else ""
-        return TrainingError(f"a worker of {name} {self}, and so did each one that replaced it.{cause}")
+        advice = " If it was only slow, raise --hang-timeout." * self.is_hang
+        return TrainingError(
+            f"a worker of {name} {self}, and so did each one that replaced it.{advice}{cause}"
+        )
 
 
 class Process:
@@ -92,7 +95,7 @@ class Process:
             beat()
             if self.has_hung():
                 self.end()
-                raise WorkerError(f"made no progress for {self.patience:g} s (--hang-timeout)")
+                raise WorkerError(f"made no progress for {self.patience:.3g} s", is_hang=True)
         try:
             answer: list[Any] | Raised = self.channel.receive()
         except (EOFError, OSError):

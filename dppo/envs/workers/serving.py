@@ -1,6 +1,7 @@
 """A worker's side: it makes the calls that its rank sends, until the rank has gone."""
 
 import contextlib
+import logging
 import os
 import sys
 import traceback
@@ -31,6 +32,8 @@ def serve(socket: int, file: int) -> None:
     channel = Channel(socket, file)
     _kept.append(channel)  # the rank takes the socket's end for that of the process
     watchdog.send_beats_to(channel)
+    (printer := logging.StreamHandler()).setFormatter(logging.Formatter("dppo: warning: %(message)s"))
+    logging.getLogger("dppo").addHandler(printer)
     np.random.seed()  # noqa: NPY002 - or all forks would draw the same numbers
     with closing:
         while channel.connection.poll(None):

@@ -1,6 +1,7 @@
 """A short trial of an env, in a worker that then ends. The rank asks for its parts in turn, since each may crash."""
 
 import inspect
+import logging
 import resource
 import sys
 import time
@@ -34,6 +35,7 @@ class Pace:
 
 
 def load(twin: Callable[[], EnvFactory]) -> dict[str, str]:
+    logging.disable()  # copies that disturb each other make for alarming warnings
     _tried["factory"] = factory = twin()
     return _settings_of_its_module(factory)
 
@@ -60,7 +62,12 @@ def pace_of(factory: EnvFactory, interface: Interface) -> Pace:
         deadline = time.monotonic() + _SECONDS
         while len(works) < _LEAST_STEPS or (len(works) < _MOST_STEPS and time.monotonic() < deadline):
             actions, before = random_actions(interface, env.obs, rng), _clocks()
-            ended = env.step(actions).ended
+            try:
+                ended = env.step(actions).ended
+            except Exception:  # it shows again in training, where a worker may get over it
+                if works:
+                    break
+                raise
             passed, work, sleeps = _clocks() - before
             works.append(min(work, passed))
             waits.append((passed - work) * bool(sleeps))

@@ -18,7 +18,7 @@ from dppo.envs.batched import closing_env
 from dppo.envs.checks.probe import random_actions
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
-from dppo.errors import InputError
+from dppo.errors import InputError, TrainingError
 from dppo.maths.seeds import draw_seeds, generator
 from dppo.parallel.statistics import OUTCOME, Row
 from dppo.plugins import explain
@@ -84,6 +84,8 @@ def film_validation(
         path.parent.mkdir(exist_ok=True)
         film(policy, factory, path, seed, config.video_seconds, config.acts_greedily, on_step)
     except (Exception, SystemExit) as error:
+        if isinstance(error, TrainingError):  # a worker's, with a traceback
+            return str(error).splitlines()[0]
         return str(error if isinstance(error, rendering.RenderingError) else explain(error))
     return None
 

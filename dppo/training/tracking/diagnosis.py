@@ -140,12 +140,15 @@ def _unmet_limits(run: _History) -> Iterator[Finding]:
     for name, metric in cost_metrics(run.settings).items():
         tenths = [run.mean(metric, tenth / 10, (tenth + 1) / 10) for tenth in range(10)]
         if np.fmin.reduce(tenths[5:]) > limits[name]:
-            lowest = int(np.nanargmin(tenths))
+            lowest = float(np.nanmin(tenths))
+            is_falling = tenths[-1] == lowest < 0.99 * np.fmin.reduce(tenths[:-1])
             yield Finding(
                 f"The limit on {name} is not met",
-                f"the lowest mean cost of a tenth of the run was {brief(tenths[lowest])}, from {10 * lowest}% of its "
-                f"steps on, against a limit of {limits[name]:g}. The last tenth had {brief(tenths[-1])}",
-                "Perhaps no policy can meet it: raise --cost-limit, or if the cost was still falling, --steps.",
+                f"the lowest cost that training reached was {brief(lowest)}, as the mean over a tenth of the run, "
+                f"against a limit of {limits[name]:g}",
+                "It was still falling, so raise --steps."
+                if is_falling
+                else "Perhaps no policy can meet that limit.",
                 is_failure=True,
             )
 
