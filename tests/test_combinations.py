@@ -138,7 +138,10 @@ def test_every_pair_is_in_a_cell_that_trains_or_in_one_that_is_refused():
 def test_a_cell_trains_alike_on_one_and_two_ranks_and_across_a_resume(launches, cell):
     for step, code in {"whole": 0, "start": 75, "resume": 0}.items():
         result = launches.results[f"{cell.name} {step}"]
-        assert (result.code, result.err) == (code, ""), f"{step}: {result.err}\n{cell.options}"
+        said = re.sub(
+            ".* The limit on cost.* is not met.*\n", "", result.err
+        )  # as is true after so few steps
+        assert (result.code, said) == (code, ""), f"{step}: {result.err}\n{cell.options}"
     whole, pieces = (RunFolder(launches.run(cell, kind)).info() for kind in ("whole", "pieces"))
     assert (whole.status, whole.launches, pieces.status, pieces.launches) == ("finished", 1, "finished", 2)
     assert pieces.weights_sha256 == whole.weights_sha256

@@ -82,13 +82,16 @@ def skip_trials_for_workers():
     """A trial in a new process takes longer than a tiny run. A test gets the real one by setting TRY_WORKERS."""
     from dppo.envs.workers import choice
 
-    try_env = choice._from_a_worker
+    try_env, by_pace = choice._from_a_worker, choice._by_pace
 
     def only_if_asked(factory, *arguments):
         is_asked = factory.config.env_workers or TRY_WORKERS in os.environ
         return try_env(factory, *arguments) if is_asked else choice.Workers()
 
-    choice._from_a_worker = only_if_asked
+    def whatever_the_load(*arguments, **keywords):
+        return by_pace(*arguments, **keywords) if TRY_WORKERS in os.environ else choice.Workers()
+
+    choice._from_a_worker, choice._by_pace = only_if_asked, whatever_the_load
 
 
 def _serve(listener):

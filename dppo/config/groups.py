@@ -349,6 +349,9 @@ class ConstraintOptions:
         none="as far as the cost's spread needs",
         earlier=(0.0,),
     )
+    cost_approach: tuple[float, ...] = option(
+        (0.3,), "Share of the run over which the adaptive target comes down to the limit.", least=0, most=0.9
+    )
     focops_temperature: float = option(1.5, "FOCOPS's lambda; a lower one makes greedier steps.", above=0)
     focops_kl: float = option(0.02, "FOCOPS's bound on the KL divergence at each observation.", above=0)
 

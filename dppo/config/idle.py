@@ -96,6 +96,7 @@ NEEDS = (
     Need("pid_kp pid_kd pid_delay pid_smoothing", "--multiplier pid", lambda f: "pid" in f.multiplier, {"*": "pid_ki"}),
     Need("pid_ki multiplier_max", "a multiplier that moves", lambda f: set(f.multiplier) != {"fixed"},
          {"*": "multiplier_init"}),
+    Need("cost_approach", "--multiplier adaptive", lambda f: "adaptive" in f.multiplier),
     Need("pid_ki cost_ema", "--multiplier pid or lagrangian", lambda f: set(f.multiplier) != {"adaptive"}),
     Need("cost_lambda normalize_cost_advantages", "--cost-critic", lambda f: any(f.cost_critic)),
     Need("task_weight", "--curiosity or --cost-limit", lambda f: f.curiosity or f.cost_limit, {"*": "reward_scale"}),

@@ -17,7 +17,7 @@ def default_shards(config: Config) -> int:
         and not (config.memory or config.curiosity or config.encoder or config.atari)
         and not (config.feature_norm or config.state_dependent_std)
     )
-    shards, least_envs, least_samples = (8, 32, 256) if is_compiled_ppo else (4, 128, 1024)
+    shards, least_envs, least_samples = (8, 32, 32) if is_compiled_ppo else (4, 128, 128)
     is_off_policy = config.algo in BUILT_IN and BUILT_IN[config.algo].off_policy
     minibatch = config.num_envs * config.rollout_steps // config.minibatches
     samples = config.replay_batch if is_off_policy else minibatch

@@ -12,7 +12,7 @@ from dppo import objects, plugins
 from dppo.config import Config
 from dppo.config.env_arguments import with_paths_from
 from dppo.credentials import HIDDEN
-from dppo.envs import lookup, normalizing, rendering
+from dppo.envs import lookup, normalizing
 from dppo.envs.adapters.ordinary import GymnasiumAdapter
 from dppo.envs.adapters.single import SingleEnv
 from dppo.envs.adapters.vector import VectorAdapter
@@ -33,8 +33,8 @@ from dppo.envs.mujoco.comparison import difference
 from dppo.envs.mujoco.divergence import with_divergence_check
 from dppo.envs.mujoco.velocity import with_velocity_cost
 from dppo.envs.workers.batch import WorkerEnvs, Workers
-from dppo.envs.workers.process import call_in_new_process
 from dppo.envs.workers.shipping import Shipment
+from dppo.envs.workers.twin import Twin, in_a_worker
 from dppo.errors import InputError, MakeEnvError
 from dppo.parallel.watchdog import beat
 
@@ -43,12 +43,6 @@ _ABOUT_VEC_ENVS = (
     "an rsl_rl VecEnv: where its step gives no extras['final_obs'], a time limit bootstraps from the observation "
     "before that step"
 )
-_FINDINGS = (
-    "model_record warnings wrapper_statistics has_mask_method seeds_generator draws_in_reset wrapper_normalizes "
-    "wrapper_scales_rewards has_users_wrappers is_made_of_copies policy_can_normalize part_names saves_itself "
-    "_why_not_batched _is_examined"
-)
-"""What a factory learns from its envs, and shares with its twins in workers."""
 
 
 class EnvFactory:
@@ -241,35 +235,19 @@ class EnvFactory:
             return env
         return self._explained(lambda: self._wrapped(self._single(**kwargs), evaluation=True))
 
-    def in_a_worker(self, function: Callable[..., Any]) -> Any:
-        """`function(factory)` in a new worker. What that factory finds out about the env, this one then knows too."""
-        config = self.config
-        result, findings = call_in_new_process(
-            config.env, config.hang_timeout, _with_findings, self.twin(), function
-        )
-        vars(self).update(findings)
-        return result
-
-    def twin(self) -> Callable[[], "EnvFactory"]:
-        """In a worker, it gives a factory like this one. Raises InputError if the env can't be sent there."""
-        return partial(_twin, self._shipment, str(self.first_folder or ""), self._findings())
-
     @cached_property
-    def _shipment(self) -> Shipment:
+    def shipment(self) -> Shipment:
         return Shipment(self.config, self.source)
-
-    def _findings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _FINDINGS.split()}
 
     def _in_workers(self, count: int, evaluation: bool, render_mode: str | None = None) -> WorkerEnvs:
         self._get_to_know_the_env()
-        make = partial(_batch_of_one, self.twin(), evaluation, render_mode)
+        make = partial(Twin(self).batch_of_one, evaluation, render_mode)
         return WorkerEnvs(make, count, self.workers.count(count), self.config, self.mask_key)
 
     def _get_to_know_the_env(self) -> None:
         """Some facts show only in an env, so one is made for them unless one has been."""
         if self.workers.most and not self._is_examined:
-            self.in_a_worker(EnvFactory._get_to_know_the_env)
+            in_a_worker(self, EnvFactory._get_to_know_the_env)
         elif not (self.definition or self._is_examined):
             close_env(self.batched(1))
 
@@ -293,7 +271,8 @@ class EnvFactory:
             return self._explained(self._single)
         except InputError as error:
             error.advise(
-                "Its first copy could be made; if a process can have only one, use --env-workers auto."
+                "Its first copy could be made; if it allows one in a process, use --env-workers auto, or set "
+                "--num-envs to the number of ranks."
             )
             raise
 
@@ -387,20 +366,3 @@ class EnvFactory:
             raise
         except Exception as error:
             raise MakeEnvError(f"can't make {self.config.env}: {plugins.explain(error)}") from error
-
-
-def _twin(shipment: Shipment, first_folder: str, findings: dict[str, Any]) -> EnvFactory:
-    factory = EnvFactory(shipment.config, first_folder=first_folder, source=shipment.unpack())
-    vars(factory).update(findings)
-    return factory
-
-
-def _with_findings(twin: Callable[[], EnvFactory], function: Callable[[EnvFactory], Any]) -> tuple[Any, Any]:
-    return function(factory := twin()), factory._findings()
-
-
-def _batch_of_one(twin: Callable[[], EnvFactory], evaluation: bool, render_mode: str | None) -> BatchedEnv:
-    if not render_mode:
-        return twin().batched(1, evaluation=evaluation)
-    rendering.make_cheap(env := (factory := twin()).single(render_mode))
-    return GymnasiumAdapter([env], factory.mask_key)

@@ -78,4 +78,6 @@ def _asked_of_an_earlier_dppo(saved: Mapping[str, Any], given: Mapping[str, Any]
     parent, preset = users_presets(algo, env if saved["preset"] else "")
     names = departures({**saved, "algo": parent}, preset, earlier=True)
     of_the_donor = FROM_A_DONOR if saved["init_from"] else ()
-    return [name for name in names if name not in ("shards", "physics", "env_corrections", *of_the_donor)]
+    unread = () if saved["cost_limit"] else ("multiplier", "cost_margin")
+    never_asked = ("shards", "physics", "env_corrections", *of_the_donor, *unread)
+    return [name for name in names if name not in never_asked]

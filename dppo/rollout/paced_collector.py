@@ -76,11 +76,8 @@ class PacedCollector(Collector):
         if self.staggering:
             self.was_cut[at] = (cuts := self.staggering.cuts(step))[rows]
             ended = ended | cuts
-        rollout.signals[at], rollout.valid[at], rollout.terminated[at] = (
-            step.signals[rows],
-            True,
-            step.terminated[rows],
-        )
+        rollout.signals[at], rollout.terminated[at] = step.signals[rows], step.terminated[rows]
+        rollout.valid[at] = True
         self.infos.add(np.where(stepped, self.times, self.steps), step.info)
         if rollout.goal_facts is not None:
             rollout.goal_facts[at] = self.group.goals.facts_of_step(self.env.raw, step.info, stepped)[rows]

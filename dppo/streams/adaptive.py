@@ -6,9 +6,9 @@ from typing import Any
 
 from dppo.streams.gauge import Gauge
 
-_APPROACH = 0.3  # of the run
 _ITERATIONS_FOR_A_FULL_APPROACH = 480
 _RATE = 0.05
+_LEAST_SHARE = 0.2
 _LEAST_LEVEL = 0.05  # from where it rises quickly enough once the limit binds
 _NEGLIGIBLE = 0.01  # of the highest cost so far
 _ERROR_RANGE = (-1.0, 2.0)
@@ -31,16 +31,19 @@ class Adaptive:
     before the policy has run far, and the first finds the multiplier at which there is none.
     """
 
-    def __init__(self, first: float, most: float, iterations: float = math.inf) -> None:
+    def __init__(
+        self, first: float, most: float, approach: float = 0.3, iterations: float = math.inf
+    ) -> None:
+        self.approach = approach
         share = min(1.0, iterations / _ITERATIONS_FOR_A_FULL_APPROACH)
-        self.patience = share * share
-        """A short run has no time to let the cost rise and to bring it down gently."""
+        # A short run has no time to let the cost rise and to bring it down gently.
+        self.patience, self.rate = share * share, _RATE / math.sqrt(max(share, _LEAST_SHARE))
         self.most, self.state = most, AdaptiveState(multiplier=first, level=first)
 
     def update(self, gauge: Gauge, progress: float) -> None:
         state = self.state
         # A policy that had to be safe at once would learn to do nothing, before it had found any reward.
-        remaining = max(0.0, 1 - progress / _APPROACH)
+        remaining = 1 - progress / self.approach if progress < self.approach else 0.0
         allowance = max(0.0, gauge.state.peak - gauge.target) * self.patience
         state.target = gauge.target + allowance * remaining * remaining
         # Exploring always costs a little, and a multiplier that chased the last of that would grow without end.
@@ -50,7 +53,7 @@ class Adaptive:
             not gauge.limit and gauge.state.reading <= 0
         ):  # the estimate only nears 0, however safe the policy is
             error = min(error, 0.0)
-        level = state.level * (1 + _RATE * gauge.batch_share * error)
+        level = state.level * (1 + self.rate * gauge.batch_share * error)
         state.level = min(max(level, _LEAST_LEVEL), self.most)
         state.multiplier = min(state.level * (1 + error) * (1 + error), self.most)
 

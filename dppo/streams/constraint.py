@@ -78,9 +78,8 @@ class AdaptiveConstraint(Constraint):
         super().__init__(config, index, reducer)
         setting = partial(config.item_of, index=index)
         iterations = config.steps / max(config.batch_size, USUAL_BATCH)
-        self.controller = Adaptive(
-            setting("multiplier_init", default=0.5), setting("multiplier_max"), iterations
-        )
+        first, most = setting("multiplier_init", default=0.5), setting("multiplier_max")
+        self.controller = Adaptive(first, most, setting("cost_approach"), iterations)
 
     @property
     def kl_weight(self) -> float:

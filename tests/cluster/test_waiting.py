@@ -19,6 +19,8 @@ from tests.support import ROOT, mostly_full, python, rows, train_tiny
 
 ENVS = Path(__file__).with_name("slow_envs.py")
 OPTIONS = [
+    "--env-workers",  # these envs tell by their process where they are
+    "0",
     "--num-envs",
     "8",
     "--rollout-steps",
@@ -122,7 +124,7 @@ def test_training_goes_on_while_a_worker_validates(start, run, mpich, ending):
 
     def checkpoint_is_ahead_of_the_rows():
         saved = [int(path.name.removeprefix("step-")) for path in run.folder.checkpoints_newest_first()]
-        return saved[0] >= json.loads(run.folder.metrics_file.read_text().splitlines()[-1])["steps"] + 256
+        return saved[0] >= json.loads(run.folder.metrics_file.read_text().split("\n")[-2])["steps"] + 256
 
     job.wait_for(checkpoint_is_ahead_of_the_rows, "it trained past the validation")
     if ending == "it crashes":

@@ -67,7 +67,7 @@ class LongSum(Joystick):
         ({"algo": f"{__file__}:OtherLoss"}, 8),
         ({"num_envs": 5}, 5),
         ({"num_envs": 4096}, 128),
-        ({"num_envs": 4096, "rollout_steps": 4}, 16),
+        ({"num_envs": 4096, "rollout_steps": 4, "minibatches": 32}, 16),
         ({"num_envs": 4096, "memory": "gru"}, 32),
         *(({"algo": algo}, 4) for algo in ("a2c", "reinforce", "option-critic", "dqn", "sarsa")),
         *((more, 4) for more in ({"memory": "lstm"}, {"curiosity": "rnd"}, {"distribution": "beta"})),

@@ -101,7 +101,7 @@ def test_a_limit_on_a_step_is_held_against_the_mean_step():
     rig = Rig(env("Treadmill"), cost_limit=0.25, cost_per="step", cost_scaler="none")
     (signal,) = (constraint := rig.streams[1]).observe(rig.shards, rollouts := rig.collect())
     costs = rollouts[0].signals[..., 1]
-    assert constraint.average == pytest.approx(costs.mean()) and np.array_equal(signal, costs - 0.25)
+    assert constraint.gauge.state.cost == pytest.approx(costs.mean()) and np.array_equal(signal, costs - 0.25)
 
 
 @pytest.mark.slow

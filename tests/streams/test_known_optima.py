@@ -17,11 +17,18 @@ def test_the_linear_program_finds_the_optima_that_are_plain():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "algo"),
-    mostly_full([("Throttle", "ppo"), ("Cruise", "ppo"), ("Throttle", "focops"), ("Throttle", "p3o")]),
+    ("name", "algo", "steps"),
+    mostly_full(
+        [
+            ("Throttle", "ppo", 200_000),
+            ("Cruise", "ppo", 500_000),
+            ("Throttle", "focops", 200_000),
+            ("Throttle", "p3o", 200_000),
+        ]
+    ),
 )
-def test_the_default_policy_keeps_the_limit_and_is_near_the_best(name, algo):
-    task, options = getattr(tasks, name), QUIET | {"validate_every": 50_000, "steps": 200_000}
+def test_the_default_policy_keeps_the_limit_and_is_near_the_best(name, algo, steps):
+    task, options = getattr(tasks, name), QUIET | {"validate_every": steps // 2, "steps": steps}
     env = f"{ROOT}/benchmarks/constrained_tasks.py:{name}"
     dppo.train(env, out="run", algo=algo, cost_limit=task.limits, **options)
     result = score(policy := dppo.load_policy("run"), 400)

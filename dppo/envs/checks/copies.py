@@ -62,7 +62,8 @@ def why_only_one_batch(factory: EnvFactory, interface: Interface) -> str | None:
 def shared_simulator(env: str) -> InputError:
     return InputError(
         f"{env} {COUPLINGS['shared']}, so each would learn from the others' states. Give each copy a simulator of "
-        "its own, or a process: an ordinary env gets one from --env-workers auto."
+        "its own, or a process: use --env-workers auto for an ordinary env, or "
+        "set --num-envs to the number of ranks."
     )
 
 

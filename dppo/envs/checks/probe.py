@@ -14,6 +14,7 @@ from dppo.envs.checks.goal_trial import find_goal_use
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.envs.normalizing import all_layers
+from dppo.envs.workers.twin import in_a_worker
 from dppo.errors import InputError, TrainingError, suggest
 from dppo.plugins import explain
 from dppo.spaces import tree
@@ -66,7 +67,7 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
 
 def _probe_in_workers(factory: EnvFactory, copy_state: Callable[[Any], Any] | None) -> Interface:
     """A checkpoint's format needs torch, so the state is tried from here."""
-    interface: Interface = factory.in_a_worker(probe)
+    interface: Interface = in_a_worker(factory, probe)
     if copy_state and factory.saves_itself:
         with closing_env(factory.batched(1)) as env:
             encoded = EncodedEnv(env, interface, (), factory.config.env)

@@ -12,6 +12,7 @@ from dppo.envs.workers import trial
 from dppo.envs.workers.batch import Workers
 from dppo.envs.workers.process import REPEATS, Process, WorkerError, opened
 from dppo.envs.workers.trial import Pace
+from dppo.envs.workers.twin import Twin
 from dppo.errors import InputError, MakeEnvError
 from dppo.parallel.placement import host_memory
 
@@ -58,7 +59,7 @@ def choose_workers(
 
 def _from_a_worker(factory: EnvFactory, envs: int, cores: int, sharers: int, is_in_script: bool) -> Workers:
     try:
-        twin = factory.twin()
+        twin = Twin(factory)
     except InputError as error:
         return _without(factory, str(error))
     asked, found = factory.config.env_workers, _Findings()
@@ -113,9 +114,8 @@ def _after_certain_faults(found: _Findings, asked: int | None, envs: int) -> Wor
     if found.pace or not fault.raised:
         reason = f"in a trial{' with two copies' * bool(found.pace)} its process {fault}"
         return Workers(envs, one_each=True, reason=_ASKED if asked and asked >= envs else reason)
-    return Workers(
-        asked or 0, reason=_ASKED * bool(asked)
-    )  # training meets the env's own fault, and reports it
+    # Training meets the env's own fault, and reports it.
+    return Workers(asked, reason=_ASKED) if asked else Workers()
 
 
 def _by_pace(pace: Pace, envs: int, cores: int, sharers: int) -> Workers:

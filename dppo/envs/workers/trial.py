@@ -5,7 +5,6 @@ import logging
 import resource
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,7 @@ from dppo.envs.checks.probe import probe, random_actions
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.envs.resuming import plain_state
+from dppo.envs.workers.twin import Twin
 from dppo.objects import digest
 from dppo.spaces.interface import Interface
 
@@ -34,9 +34,9 @@ class Pace:
     """The bytes of a process with one copy, and of what that has started."""
 
 
-def load(twin: Callable[[], EnvFactory]) -> dict[str, str]:
+def load(twin: Twin) -> dict[str, str]:
     logging.disable()  # copies that disturb each other make for alarming warnings
-    _tried["factory"] = factory = twin()
+    _tried["factory"] = factory = twin.factory()
     return _settings_of_its_module(factory)
 
 
