@@ -57,9 +57,7 @@ def velocity(body: str, label: str = "", seeds: tuple[int, ...] = SEEDS[:4], **o
 POWER = {"env_kwargs": "cost=power", "cost_per": "step"}
 CASES = [
     *map(small, ("Throttle", "Workshop", "Crossings", "Detour", "Cruise", "Slack", "Garnet", "Channels")),
-    velocity("HalfCheetah"),
-    velocity("Hopper", seeds=(111, 112, 113, 114)),  # one of the usual seeds led to a change of its preset
-    velocity("Walker2d"),
+    *map(velocity, ("HalfCheetah", "Hopper", "Walker2d")),
     *(velocity("HalfCheetah", algo, SEEDS[:1], algo=algo) for algo in ("focops", "p3o")),
     velocity("HalfCheetah", "pid", SEEDS[:1], multiplier="pid"),
     *(small("Workshop", algo, SEEDS[:1], algo=algo) for algo in ("focops", "p3o")),
