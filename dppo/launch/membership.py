@@ -10,10 +10,10 @@ from typing import TypeVar
 from dppo.config.schema import OPTIONS
 from dppo.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_RESUMABLE, InputError, TrainingError
 from dppo.parallel.connect import connect, rank_variables_hidden
-from dppo.parallel.placement import RankPlacement
+from dppo.parallel.placement import RankPlacement, core_share
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import Watchdog
-from dppo.parallel.world import AgreedInputError, World
+from dppo.parallel.world import AgreedInputError, World, note_share_of_cores
 
 Value = TypeVar("Value")
 
@@ -40,6 +40,7 @@ def joining(whole_process: bool, signals: StopSignals | None = None) -> Iterator
         try:
             with rank_variables_hidden(), watchdog.guarding_children(signals):
                 placements = world.allgather(RankPlacement.here())
+                note_share_of_cores(core_share(placements, world.rank))
                 watchdog.watch_peers([placement.host for placement in placements])
                 yield Member(world, placements, watchdog)
         except AgreedInputError:

@@ -16,6 +16,7 @@ import numpy as np
 from dppo.errors import InputError
 
 _YIELD_SECONDS = 0.05
+_CROWD, _NAP_IN_A_CROWD = 8, 0.0003  # ranks on each core
 _PIECE_BYTES = 1 << 30  # MPI counts are 32-bit
 _DATA, _STOP = 1, 2
 
@@ -26,6 +27,8 @@ class AgreedInputError(InputError):
 
 class World:
     """Wraps an MPI communicator; without one it is a world of one process."""
+
+    least_nap = 0.0
 
     def __init__(self, comm: Any = None) -> None:
         self.comm = comm
@@ -150,7 +153,7 @@ class World:
                 self._work = None
         start = now = time.perf_counter()
         while not request.Test():
-            if nap := nap_seconds(now - start):
+            if nap := max(nap_seconds(now - start), World.least_nap):
                 time.sleep(nap)
             else:
                 os.sched_yield()
@@ -159,6 +162,11 @@ class World:
                 on_poll()
             now = time.perf_counter()
         self.wait_seconds += time.perf_counter() - start
+
+
+def note_share_of_cores(cores: float) -> None:
+    """Where many ranks share a core, those that poll without a nap keep it from the one that they wait for."""
+    World.least_nap = _NAP_IN_A_CROWD if cores <= 1 / _CROWD else 0.0
 
 
 def nap_seconds(waited: float) -> float:

@@ -53,7 +53,8 @@ class Adaptive:
             not gauge.limit and gauge.state.reading <= 0
         ):  # the estimate only nears 0, however safe the policy is
             error = min(error, 0.0)
-        level = state.level * (1 + self.rate * gauge.batch_share * error)
+        rate = self.rate if gauge.limit else _RATE  # under a limit of 0, haste would only overshoot
+        level = state.level * (1 + rate * gauge.batch_share * error)
         state.level = min(max(level, _LEAST_LEVEL), self.most)
         state.multiplier = min(state.level * (1 + error) * (1 + error), self.most)
 
