@@ -38,7 +38,7 @@ CLASSICS = {"CartPole-v1": "500 for DQN", "Acrobot-v1": "-77 for DQN"}
 PAIR = ("CartPole-v1", "Acrobot-v1")
 UNEQUAL_PAIR = ("CartPole-v1", "benchmarks/tasks.py:acrobot_times_1000")
 VAULT = "benchmarks/tasks.py:Vault"
-ALL_THREE = {"memory": "gru", "cost_limit": 0.1, "curiosity": "rnd"}
+ALL_THREE = {"memory": "gru", "cost_limit": 0.1, "curiosity": "rnd", "multiplier": "pid", "cost_margin": 0}
 
 NEW_SEEDS = (31, 32, 33, 34, 35)
 MILLION = {"steps": 1_000_000}
