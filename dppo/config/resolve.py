@@ -185,8 +185,10 @@ def resumed_config(saved: Mapping[str, Any], given: Mapping[str, Any], folder: P
 
 def usual_values(saved: Mapping[str, Any], own_preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """What a run of this kind gets today, if the user sets nothing else."""
-    own = algorithm_defaults(saved["algo"])
-    usual = {name: convert(option, own.get(name, option.default), name) for name, option in OPTIONS.items()}
+    defaults = algorithm_defaults(saved["algo"])
+    usual = {
+        name: convert(option, defaults.get(name, option.default), name) for name, option in OPTIONS.items()
+    }
     kind = {name: value for name, value in saved.items() if name not in BATCH_SHAPE}
     return usual | {"algo": saved["algo"]} | (preset_values(kind, own_preset) if saved["preset"] else {})
 

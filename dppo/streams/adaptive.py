@@ -49,9 +49,8 @@ class Adaptive:
         # Exploring always costs a little, and a multiplier that chased the last of that would grow without end.
         state.target = max(state.target, _NEGLIGIBLE * gauge.state.peak * (1 - progress))
         error = relative_error(gauge, state.target)
-        if (
-            not gauge.limit and gauge.state.reading <= 0
-        ):  # the estimate only nears 0, however safe the policy is
+        # The estimate only nears 0, however safe the policy is.
+        if not gauge.limit and gauge.state.reading <= 0:
             error = min(error, 0.0)
         rate = self.rate if gauge.limit else _RATE  # under a limit of 0, haste would only overshoot
         level = state.level * (1 + rate * gauge.batch_share * error)

@@ -14,7 +14,7 @@ from dppo.envs.workers import serving
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 
-_ONE, _ROWS = np.ones(1, bool), slice(0, 1)
+MASK_OF_ONE, ROWS_OF_ONE = np.ones(1, bool), slice(0, 1)
 
 
 class Hosted:
@@ -47,14 +47,14 @@ def facts(row: int) -> dict[str, Any]:
 def reset(row: int, seed: int, options: dict[str, Any]) -> tuple[Any, serving.Call | None]:
     """Also returns the call that would bring a new copy to where this one was before the reset."""
     hosted, first_reset = _envs[row], _envs[row].first_reset
-    own = copy.deepcopy(hosted.batch.state_dict()) if first_reset and hosted.saves_itself else None
-    common, before = hosted.carryover.common_state(), hosted.carryover.before_reset(_ONE)
+    saved_state = copy.deepcopy(hosted.batch.state_dict()) if first_reset and hosted.saves_itself else None
+    common, before = hosted.carryover.common_state(), hosted.carryover.before_reset(MASK_OF_ONE)
     obs, info = checked_reset(hosted.env.reset(seed=seed, **copy.deepcopy(options)))
-    hosted.carryover.after_reset(before, _ONE, np.array([seed]), options.get("options"))
+    hosted.carryover.after_reset(before, MASK_OF_ONE, np.array([seed]), options.get("options"))
     hosted.first_reset = first_reset or (seed, options)
     beat()
     result = obs, numbers_in(info, hosted.batch.mask_key)
-    state = own or hosted.carryover.state_dict(_ROWS, common)
+    state = saved_state or hosted.carryover.state_dict(ROWS_OF_ONE, common)
     return result, (restore, (row, first_reset, state)) if first_reset else None
 
 
@@ -72,7 +72,7 @@ def restore(row: int, first_reset: tuple[int, dict[str, Any]], state: Any) -> No
     if hosted.saves_itself:
         hosted.batch.load_state_dict(state)
     elif state:
-        hosted.carryover.restore(state, _ROWS)
+        hosted.carryover.restore(state, ROWS_OF_ONE)
 
 
 def on_batch(row: int, function: Callable[..., Any], *arguments: Any) -> Any:

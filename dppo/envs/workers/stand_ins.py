@@ -10,9 +10,8 @@ from dppo.envs.goals import Goals
 from dppo.envs.resuming.carryover import Carryover, Snapshots
 from dppo.envs.workers import hosted
 from dppo.envs.workers.batch import WorkerEnvs
+from dppo.envs.workers.hosted import MASK_OF_ONE, ROWS_OF_ONE
 from dppo.spaces.interface import GoalUse
-
-_ONE, _ROWS = np.ones(1, bool), slice(0, 1)
 
 
 class WorkerCarryover(Carryover):
@@ -28,7 +27,7 @@ class WorkerCarryover(Carryover):
         pass
 
     def state_dict(self, rows: slice, common: Any = None) -> dict[str, Any] | None:
-        states = [self._call(row, "state_dict", _ROWS) for row in range(rows.start, rows.stop)]
+        states = [self._call(row, "state_dict", ROWS_OF_ONE) for row in range(rows.start, rows.stop)]
         if not states[0]:
             return None
         return states[0] | {
@@ -39,11 +38,11 @@ class WorkerCarryover(Carryover):
 
     def restore(self, state: Mapping[str, Any], rows: slice) -> None:
         for place, row in enumerate(range(rows.start, rows.stop)):
-            self._call(row, "restore", _of_env(state, place), _ROWS)
+            self._call(row, "restore", _of_env(state, place), ROWS_OF_ONE)
 
     def restore_common(self, state: Mapping[str, Any], rows: slice) -> None:
         for place, row in enumerate(range(rows.start, rows.stop)):
-            self._call(row, "restore_common", _of_env(state, place), _ROWS)
+            self._call(row, "restore_common", _of_env(state, place), ROWS_OF_ONE)
 
     def _call(self, row: int, method: str, *arguments: Any) -> Any:
         call = hosted.on_carryover, (row, method, *arguments)
@@ -59,7 +58,7 @@ class WorkerGoals(Goals):
     def facts_of_step(self, raw: Any, info: Info, rows: np.ndarray) -> np.ndarray:
         facts = np.zeros((len(rows), self.use.size_of_facts))
         for row in np.flatnonzero(rows).tolist():
-            facts[row] = self._call(row, "facts_of_step", None, {}, _ONE)[0]
+            facts[row] = self._call(row, "facts_of_step", None, {}, MASK_OF_ONE)[0]
         return facts
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> np.ndarray:
