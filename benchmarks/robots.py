@@ -26,7 +26,7 @@ from dppo.robots.library import observations
 from dppo.training.evaluation.episode_info import EpisodeInfos, info_means
 
 FIRST_SEED = 101
-EPISODES, PLAIN_EPISODES = 300, 20
+EPISODES, PLAIN_EPISODES = 300, 50
 QUIET = {"video": False, "validate_every": 0, "tensorboard": False}
 
 
@@ -35,20 +35,15 @@ class Case:
     env: str
     model: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
-    seeds: int = 3
     in_plain_mujoco: bool = False
-    stop_after: int | None = None
-    """Steps after which a first launch on two ranks is stopped, to be resumed on one."""
 
 
+QUADRUPEDS = ("solo12", "mini-cheetah", "go2", "aliengo", "anymal-c", "b1")
+ARMS = ("panda", "ur5", "so101", "iiwa", "sawyer", "wx250s")
 CASES = {
-    "quadruped": Case("Joystick", "quadruped", in_plain_mujoco=True),
-    "go1": Case("Joystick", "go1", in_plain_mujoco=True),
-    "heavy": Case("Joystick", "heavy", in_plain_mujoco=True),
+    **{name: Case("Joystick", name, in_plain_mujoco=True) for name in ("quadruped", *QUADRUPEDS)},
     "rough": Case("Joystick", "quadruped", {"terrain": "rough"}),
-    "g1": Case("Joystick", "g1", seeds=1, stop_after=50_000),
-    "reach": Case("Reach"),
-    "reach-yam": Case("Reach", "yam", seeds=1),
+    **{name: Case("Reach", name, in_plain_mujoco=True) for name in ("arm", *ARMS)},
 }
 
 
@@ -63,10 +58,8 @@ def measure(name: str, seed: int, model: Path | None) -> dict[str, Any]:
     shutil.rmtree(out, ignore_errors=True)
     torch.set_num_threads(1)
     threadpool_limits(1, "blas")
-    if case.stop_after:
-        dppo.train(case.env, ranks=2, stop_after_steps=case.stop_after, **options)
     info = dppo.train(case.env, sim_threads=1, **options)
-    result = {"case": name, "seed": seed, "steps": info.steps, "launches": info.launches}
+    result = {"case": name, "seed": seed, "steps": info.steps}
     policy = dppo.load_policy(out)
     result |= play(policy, policy.config)
     if case.arguments.get("terrain") == "rough":
@@ -75,10 +68,21 @@ def measure(name: str, seed: int, model: Path | None) -> dict[str, Any]:
         blind = policy.config.replace(env_kwargs=arguments | {"terrain": "rough", "observations.scan": False})
         result["on_rough_terrain"] = play(policy, blind)
     if case.in_plain_mujoco:
-        common.run([sys.executable, "-m", "dppo", "export", out, "--out", out / "policy.onnx"])
-        example = [sys.executable, "examples/joystick_onnx.py", out / "policy.onnx", arguments["model"]]
-        result["plain_mujoco"] = json.loads(common.run([*example, "--episodes", str(PLAIN_EPISODES)]))
+        result["plain_mujoco"] = in_plain_mujoco(out, policy.config)
     return result
+
+
+def in_plain_mujoco(run: Path, config: dppo.Config) -> dict[str, float]:
+    """The export under the file's own physics, with all of its collisions."""
+    common.run([sys.executable, "-m", "dppo", "export", run, "--out", run / "policy.onnx"])
+    (run / "robot.xml").write_text(EnvFactory(config).definition.model_text())
+    script, episodes = (
+        f"examples/{config.env.lower()}_onnx.py",
+        PLAIN_EPISODES * (4 if config.env == "Reach" else 1),
+    )
+    return json.loads(
+        common.run([sys.executable, script, run / "policy.onnx", run / "robot.xml", "--episodes", episodes])
+    )
 
 
 @torch.no_grad()
@@ -175,7 +179,7 @@ def tables(saved: list[dict[str, Any]]) -> str:
 
 
 def main() -> None:
-    args = samples.parse_arguments("robots", __doc__, CASES, repeats=3)
+    args = samples.parse_arguments("robots", __doc__, CASES, repeats=1)
     if not args.table:
         saved = samples.Samples(
             args.file, {"episodes": EPISODES, "plain_episodes": PLAIN_EPISODES}, args.fresh
@@ -184,7 +188,7 @@ def main() -> None:
             (name, seed)
             for seed in range(FIRST_SEED, FIRST_SEED + args.repeats)
             for name in args.cases
-            if seed - FIRST_SEED < CASES[name].seeds and not saved.has(case=name, seed=seed)
+            if not saved.has(case=name, seed=seed)
         ]
         files = {name: CASES[name].model and model_file(CASES[name].model) for name in args.cases}
         with ProcessPoolExecutor(common.cores(), get_context("spawn")) as pool:

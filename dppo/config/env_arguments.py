@@ -25,7 +25,7 @@ TERM_GROUPS = (
 
 def is_model_file(key: str, value: Any) -> bool:
     """Gymnasium looks for a bare `xml_file` among its own models, so only a path counts."""
-    if not isinstance(value, str) or not value.lower().endswith((".xml", ".mjcf", ".urdf")):
+    if not isinstance(value, str) or not value.lower().endswith((".xml", ".mjcf", ".urdf", ".xacro")):
         return False
     return key == "model" or (key == "xml_file" and "/" in value)
 

@@ -1,8 +1,10 @@
 """An env that is built once in a process, and then copied for each shard and each evaluation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from dppo.envs.batched import BatchedEnv
 
@@ -24,6 +26,9 @@ class EnvDefinition(ABC):
     notes: Sequence[str] = ()
     """What the user should know of how the env was built."""
 
+    warnings: Sequence[str] = ()
+    """What is probably wrong with it."""
+
     model_record: dict[str, Any]
     """The simulated model's file and checksums, by which a change is noticed."""
 
@@ -33,6 +38,14 @@ class EnvDefinition(ABC):
     def why_not_independent(self) -> str | None:
         """None if its shards may share a simulator."""
         return "its envs may depend on each other"
+
+    @abstractmethod
+    def film_trial(self) -> tuple[Iterator[np.ndarray], int]:
+        """Pictures of how the env was tried when it was built, and how many make a second."""
+
+    @abstractmethod
+    def model_text(self) -> str:
+        """The model as MJCF, with all that was mended or added, under its own physics."""
 
     @abstractmethod
     def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> BatchedEnv:

@@ -53,11 +53,12 @@ class EnvFactory:
         first_folder: str | None = None,
         device: str | None = None,
         source: lookup.Source | None = None,
+        like: "EnvFactory | None" = None,
     ) -> None:
         """`first_folder` is where the run began, and so what the relative paths in its arguments start from.
 
         `device` is for an env that runs on one. By default it is a GPU if there is one. `source` spares the
-        search for the env's code.
+        search for the env's code, and a factory `like` this one, with the same arguments, the building of a task.
         """
         self.config, self.threads, self._device = config, threads, device
         self.evaluates_on_warp, self.workers = False, Workers()
@@ -74,10 +75,12 @@ class EnvFactory:
         self.kwargs = objects.resolved(arguments)
         self.source = source or lookup.find(reference, threads)
         is_definition = lookup.is_definition(self.source)
-        self.definition: EnvDefinition | None = self._explained(self._define) if is_definition else None
+        self.definition: EnvDefinition | None = like and like.definition
+        if is_definition and not self.definition:
+            self.definition = self._explained(self._define)
         self.model_record = self.definition.model_record if self.definition else None
         """For an env with a model file of the user's, once an env has been made."""
-        self.warnings: list[str] = []
+        self.warnings = list(self.definition.warnings) if self.definition else []
         """What is probably wrong with the env, once it has been probed."""
         self.wrapper_statistics: normalizing.Statistics = []
         """What evaluation's copies normalize their observations with."""

@@ -2,20 +2,25 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import mujoco
+import numpy as np
 
 from dppo import plugins
 from dppo.envs.definition import EnvDefinition
 from dppo.envs.mujoco.record import model_record
 from dppo.errors import InputError
-from dppo.robots.model.loading import Model, compiled, load_spec
+from dppo.robots.files.loading import Model, load
+from dppo.robots.files.meshes import check_mesh_sizes
+from dppo.robots.files.packages import Packages
+from dppo.robots.model.compiling import compiled
 from dppo.robots.model.names import Names, nearest
 from dppo.robots.model.pose import Home
+from dppo.robots.model.scene import Part
 from dppo.robots.model.sides import Sides
 from dppo.robots.physics.markers import Marker
 from dppo.robots.terms import (
@@ -36,6 +41,9 @@ from dppo.robots.terms.actions import Action
 from dppo.robots.terms.state import SimState
 from dppo.spaces.mirror import Mirror
 
+_URDF_READER = 2
+"""Goes up when dppo makes another model of the same URDF."""
+
 GROUPS: dict[str, type[Action | Term]] = {
     "actions": Action,
     "observations": Observation,
@@ -54,7 +62,14 @@ class Declaration(EnvDefinition):
     """The half of a `MujocoTask` that the user writes, and all that its envs know of it."""
 
     model: Model | None = None
-    """An MJCF or URDF file, relative to the file of the class; a Menagerie name; or an MjSpec."""
+    """An MJCF, URDF or xacro file, relative to the file of the class; a Menagerie name; or an MjSpec."""
+    packages: Packages = None
+    """Where the ROS packages or meshes are that the file names, if they aren't near it."""
+    xacro_arguments: Mapping[str, Any] | None = None
+    skip_meshes: Names | None = None
+    """Meshes to do without."""
+    trial = True
+    """Whether the robot is tried before it is used."""
     control_period: float = 0.02
     """Seconds between actions. The model's timestep is shortened if it doesn't divide this."""
     episode_seconds: float = 10.0
@@ -115,13 +130,23 @@ class Declaration(EnvDefinition):
         self.curricula: dict[str, Curriculum] = {}
         self.goal: Goal | None = None
         self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.marked: dict[str, list[Part]] = {}
+        """What a film of the trial marks as the `feet` and the `tip`."""
+        self.whole_home: np.ndarray
+        """The home pose of the model with all its joints, once the task is built."""
 
         if self.model is None:
             raise InputError(
                 f"{type(self).__name__} has no model: set `model` in the class, or pass model=FILE"
             )
-        self._spec, self._source = load_spec(self.model, self._model_folders("model" in settings))
-        self.model_record = model_record(compiled(self._spec, self._source), self._source)
+        folders = self._model_folders("model" in settings)
+        loaded = load(self.model, folders, self.packages, self.xacro_arguments, self.skip_meshes)
+        self._spec, self._source = loaded.spec, loaded.source
+        self.notes += [f"the model was mended: {'; '.join(loaded.repairs)}"] * bool(loaded.repairs)
+        check_mesh_sizes(model := compiled(self._spec, self._source), self._source)
+        self.model_record = model_record(model, self._source)
+        self.model_record |= {"reader": _URDF_READER} if loaded.is_urdf else {}
         self.setup(self._spec)
         if goal := self.goal:
             self.rewards["goal"] = Reward(_goal_reward, goal=goal)
@@ -148,7 +173,7 @@ class Declaration(EnvDefinition):
         cls = type(self)
         if misplaced := [group for group in GROUPS if hasattr(cls, group)]:
             raise InputError(f"{cls.__name__} must set self.{misplaced[0]} in setup, not in the class's body")
-        reserved = ("preset", "dppo_presets", "notes")
+        reserved = ("preset", "dppo_presets", "notes", "warnings")
         public = {name: getattr(cls, name) for name in dir(cls) if name[:1] != "_" and name not in reserved}
         return [name for name, value in public.items() if not callable(value) and type(value) is not property]
 

@@ -14,6 +14,7 @@ from dppo.robots.declaration import Declaration
 from dppo.robots.model.names import find, is_number
 from dppo.robots.physics.simulation import Ids, Simulation
 from dppo.robots.terms import Command, Event, Observation, bounds, randomness
+from dppo.robots.terms.acting import Acting
 from dppo.robots.terms.calls import call, call_for_numbers, call_for_rows, require_finite
 from dppo.robots.terms.observing import ObservationGroup
 from dppo.robots.terms.state import EpisodeData, SimState
@@ -52,7 +53,8 @@ class MujocoTaskEnv(BatchedEnv):
         self.truncates = np.array([bool(term.truncates) for term in self.terminations.values()], bool)
         self.info_keys = [*(f"reward/{name}" for name in task.rewards), *task.costs, *task.metrics]
 
-        actions = xp.zeros((num_envs, len(scene.controls)), order="F")
+        self.acting = Acting(task.labelled("actions"), scene, self.dt)
+        actions = xp.zeros((num_envs, scene.action_size), order="F")
         self.episodes = EpisodeData(
             key=xp.zeros(num_envs, np.int64),
             steps=xp.zeros(num_envs, np.int64),
@@ -142,9 +144,10 @@ class MujocoTaskEnv(BatchedEnv):
     def render(self) -> np.ndarray:
         from dppo.robots.physics.camera import Camera
 
-        self.camera = self.camera or Camera(self.task.visual_model(), self.scene)
+        self.camera = self.camera or Camera(self.task.visual_model(), self.task.whole_home, self.scene.base)
         sim = self.state(self.simulation.select(self.simulation.xp.arange(self.num_envs) == 0))
-        return self.camera.picture(self.simulation, self.task.markers(sim))
+        self.camera.follow(self.simulation)
+        return self.camera.picture(self.task.markers(sim))
 
     def close(self) -> None:
         if self.camera:
@@ -213,7 +216,7 @@ class MujocoTaskEnv(BatchedEnv):
             )
         episodes.previous_action[:] = episodes.action
         episodes.action[:] = clip(actions, -1.0, 1.0)
-        self.ctrl[:, scene.ctrl_columns] = episodes.action * scene.action_scale + scene.action_offset
+        self.ctrl[:, scene.ctrl_columns] = self.acting.targets(episodes.action, self.state)
         diverged = self.simulation.step(self.ctrl, self.substeps, active)
         episodes.steps += 1 if active is None else active
         self._note_divergence(diverged)

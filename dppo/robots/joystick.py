@@ -15,6 +15,7 @@ from dppo.robots import (
     Cost,
     Curriculum,
     Event,
+    Hold,
     JointPosition,
     Metric,
     Mirror,
@@ -38,6 +39,9 @@ class Joystick(MujocoTask):
     model = QUADRUPED
     terrain = "flat"
     feet: str | list[str] | None = None
+    forward: str | None = None
+    up: str | None = None
+    upper_body = "held"
     gait_frequency: float | None = None
     cost: str | None = None
     fast_physics = True
@@ -48,11 +52,13 @@ class Joystick(MujocoTask):
     def setup(self, spec: mujoco.MjSpec) -> None:
         if self.terrain not in ("flat", "rough"):
             raise InputError(f"terrain must be flat or rough, and is {self.terrain!r}")
+        if self.upper_body not in ("held", "driven"):
+            raise InputError(f"upper_body must be held or driven, and is {self.upper_body!r}")
         if self.cost not in (None, "power", "torque"):
             raise InputError(f"cost must be power or torque, and is {self.cost!r}")
-        legs = find_legs(spec, self.base, self.feet, self.home)
+        legs = find_legs(spec, self.base, self.feet, self.home, self.forward, self.up)
         self.base, self.home, feet, height = legs.base, legs.home, legs.feet, legs.height
-        self.feet = feet
+        self.feet, self.marked["feet"] = feet, [("geom", foot) for foot in feet]
         self.notes.append(legs.summary + "; added a floor" * add_floor(spec))
         # Like a pendulum, a longer leg swings more slowly.
         frequency = self.gait_frequency or round(0.4 * math.sqrt(9.81 / height), 1)
@@ -60,7 +66,8 @@ class Joystick(MujocoTask):
         self.notes[-1] += f"; {frequency:g} gait cycles a second"
         gait = {"feet": feet, "phases": legs.phases, "frequency": frequency}
 
-        self.actions = {"joints": JointPosition(scale=0.6)}
+        joints = legs.joints if self.upper_body == "held" and legs.other_joints else None
+        self.actions = {"joints": JointPosition(joints, scale=0.6), "held": Hold()}
         self.commands = {"velocity": Command(commands.velocity, every=(4.0, 8.0))}
         self.observations = {
             "gyro": Observation(observations.base_angular_velocity, noise=0.2),

@@ -11,6 +11,7 @@ from dppo.robots import (
     Command,
     Event,
     Goal,
+    Hold,
     JointVelocity,
     Metric,
     MujocoTask,
@@ -55,9 +56,13 @@ class Reach(MujocoTask):
     def setup(self, spec: mujoco.MjSpec) -> None:
         arm = find_arm(spec, self.tip, self.home)
         self.home, self.tip = arm.home, arm.tip
-        self.notes.append(arm.summary + "; added a floor" * add_floor(spec))
+        self.notes.append(arm.summary + "; added a floor" * add_floor(spec, arm.floor))
+        self.marked["tip"] = [("site", arm.tip)]
 
-        self.actions = {"joints": JointVelocity(arm.joints, scale=1.5)}
+        self.actions = {
+            "joints": JointVelocity(arm.joints, scale=1.5, gravity_compensation=True),
+            "held": Hold(),
+        }
         self.commands = {"target": Command(commands.choice, points=arm.reachable_points(spread=1.0))}
         self.events = {"joints": Event(events.reset_joints, position=0.3)}
         self.observations = {

@@ -1,10 +1,14 @@
 """MujocoTask: a model and named terms, from which dppo makes batches of envs."""
 
 import contextlib
+import warnings
+from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from dppo.envs.adapters.single import SingleEnv
 from dppo.envs.batched import BatchedEnv
@@ -29,8 +33,25 @@ class MujocoTask(Declaration):
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
-        trial = build(self, self._spec, self._source)
-        self._scene, self.robot = trial.scene, describe_robot(trial, self._source)
+        built = build(self, self._spec, self._source)
+        self._scene, self._motions = built.env.scene, built.motions
+        self._spec, self.whole_home = built.robot.spec, built.robot.home
+        self.robot = describe_robot(built.env, built.motions[0].scene, built.robot.held, self._source)
+
+    def film_trial(self) -> tuple[Iterator[np.ndarray], int]:
+        from dppo.robots.trials import film
+
+        base = {"base": [("body", self._scene.base)]} if self._scene.base else {}
+        return film.film(self.visual_model(), self.whole_home, self._motions, base | self.marked), film.FPS
+
+    def model_text(self) -> str:
+        spec = self._spec.copy()
+        # The text may be saved anywhere.
+        spec.meshdir, spec.texturedir = (
+            str(Path(spec.modelfiledir, folder).absolute()) for folder in (spec.meshdir, spec.texturedir)
+        )
+        with warnings.catch_warnings(action="ignore"):
+            return str(spec.to_xml())
 
     def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> MujocoTaskEnv:
         """A batch of envs. In one for `evaluation`, curricula stand still."""

@@ -27,6 +27,12 @@ def misfit(
     return None
 
 
+def changed_motors(trained: dict[str, Any] | None, now: dict[str, Any] | None) -> list[str]:
+    """The lists of numbers in a robot's description that give an action another effect."""
+    keys = ("default_pose", "action_scale", "kp", "kd")
+    return [key for key in keys if trained and now and trained[key] != now[key]]
+
+
 def _names(interface: Interface, by_position: bool, with_observations: bool) -> _Lists:
     arrange: Any = list if by_position else sorted
     names = dict(interface.part_names or {})

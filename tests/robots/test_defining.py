@@ -7,13 +7,13 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
+from dppo.robots.model.loading import load_spec
 
 import dppo
 from dppo import robots
 from dppo.robots import Cost, Event, JointPosition, Metric, Observation, Reward, find_arm, find_legs
 from dppo.robots.joystick import Joystick
 from dppo.robots.library import events, observations, rewards
-from dppo.robots.model.loading import load_spec
 from dppo.robots.model.names import find
 from dppo.robots.models import ARM, QUADRUPED
 from dppo.robots.reach import Reach

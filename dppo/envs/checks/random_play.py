@@ -39,9 +39,11 @@ class EnvCheck:
         """`copy_state` takes a state through a checkpoint's format and back."""
         self.factory, self.config, self.steps, self.copy_state = factory, factory.config, steps, copy_state
         no_costs: dict[str, Any] = {"cost_limit": (), "cost_keys": ("cost",), "cost_per": ("episode",)}
-        without_costs = EnvFactory(self.config.replace(**no_costs, velocity_limit=None))
+        without_costs = EnvFactory(self.config.replace(**no_costs, velocity_limit=None), like=factory)
         factory.workers = without_costs.workers = choose_workers(without_costs, _ENVS, usable_cores(), 1)
         self.interface, self.warnings = probe(without_costs), without_costs.warnings
+        self.of_robot = list(factory.definition.warnings) if factory.definition else []
+        self.warnings = [warning for warning in self.warnings if warning not in self.of_robot]
         factory.is_made_of_copies = without_costs.is_made_of_copies
 
     def findings(self) -> Iterator[Finding]:
@@ -66,7 +68,8 @@ class EnvCheck:
 
     def _path(self) -> tuple[Verdict, str]:
         self._new_env(started=False)
-        return "ok", "\n".join([self.factory.path, *self.factory.notes])
+        lines = [self.factory.path, *self.factory.notes, *self.of_robot]
+        return "warning" if self.of_robot else "ok", "\n".join(lines)
 
     def _spaces(self) -> tuple[Verdict, str]:
         observations, actions = self.interface.observations, self.interface.actions

@@ -5,6 +5,8 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 _log = logging.getLogger(__name__)
@@ -33,6 +35,18 @@ def why_too_old() -> str | None:
     if importlib.util.find_spec("mujoco.batch"):
         return None
     return f"MuJoCo {version} has no batched physics, which came with 3.17"
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For a trial, which reports what goes wrong in its own words."""
+    mujoco = import_mujoco()
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 def _import_without_rendering() -> ModuleType:

@@ -46,6 +46,9 @@ def check_models_unchanged(command: Command, specs: Sequence[BodySpec]) -> None:
         if not (parts := changed_parts(old, new)):
             continue
         change = f"the model {new['file']} has changed since the run began, in its {', '.join(parts)}"
+        if old.get("reader") != new.get("reader"):
+            log.warning("%s, or this release of dppo reads it otherwise", change)
+            continue
         if old["mujoco"] == new["mujoco"]:
             raise InputError(
                 f"{change}. Restore it to resume, or choose another --out (with --init-from to keep the weights)."

@@ -21,7 +21,11 @@ def reset_joints(
     """Starts the joints within `position` of the home pose and within their limits, at up to `velocity`."""
     home, (qpos, qvel) = sim.joint_home(joints), sim.joint_columns(joints)
     drawn = home + sim.uniform(-position, position, len(home))
-    sim.write("qpos", sim.xp.clip(drawn, *sim.joint_range(joints)), qpos)
+    drawn = sim.xp.clip(drawn, *sim.joint_range(joints))
+    before = sim.joint_position(joints)
+    sim.write("qpos", drawn, qpos)
+    for follower, leader, rate in sim.followers(joints):
+        sim.write("qpos", sim.qpos[:, follower] + rate * (drawn[:, leader] - before[:, leader]), follower)
     if velocity:
         sim.write("qvel", sim.uniform(-velocity, velocity, len(home)), qvel)
 
@@ -91,6 +95,9 @@ def randomize_gains(
 ) -> None:
     """Multiplies each actuator's kp and kd by factors of its own. A torque actuator's strength counts as kp."""
     ids = sim.ids("actuator", actuators)
+    ids = ids[
+        (sim.model.actuator_gainprm[ids, 0] != 0) | (sim.model.actuator_biasprm[ids, 1] != 0)
+    ]  # no brakes
     gain, bias = _before(sim, "actuator_gainprm")[:, ids, 0], _before(sim, "actuator_biasprm")[:, ids]
     on_kp = sim.uniform(*_not_negative(kp, "kp"), len(ids))
     on_kd = sim.uniform(*_not_negative(kd, "kd"), len(ids))

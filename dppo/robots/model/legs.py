@@ -1,5 +1,6 @@
-"""Finds the base, the feet and a standing pose of a legged robot whose x axis points forward and z axis up."""
+"""Finds the base, the feet, the legs' joints and a standing pose of a legged robot."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import mujoco
@@ -7,7 +8,10 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from dppo.errors import InputError
-from dppo.robots.model.loading import compiled
+from dppo.robots.model.axes import AXES, nearest_axis, turn_upright
+from dppo.robots.model.compiling import compiled
+from dppo.robots.model.couplings import Couplings, mimics
+from dppo.robots.model.drives import drives_of, motorized
 from dppo.robots.model.names import Names, find, find_one, listed, names_of
 from dppo.robots.model.pose import (
     Home,
@@ -20,6 +24,7 @@ from dppo.robots.model.pose import (
     posed,
     set_down,
     solid_geoms,
+    within_limits,
 )
 
 _NEAR_LIMIT = 0.3  # rad; a joint that starts this close to a limit is taken for a straightened knee
@@ -41,37 +46,59 @@ class Legs:
     """The base's height in the home pose."""
     mass: float
     summary: str
+    joints: list[str]
+    """The motorized joints and tendons of the legs."""
+    other_joints: list[str]
+    """Those of the rest, such as arms and a head."""
 
 
 def find_legs(
-    spec: mujoco.MjSpec, base: str | None = None, feet: Names | None = None, home: Home = None
+    spec: mujoco.MjSpec,
+    base: str | None = None,
+    feet: Names | None = None,
+    home: Home = None,
+    forward: str | None = None,
+    up: str | None = None,
 ) -> Legs:
-    """Guesses what is None. `feet` names geoms or bodies. A robot that is welded to the world is set free."""
+    """Guesses what is None. `feet` names geoms or bodies, and `forward` and `up` axes of the base, such as `-y`.
+
+    A robot that is welded to the world is set free, and is turned in its base so that x is forward and z up.
+    """
     model, root = _with_free_base(spec, base)
     geoms = solid_geoms(model, root)
     if not len(geoms):
         raise InputError(f"the robot under {model.body(root).name} has no geom that can collide")
-    qpos = home_pose(model, home, root)
+    axes = _guess_axes(model, posed(model, home_pose(model, home, root)), root, forward, up)
+    if axes != ("x", "z"):
+        turn_upright(spec, model, root, *axes)
+        model = compiled(spec, looks=False)
+    couplings, qpos = Couplings(model), home_pose(model, home, root)
     if feet is None:
-        groups = _lowest_limbs(model, posed(model, _within_limits(model, qpos)), root, geoms)
+        groups = _lowest_limbs(model, posed(model, within_limits(model, qpos)), root, geoms)
     else:
         groups = _named_feet(model, feet, geoms)
     is_guessed = home is None and home_keyframe(model) is None
     if is_guessed:
-        qpos = _bent(model, qpos, root, groups)
+        straight, qpos = couplings.closed(qpos), _bent(model, model.qpos0, root, groups)
+        qpos = couplings.closed(qpos, _joints_above(model, groups) - set(mimics(model)), straight)
+    else:
+        qpos = couplings.closed(qpos)
     qpos, first = set_down(model, qpos, root), free_joint(model, root)[0]
     qpos[first : first + 2] = 0.0
     data, height = posed(model, qpos), float(qpos[first + 2])
     if data.xmat[root][8] < 0.8 or height <= 0:
         raise InputError(
             f"in the home pose, the z axis of the base {model.body(root).name} must point up, above the feet. "
-            "Turn the robot inside a new base body, or give another pose with home=."
+            "Name the base's axes with up= and forward=, such as up=y forward=-z, or give another pose with home=."
         )
     soles = [_sole(model, data, group, height) for group in groups]
     middles = [_middle(data, sole) for sole in soles]
     names = [model.geom(geom).name for geom in middles]
     pose = "guessed" if is_guessed else "as given" if home is not None else "from its keyframe"
     base, mass = model.body(root).name, float(model.body_subtreemass[root])
+    shown = [model.body(model.geom(name).bodyid[0]).name if "#" in name else name for name in names]
+    joints, others = _split_joints(model, couplings, groups)
+    turned = f"; its {axes[0]} axis is taken for forward and {axes[1]} for up" * (axes != ("x", "z"))
     return Legs(
         base=base,
         feet=names,
@@ -80,12 +107,56 @@ def find_legs(
         home=qpos,
         height=height,
         mass=mass,
-        summary=f"base {base} ({mass:.3g} kg in all); feet {listed(names)}; home pose {pose}, {height:.2f} m high",
+        summary=f"base {base} ({mass:.3g} kg in all){turned}; feet {listed(shown)}; home pose {pose}, {height:.2f} m high",
+        joints=joints,
+        other_joints=others,
     )
 
 
+def _guess_axes(
+    model: mujoco.MjModel, data: mujoco.MjData, root: int, forward: str | None, up: str | None
+) -> tuple[str, str]:
+    """Forward and up. The hips of four legs or more lie in a level plane, and are farthest apart along the way."""
+    links = {int(link) for link in model.body_weldid[model.body_rootid == root]} - {root}
+    ends = sorted(links - {int(model.body_weldid[model.body_parentid[link]]) for link in links})
+    hips = [next(body for body in ancestors(model, end)[::-1] if body in links) for end in ends]
+    axes = data.xmat[root].reshape(3, 3)
+    limbs, places = (data.xipos[ends] - data.xpos[hips]) @ axes, data.xpos[hips] @ axes
+    is_many_legged = len(set(hips)) >= 4 and len(set(hips)) == len(ends)
+    if up is None:
+        lengths = np.linalg.norm(limbs, axis=1)
+        up = nearest_axis(-limbs.mean(0)) if is_many_legged else "z"
+        all_hang = (-limbs @ AXES[up] > 0.7 * lengths).all()
+        up = (
+            up
+            if is_many_legged and all_hang and np.ptp(places @ AXES[up]) < 0.2 * np.ptp(places, 0).max()
+            else "z"
+        )
+    if forward is None and str(up) in AXES:
+        level = [name for name in "xyz" if not AXES[name] @ AXES[up]]
+        first, second = (np.ptp(places @ AXES[name]) if is_many_legged else 0.0 for name in level)
+        forward = level[int(second > 1.3 * first)]
+    return str(forward), up
+
+
+def _joints_above(model: mujoco.MjModel, feet: list[np.ndarray]) -> set[int]:
+    """Those between the base and a foot, and the base's own."""
+    bodies = [body for foot in feet for body in ancestors(model, model.geom_bodyid[foot[0]])]
+    return set(np.flatnonzero(np.isin(model.jnt_bodyid, bodies)).tolist())
+
+
+def _split_joints(
+    model: mujoco.MjModel, couplings: Couplings, feet: list[np.ndarray]
+) -> tuple[list[str], list[str]]:
+    drives, of_legs = drives_of(model), couplings.tied_to(_joints_above(model, feet))
+    names = motorized(model, drives, couplings)
+    if not (joints := [name for name in names if of_legs.intersection(drives[name].joints)]):
+        raise InputError("no hinge or slide of the legs has a motor. Name other feet with feet=.")
+    return joints, [name for name in names if name not in joints]
+
+
 def _with_free_base(spec: mujoco.MjSpec, base: str | None) -> tuple[mujoco.MjModel, int]:
-    model = compiled(spec)
+    model = compiled(spec, looks=False)
     if base is not None:
         root = find_one(names_of(model, "body"), base, "body")
     else:
@@ -105,7 +176,7 @@ def _with_free_base(spec: mujoco.MjSpec, base: str | None) -> tuple[mujoco.MjMod
     first = model.jnt_qposadr[before] if before < model.njnt else model.nq
     for key, qpos in zip(spec.keys, model.key_qpos, strict=True):
         key.qpos, key.qvel = np.insert(qpos, first, [*model.body_pos[root], *model.body_quat[root]]), []
-    return compiled(spec), root
+    return compiled(spec, looks=False), root
 
 
 def _lowest_limbs(
@@ -134,16 +205,9 @@ def _named_feet(model: mujoco.MjModel, feet: Names, geoms: np.ndarray) -> list[n
     return [named[links == link] for link in dict.fromkeys(links.tolist())]
 
 
-def _within_limits(model: mujoco.MjModel, qpos: np.ndarray) -> np.ndarray:
-    joints = np.flatnonzero((model.jnt_limited != 0) & (model.jnt_type >= mujoco.mjtJoint.mjJNT_SLIDE.value))
-    clipped, columns = qpos.copy(), model.jnt_qposadr[joints]
-    clipped[columns] = qpos[columns].clip(*model.jnt_range[joints].T)
-    return clipped
-
-
 def _bent(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.ndarray]) -> np.ndarray:
     """Bends each knee, and turns the leg's other joints so that its foot stays where it was, seen from above."""
-    straight, pose, is_biped = posed(model, qpos), _within_limits(model, qpos), len(feet) <= 2
+    straight, pose, is_biped = posed(model, qpos), within_limits(model, qpos), len(feet) <= 2
     scratch = mujoco.MjData(model)
     chains = [ancestors(model, model.geom_bodyid[foot[0]]) for foot in feet]
     for foot, chain in zip(feet, chains, strict=True):
@@ -170,9 +234,25 @@ def _bent(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.ndar
             return np.concatenate([shift, turn, 0.02 * (angles - qpos[columns])])
 
         limits = np.where(model.jnt_limited[others, None], model.jnt_range[others], (-np.inf, np.inf))
+        best = least_squares(errors, pose[columns], bounds=limits.T).x
+        errors(best)
+        if scratch.geom_xpos[tip][2] > straight.xanchor[joints[0]][2]:  # a folded leg has unfolded upwards
+            best = _reaching_down(errors, best, limits, scratch.geom_xpos[tip])
         # Rounded, so that the pose doesn't depend on the solver's last bits.
-        pose[columns] = least_squares(errors, pose[columns], bounds=limits.T).x.round(2).clip(*limits.T) + 0.0
+        pose[columns] = best.round(2).clip(*limits.T) + 0.0
     return pose
+
+
+def _reaching_down(
+    errors: Callable[[np.ndarray], np.ndarray], angles: np.ndarray, limits: np.ndarray, foot: np.ndarray
+) -> np.ndarray:
+    """Solves again with the last joint half a turn away. `errors` leaves the foot's place in `foot`."""
+    solutions = []
+    for turn in (np.pi, -np.pi):
+        start = np.append(angles[:-1], angles[-1] + turn).clip(*limits.T)
+        errors(found := least_squares(errors, start, bounds=limits.T).x)
+        solutions.append((round(float(foot[2]), 2), float(abs(found).sum()), found))
+    return min(solutions, key=lambda solution: solution[:2])[2]
 
 
 def _knee(
@@ -183,7 +263,8 @@ def _knee(
         return None, 0.0
     hip, foot = data.xanchor[joints[0]], data.geom_xpos[tip]
     level = [joint for joint in joints[1:] if abs(data.xaxis[joint][2]) < 0.7] or joints[1:]
-    knee = min(level, key=lambda joint: float(np.linalg.norm(data.xanchor[joint] - (hip + foot) / 2)))
+    along = np.linalg.norm(np.diff([hip, *data.xanchor[joints], foot], axis=0), axis=1).cumsum()
+    knee = min(level, key=lambda joint: abs(along[joints.index(joint)] - along[-1] / 2))
     start, bend = data.qpos[model.jnt_qposadr[knee]], 0.6 if is_biped else 1.4
     low, high = model.jnt_range[knee] if model.jnt_limited[knee] else (-np.inf, np.inf)
     if min(start - low, high - start) < _NEAR_LIMIT:

@@ -52,12 +52,25 @@ def home_pose(model: mujoco.MjModel, home: Home, base: int | None) -> np.ndarray
         if home.shape != (model.nq,):
             raise InputError(f"home has the shape {home.shape}, and the model's qpos has {model.nq} numbers")
         return home.astype(float)
-    if isinstance(home, str):
-        return np.array(model.key_qpos[find_one(names_of(model, "key"), home, "keyframe")])
-    key = home_keyframe(model)
-    qpos = np.array(model.qpos0 if key is None else model.key_qpos[key])
-    if home is None:
-        return qpos
+    key = (
+        find_one(names_of(model, "key"), home, "keyframe") if isinstance(home, str) else home_keyframe(model)
+    )
+    qpos = within_limits(model, model.qpos0) if key is None else np.array(model.key_qpos[key])
+    if not (home is None or isinstance(home, str)):
+        _set_joints(model, qpos, home)
+    if key is not None:
+        _check_keyframe(model, qpos, model.key(key).name)
+    return qpos if base is None or not isinstance(home, Mapping) else set_down(model, qpos, base)
+
+
+def within_limits(model: mujoco.MjModel, qpos: np.ndarray) -> np.ndarray:
+    joints = np.flatnonzero((model.jnt_limited != 0) & np.isin(model.jnt_type, _HINGE_OR_SLIDE))
+    clipped, columns = qpos.copy(), model.jnt_qposadr[joints]
+    clipped[columns] = qpos[columns].clip(*model.jnt_range[joints].T)
+    return clipped
+
+
+def _set_joints(model: mujoco.MjModel, qpos: np.ndarray, home: Mapping[str, float]) -> None:
     if not isinstance(home, Mapping) or not all(map(is_number, home.values())):
         raise InputError(f"home must be a keyframe's name or a table of numbers by joint, and is {home!r}")
     joints = scalar_joints(model)
@@ -69,7 +82,20 @@ def home_pose(model: mujoco.MjModel, home: Home, base: int | None) -> np.ndarray
                     f"home puts {joint.name} at {position:g}, outside its range {low:.3g} to {high:.3g}"
                 )
             qpos[joint.qposadr] = position
-    return qpos if base is None else set_down(model, qpos, base)
+
+
+def _check_keyframe(model: mujoco.MjModel, qpos: np.ndarray, name: str) -> None:
+    for joint in map(model.joint, scalar_joints(model)):
+        position, (low, high) = qpos[joint.qposadr[0]], joint.range
+        slack = min(0.05, 0.1 * (high - low))
+        if joint.limited[0] and not low - slack <= position <= high + slack:
+            cause = "Keyframes are in radians, whatever the file's other angles are. "
+            if high - low < np.radians(13):
+                cause = 'If the ranges are in radians, add <compiler angle="radian"/> to the file. '
+            raise InputError(
+                f"the keyframe {name} puts {joint.name} at {position:g}, outside its range {low:.3g} to {high:.3g}. "
+                f"{cause * int(joint.type[0] == mujoco.mjtJoint.mjJNT_HINGE.value)}Mend it, or give a pose by joint with home=."
+            )
 
 
 def posed(model: mujoco.MjModel, qpos: np.ndarray) -> mujoco.MjData:
@@ -95,19 +121,28 @@ def set_down(model: mujoco.MjModel, qpos: np.ndarray, base: int) -> np.ndarray:
 
 def lowest_point(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
     """The height of a geom's lowest point."""
-    up, size, kinds = data.geom_xmat[geom][6:], model.geom_size[geom], mujoco.mjtGeom
+    return -float(extents(model, data, geom, np.array([[0.0, 0.0, -1.0]]))[0])
+
+
+def extents(model: mujoco.MjModel, data: mujoco.MjData, geom: int, directions: np.ndarray) -> np.ndarray:
+    """Unit vectors `[N, 3]` in the world -> `[N]`: how far the geom reaches along each."""
+    local, size, kinds = (
+        directions @ data.geom_xmat[geom].reshape(3, 3),
+        model.geom_size[geom],
+        mujoco.mjtGeom,
+    )
     match model.geom_type[geom]:
         case kinds.mjGEOM_SPHERE.value:
-            depth = size[0]
+            reach = size[0]
         case kinds.mjGEOM_CAPSULE.value:
-            depth = size[0] + size[1] * abs(up[2])
+            reach = size[0] + size[1] * abs(local[:, 2])
         case kinds.mjGEOM_CYLINDER.value:
-            depth = size[0] * np.hypot(up[0], up[1]) + size[1] * abs(up[2])
+            reach = size[0] * np.hypot(local[:, 0], local[:, 1]) + size[1] * abs(local[:, 2])
         case kinds.mjGEOM_ELLIPSOID.value:
-            depth = np.linalg.norm(size * up)
+            reach = np.linalg.norm(size * local, axis=1)
         case kinds.mjGEOM_MESH.value:
             mesh = model.mesh(model.geom_dataid[geom])
-            depth = -(model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]] @ up).min()
+            reach = (model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]] @ local.T).max(0)
         case _:
-            depth = np.abs(size * up).sum()
-    return float(data.geom_xpos[geom][2] - depth)
+            reach = np.abs(size * local).sum(1)
+    return np.asarray(directions @ data.geom_xpos[geom] + reach)

@@ -1,5 +1,6 @@
 """A compiled model, with the places in it that terms look up. All envs of a task share one."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,12 +9,17 @@ import mujoco
 import numpy as np
 
 from dppo.errors import InputError
+from dppo.robots.model.controls import Control
+from dppo.robots.model.couplings import Couplings
 from dppo.robots.model.ground import Ground
 from dppo.robots.model.names import Names, find, names_of
 from dppo.robots.model.pose import free_joint, posed, scalar_joints
 
 Columns = slice | np.ndarray
 """A slice where the columns are adjacent, which spares a copy."""
+
+Part = tuple[str, str]
+"""A kind, such as `body`, and a name."""
 
 _CONTACT = mujoco.mjtSensor.mjSENS_CONTACT
 _NET_FORCE = 3
@@ -31,22 +37,18 @@ _OBJECTS = {
     "geom": mujoco.mjtObj.mjOBJ_GEOM,
     "site": mujoco.mjtObj.mjOBJ_SITE,
 }
+_IN_CONTACT = {"body": mujoco.mjtObj.mjOBJ_BODY, "geom": mujoco.mjtObj.mjOBJ_GEOM}
 
 
-@dataclass
-class Control:
-    """One number of the action. Its actuator gets `offset + scale * action`."""
+@dataclass(frozen=True)
+class ContactQuestion:
+    """A term asks whether some parts touch the `other` one, or with None anything."""
 
-    kind: str
-    actuator: str
-    joint: str | None
-    offset: float
-    scale: float
-    delay: tuple[float, float]
-    kp: float = 0.0
-    kd: float = 0.0
-    max_torque: float | None = None
-    armature: float = 0.0
+    label: str
+    parts: tuple[Part, ...]
+    other: Part | None = None
+    of_feet: bool = False
+    """Whether touching the ground is all that counts."""
 
 
 @dataclass
@@ -57,6 +59,11 @@ class Usage:
     model_fields: set[str] = field(default_factory=set)
     sensors: set[str] = field(default_factory=set)
     added_sensors: dict[str, dict[str, Any]] = field(default_factory=dict)
+    named: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The parts that terms name, by their kind."""
+    contacts: set[ContactQuestion] = field(default_factory=set)
+    reads_by_place: bool = False
+    """Whether a user's term reads whole fields, so that no joint or body may leave the model."""
     is_final: bool = False
 
     def note(self, known: set[str], name: str) -> None:
@@ -76,21 +83,21 @@ class Scene:
         controls: Sequence[Control],
         base: str | None,
         usage: Usage,
-        visual_geoms: Sequence[str],
+        visual_geoms: Sequence[str] = (),
     ) -> None:
         """`visual_geoms` are those that were left out of `model`, since they collide with nothing."""
         self.model, self.home, self.controls, self.usage = model, home, controls, usage
         self.visual_geoms = visual_geoms
-        self.joints = tuple(dict.fromkeys(control.joint for control in controls if control.joint))
+        self.joints = tuple(dict.fromkeys(joint for control in controls for joint in control.moved_joints))
         self.actuators = np.array([model.actuator(control.actuator).id for control in controls])
         self.ctrl_columns = _columns(model.actuator_ctrladr[self.actuators])
-        self.action_scale = np.array([control.scale for control in controls])
-        self.action_offset = np.array([control.offset for control in controls])
+        self.action_size = controls[-1].action_end
         low, high = np.array([control.delay for control in controls], float).T
         self.delays = (low, high) if (low < high).any() else None
         """The shortest and longest delay of each control, if any is drawn."""
-        self.home_ctrl = self._home_ctrl()
         self.home_data = posed(model, home)
+        self.home_ctrl = self._home_ctrl()
+        self.follower_rates = Couplings(model).rates(home)
         self.base = base
         self._base_columns = None if base is None else free_joint(model, model.body(base).id)
         self.ground = Ground(model, self.home_data)
@@ -109,15 +116,19 @@ class Scene:
                 raise InputError(
                     f"the geom {visual[0]} collides with nothing, so it isn't simulated. Use its body or a site."
                 )
-            self._found[key] = np.array(find(names_of(self.model, kind), names, kind))
+            known = names_of(self.model, kind)
+            self._found[key] = np.array(find(known, names, kind))
+            self.usage.named[kind] |= {known[index] for index in self._found[key] if names != ".*"}
         return self._found[key]
 
     def joint_columns(self, joints: Names | None) -> tuple[Columns, Columns, Columns]:
         """The ids of hinges and slides, and their columns in `qpos` and in `qvel`."""
         if (key := ("columns", _hashable(joints))) not in self._found:
             model, known = self.model, scalar_joints(self.model)
-            found = find(known, joints or self.joints or ".*", "hinge or slide joint")
-            ids = np.array([model.joint(known[index]).id for index in found])
+            names = [
+                known[index] for index in find(known, joints or self.joints or ".*", "hinge or slide joint")
+            ]
+            ids = self.ids("joint", names)
             positions, velocities = model.jnt_qposadr[ids], model.jnt_dofadr[ids]
             self._found[key] = _columns(ids), _columns(positions), _columns(velocities)
         return self._found[key]
@@ -131,16 +142,29 @@ class Scene:
             self._found[key] = _columns(np.concatenate(addresses))
         return self._found[key]
 
-    def added_sensors(self, quantity: str, kind: str, ids: np.ndarray) -> Columns | int:
+    def part(self, name: str) -> Part:
+        """The body of this name, or else the geom."""
+        kind = (
+            "geom"
+            if name not in names_of(self.model, "body") and name in names_of(self.model, "geom")
+            else "body"
+        )
+        if not isinstance(name, str) or len(ids := self.ids(kind, name)) > 1:
+            raise InputError(f"other must be the name of one body or geom, and is {name!r}")
+        return kind, getattr(self.model, kind)(ids[0]).name
+
+    def added_sensors(self, quantity: str, kind: str, ids: np.ndarray, other: str | None) -> Columns | int:
         """The columns of sensors that dppo adds for a term. In the trial, which adds them, only their number."""
-        if (key := (quantity, kind, ids.tobytes())) not in self._found:
-            if kind not in _OBJECTS or (kind == "site" and quantity != "velocity"):
+        if (key := (quantity, kind, ids.tobytes(), other)) not in self._found:
+            if kind not in (kinds := _OBJECTS if quantity == "velocity" else _IN_CONTACT):
                 raise InputError(f"a {kind} has no {quantity}")
-            arguments, size = _SENSORS[quantity]
-            is_inertial = kind == "body" and quantity != "velocity"
-            objtype = mujoco.mjtObj.mjOBJ_BODY if is_inertial else _OBJECTS[kind]
+            (arguments, size), ending = _SENSORS[quantity], ""
+            if other is not None:
+                other_kind, other_name = self.part(other)
+                arguments = arguments | {"reftype": kinds[other_kind], "refname": other_name}
+                ending = f" with {other_name}"
             sensors = {
-                f"{quantity} of {kind} {name}": arguments | {"objtype": objtype, "objname": name}
+                f"{quantity} of {kind} {name}{ending}": arguments | {"objtype": kinds[kind], "objname": name}
                 for name in (getattr(self.model, kind)(index).name for index in ids)
             }
             for name in sensors:
@@ -151,19 +175,23 @@ class Scene:
 
     def _home_ctrl(self) -> np.ndarray:
         """`[nu]`: what an action of zero asks for. A servo that no action drives holds the home pose."""
-        model, ctrl = self.model, np.zeros(self.model.nu)
-        for index in np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value).tolist():
-            if is_position_servo(model, index):
-                position = self.home[model.jnt_qposadr[model.actuator_trnid[index, 0]]]
-                ctrl[model.actuator_ctrladr[index]] = position * model.actuator(index).gear[0]
-        ctrl[self.ctrl_columns] = self.action_offset
+        model, data, ctrl = self.model, self.home_data, np.zeros(self.model.nu)
+        mujoco.mj_tendon(model, data)
+        mujoco.mj_transmission(model, data)
+        gain, bias = model.actuator_gainprm[:, 0], model.actuator_biasprm
+        is_pid = model.actuator_gaintype == mujoco.mjtGain.mjGAIN_PID.value
+        is_servo = (model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE.value) & (bias[:, 1] < 0)
+        is_servo &= (is_pid | (gain != 0)) & (model.actuator_dyntype != mujoco.mjtDyn.mjDYN_INTEGRATOR.value)
+        for index in np.flatnonzero(is_servo).tolist():
+            length = data.actuator(index).length[0]
+            held = (
+                length
+                if is_pid[index]
+                else length * (-bias[index, 1] / gain[index]) - bias[index, 0] / gain[index]
+            )
+            ctrl[model.actuator_ctrladr[index]] = held
+        ctrl[self.ctrl_columns] = [control.offset for control in self.controls]
         return ctrl
-
-
-def is_position_servo(model: mujoco.MjModel, actuator: int) -> bool:
-    gain, bias = model.actuator_gainprm[actuator], model.actuator_biasprm[actuator]
-    is_affine = model.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_AFFINE.value
-    return bool(is_affine and gain[0] > 0 and bias[1] == -gain[0])
 
 
 def _hashable(names: Any) -> Any:

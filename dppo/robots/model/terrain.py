@@ -15,8 +15,8 @@ _BLOCKS = 44  # along each side
 _ALL_BITS = 2**31 - 1
 
 
-def add_floor(spec: mujoco.MjSpec) -> bool:
-    """Adds a plane at z = 0 with a light and a sky, unless the world has a solid geom. Returns whether it did."""
+def add_floor(spec: mujoco.MjSpec, height: float = 0.0) -> bool:
+    """Adds a plane with a light and a sky, unless the world has a solid geom. Returns whether it did."""
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
     if any(geom.contype or geom.conaffinity or geom.name in paired for geom in spec.worldbody.geoms):
         return False
@@ -30,8 +30,8 @@ def add_floor(spec: mujoco.MjSpec) -> bool:
     spec.add_texture(name="floor#tiles", type=kinds.mjTEXTURE_2D, builtin=builtin.mjBUILTIN_CHECKER, **tiles)
     material = spec.add_material(name="floor#tiles", texrepeat=(2, 2), texuniform=True, specular=0.0)
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "floor#tiles"
-    floor = _add_ground(spec.worldbody, "floor#added" if spec.geom("floor") else "floor", _PLANE)
-    floor.size, floor.material = (0, 0, 1), material.name
+    floor = add_solid(spec.worldbody, "floor#added" if spec.geom("floor") else "floor", _PLANE)
+    floor.pos, floor.size, floor.material = (0, 0, height), (0, 0, 1), material.name
     sun = spec.worldbody.add_light(
         dir=(0.3, 0.25, -0.9), diffuse=(0.5, 0.5, 0.5), ambient=(0.12, 0.12, 0.12), specular=(0.1, 0.1, 0.1)
     )
@@ -54,12 +54,12 @@ def add_rough_terrain(spec: mujoco.MjSpec, height: float, block: float) -> float
     reach, points = _BLOCKS * block / 2, len(heights)
     size = (reach, reach, height, height)
     spec.add_hfield(name=TERRAIN, nrow=points, ncol=points, size=size, userdata=heights.ravel().tolist())
-    geom = _add_ground(spec.worldbody.add_body(name=TERRAIN, mocap=True), TERRAIN, _HEIGHT_FIELD)
+    geom = add_solid(spec.worldbody.add_body(name=TERRAIN, mocap=True), TERRAIN, _HEIGHT_FIELD)
     geom.hfieldname, geom.rgba = TERRAIN, (0.62, 0.54, 0.42, 1.0)
     return reach
 
 
-def _add_ground(body: mujoco.MjsBody, name: str, kind: mujoco.mjtGeom) -> mujoco.MjsGeom:
+def add_solid(body: mujoco.MjsBody, name: str, kind: mujoco.mjtGeom) -> mujoco.MjsGeom:
     """Sets all that the model's defaults for the robot's geoms could have changed."""
     geom = body.add_geom(name=name, type=kind, contype=_ALL_BITS, conaffinity=_ALL_BITS, condim=3, group=0)
     geom.pos, geom.quat, geom.rgba, geom.material = (0, 0, 0), (1, 0, 0, 0), (0.5, 0.5, 0.5, 1), ""

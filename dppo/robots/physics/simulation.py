@@ -151,6 +151,10 @@ class Simulation(ABC):
         scene, model = self.scene, self.scene.model
         data = mujoco.MjData(model)
         data.qpos[:], data.ctrl[:] = scene.home, scene.home_ctrl
+        kinds = mujoco.mjtDyn
+        lags = np.isin(model.actuator_dyntype, (kinds.mjDYN_FILTER.value, kinds.mjDYN_FILTEREXACT.value))
+        lags |= (model.actuator_dyntype == kinds.mjDYN_PID.value) & (model.actuator_dynprm[:, 1] > 0)
+        data.act[model.actuator_actadr[lags]] = scene.home_ctrl[model.actuator_ctrladr[lags]]
         # Until its first delayed action arrives, an actuator holds the home pose, not a position of zero.
         for index in np.flatnonzero(model.actuator_history[:, 0]).tolist():
             held = np.full(model.actuator_history[index, 0], scene.home_ctrl[model.actuator_ctrladr[index]])

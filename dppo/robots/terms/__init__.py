@@ -19,6 +19,8 @@ class Term:
         if not callable(function):
             raise InputError(f"{type(self).__name__} takes a function first, and got {function!r}")
         self.function, self.params = function, params
+        self.is_users = "index" in params or not str(getattr(function, "__module__", "")).startswith("dppo.")
+        """Whether it may read the model's arrays by places that the user chose."""
 
     def check(self) -> None:
         """Raises InputError if a setting is out of range."""

@@ -1,56 +1,63 @@
 """Actions, from -1 to 1, and the actuators that carry them out inside MuJoCo's own substeps."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import mujoco
 import numpy as np
 
 from dppo.errors import InputError
-from dppo.robots.model.names import Names, PerName, find, names_of, per_name
-from dppo.robots.model.pose import free_bodies, lowest_point, posed, scalar_joints, solid_geoms
-from dppo.robots.model.scene import Control, is_position_servo
-from dppo.robots.terms import Seconds, bounds
+from dppo.robots.model import controls
+from dppo.robots.model.controls import Control
+from dppo.robots.model.couplings import joints_of_actuator
+from dppo.robots.model.drives import Drive, guessed_strength
+from dppo.robots.model.names import Names, PerName, find, listed, names_of, per_name
+from dppo.robots.model.pose import free_bodies, home_pose
+from dppo.robots.terms import Seconds, bounds, require_number
+from dppo.robots.terms.rigging import Motors, Rigging
 
-_DAMPING_SECONDS = 0.025  # kd / kp of a guessed motor
-_ROTOR_FREQUENCY = math.tau * 10  # of a guessed motor without its load, which gives its armature
-_SAG = 0.05  # rad or m, of a fixed robot's joint under the weight that it can carry
+if TYPE_CHECKING:
+    from dppo.robots.terms.state import Array, SimState
+
 _LONGEST_DELAY = 1.0
 
 
-@dataclass
-class _Motors:
-    """What the model says or what is guessed, for some joints. Each is `[J]`."""
-
-    kp: np.ndarray
-    kd: np.ndarray
-    max_torque: np.ndarray
-    armature: np.ndarray
-
-
 class Action:
-    """Its attributes can be overridden."""
+    """Its attributes can be overridden. An action of your own extends one of the built-in ones with `targets`."""
 
+    size: int | None = None
+    """How many numbers the policy gives it. By default one for each actuator."""
     delay: Seconds
+    smoothing: float
+
+    def targets(self, sim: "SimState", action: "Array", joints: list[str]) -> "Array":
+        """`[B, size]` -> `[B, J]`: the position, velocity or torque that each of its `joints` is asked for."""
+        raise NotImplementedError
+
+    @property
+    def has_own_targets(self) -> bool:
+        return type(self).targets is not Action.targets
 
     def check(self) -> None:
         low, high = bounds(self.delay, "delay")
         if low < 0 or high > _LONGEST_DELAY:
             raise InputError(f"delay is in seconds, from 0 to {_LONGEST_DELAY:g}, and is {self.delay!r}")
+        require_number("smoothing", self.smoothing, least=0)
+        if self.size is not None and not (self.has_own_targets and type(self.size) is int and self.size > 0):
+            raise InputError(
+                "size must be a whole number above 0, and goes with a method targets(sim, action, joints)"
+            )
 
-    def install(
-        self, spec: mujoco.MjSpec, model: mujoco.MjModel, home: np.ndarray, notes: list[str]
-    ) -> list[Control]:
-        """Gives `spec` the actuators. `model` was compiled from it before any action was installed."""
-        raise NotImplementedError
+    def install(self, rigging: Rigging) -> list[Control]:
+        """Gives the rigging's spec the actuators. Each control's `index` counts within this action."""
+        raise InputError(
+            "an action of your own must extend JointPosition, JointVelocity, JointTorque or ActuatorControl"
+        )
 
-    def _delay(self, actuator: mujoco.MjsActuator, timestep: float) -> tuple[float, float]:
-        low, high = bounds(self.delay, "delay")
-        if high:
-            actuator.delay, actuator.nsample = high, math.ceil(high / timestep) + 1
-        return low, high
+    def _delay_of(self, rigging: Rigging, actuators: list[int]) -> tuple[float, float]:
+        """The file's, unless the action has one."""
+        of_file = float(rigging.model.actuator_delay[actuators[0]]) if actuators else 0.0
+        return bounds(self.delay if np.any(self.delay) else of_file, "delay")
 
 
 @dataclass
@@ -59,85 +66,121 @@ class ActuatorControl(Action):
 
     actuators: Names = ".*"
     delay: Seconds = 0.0
+    smoothing: float = 0.0
 
-    def install(
-        self, spec: mujoco.MjSpec, model: mujoco.MjModel, home: np.ndarray, notes: list[str]
-    ) -> list[Control]:
-        controls, names = [], names_of(model, "actuator")
+    def install(self, rigging: Rigging) -> list[Control]:
+        model, installed = rigging.model, list[Control]()
+        names = names_of(model, "actuator")
         for index in find(names, self.actuators, "actuator"):
-            actuator = spec.actuator(names[index])
-            low, high = map(float, actuator.ctrlrange)
+            low, high = map(float, model.actuator_ctrlrange[model.actuator_ctrladr[index]])
             if low >= high or model.actuator_ctrlnum[index] != 1:
-                raise InputError(f"the actuator {actuator.name} needs one input with a ctrlrange")
-            joint = actuator.target if _drives_a_joint(actuator) else None
-            delay = self._delay(actuator, model.opt.timestep)
-            middle, reach = (low + high) / 2, (high - low) / 2
-            controls.append(Control("control", actuator.name, joint, middle, reach, delay))
-        return controls
+                raise InputError(f"the actuator {names[index]} needs one input with a ctrlrange")
+            moved = [model.joint(joint).name for joint in joints_of_actuator(model, index)]
+            joint = moved[0] if moved == [rigging.spec.actuator(names[index]).target] else None
+            control = Control("control", names[index], joint, (low + high) / 2, (high - low) / 2)
+            control.delay, control.smoothing = self._delay_of(rigging, [index]), self.smoothing
+            control.index, control.moved_joints = len(installed), [joint] if joint else []
+            installed.append(control)
+            rigging.taken |= {name for name, drive in rigging.drives.items() if index in drive.actuators}
+        return installed
 
 
 @dataclass
 class _JointAction(Action):
-    """A setting that is None comes from the joint's actuator, or is guessed if the model doesn't say."""
+    """A setting that is None comes from the joint's actuators, or is guessed if the model doesn't say."""
 
     joints: Names | None = None
-    """By default the joints that have an actuator, or all hinges and slides if none has."""
+    """By default the joints and tendons that have an actuator, or all hinges and slides if none has."""
     scale: PerName | None = None
     max_torque: PerName | None = None
     armature: PerName | None = None
     delay: Seconds = 0.0
     """A range is drawn from once for each episode."""
+    _: KW_ONLY
+    smoothing: float = 0.0
+    """The time constant of a low-pass filter on the targets, in seconds."""
+    max_speed: PerName | None = None
+    """The speed at which a motor has no torque left. It falls in a straight line from `max_torque` at rest."""
+    gravity_compensation: bool | None = None
 
     kind: ClassVar[str]
 
-    def install(
-        self, spec: mujoco.MjSpec, model: mujoco.MjModel, home: np.ndarray, notes: list[str]
-    ) -> list[Control]:
-        actuators = {motor.target: motor for motor in spec.actuators if _drives_a_joint(motor)}
-        known = scalar_joints(model)
-        patterns = self.joints or [name for name in known if name in _actuated(model)] or ".*"
-        joints = [known[index] for index in find(known, patterns, "hinge or slide joint")]
-        if driven := [name for name in joints if name in actuators.keys() - _actuated(model)]:
-            raise InputError(f"another action drives {driven[0]} already")
-        motors = _motors(model, home, joints, actuators)
-        max_torque = self._per_joint("max_torque", joints, motors.max_torque)
-        armature = self._per_joint("armature", joints, motors.armature)
-        kp, kd, default_scale = self._gains(joints, motors, max_torque)
-        scale = per_name(self.scale, joints, "joint", default_scale)
-        if not max_torque.all():
+    def install(self, rigging: Rigging) -> list[Control]:
+        drives = self._drives(rigging)
+        if odd := [drive.name for drive in drives if not drive.is_linear and self.max_torque is None]:
+            raise InputError(
+                f"the actuator of {odd[0]} is no plain motor or servo. Drive it as it is with ActuatorControl, or "
+                "set this action's max_torque to put an ideal motor in its place."
+            )
+        installed = self._controls(rigging, drives) if drives else []
+        for drive, control in zip(drives, installed, strict=True):
+            controls.install(rigging.spec, rigging.model, drive, control)
+        if installed:
+            rigging.notes.append(self._summary(installed, sum(not drive.actuators for drive in drives)))
+        return installed
+
+    def _drives(self, rigging: Rigging) -> list[Drive]:
+        return rigging.take(self.joints)
+
+    def _controls(self, rigging: Rigging, drives: list[Drive]) -> list[Control]:
+        model, names, motors = rigging.model, [drive.name for drive in drives], rigging.motors(drives)
+        motors.max_torque = self._per_joint("max_torque", names, motors.max_torque)
+        motors.armature = self._per_joint("armature", names, motors.armature)
+        if not motors.max_torque.all():
             raise InputError("max_torque must be above 0")
+        kp, kd, scale = self._gains(rigging, drives, motors)
         if not np.isfinite(scale).all():
             raise InputError("scale must be finite")
-        added = sum(name not in actuators for name in joints)
-        gains = {"kp": kp, "kd": kd, "max_torque": max_torque, "armature": armature}
-        shown = ", ".join(f"{name} {_span(values)}" for name, values in gains.items() if values.any())
-        notes.append(f"{len(joints)} {self.kind} actuators, {added or 'none'} of them added: {shown}")
-        controls = []
-        for index, name in enumerate(joints):
-            taken = {other.name for other in spec.actuators}
-            free_name = name + "#motor" * (name in taken)
-            actuator = actuators.get(name) or spec.add_actuator(name=free_name, target=name)
-            _configure(actuator, self.kind, kp[index], kd[index], max_torque[index])
-            joint = spec.joint(name)
-            joint.armature, joint.actfrclimited = armature[index], mujoco.mjtLimited.mjLIMITED_FALSE
-            offset = float(home[model.joint(name).qposadr[0]]) if self.kind == "position" else 0.0
-            delay = self._delay(actuator, model.opt.timestep)
-            control = Control(self.kind, actuator.name, name, offset, float(scale[index]), delay)
-            control.kp, control.kd = float(kp[index]), float(kd[index])
-            control.armature = float(armature[index])
-            control.max_torque = float(max_torque[index]) if np.isfinite(max_torque[index]) else None
-            controls.append(control)
-        return controls
+        rigging.note_damping(drives, motors.armature, kd)
+        max_speed = self._per_joint("max_speed", names, np.array([drive.max_speed for drive in drives]))
+        given = [
+            name for name in ("kp", "kd", "max_torque", "armature") if getattr(self, name, None) is not None
+        ]
+        taken, installed = {actuator.name for actuator in rigging.spec.actuators}, []
+        for i, drive in enumerate(drives):
+            name = drive.name + "#motor" * (drive.name in taken)
+            name = model.actuator(drive.actuators[0]).name if drive.actuators else name
+            joint, tendon = (
+                (drive.name, None) if drive.tendon is None else (None, model.tendon(drive.tendon).name)
+            )
+            control = Control(
+                self.kind, name, joint, 0.0, float(scale[i]), self._delay_of(rigging, drive.actuators)
+            )
+            control.kp, control.kd, control.armature = float(kp[i]), float(kd[i]), float(motors.armature[i])
+            control.max_torque = float(motors.max_torque[i]) if np.isfinite(motors.max_torque[i]) else None
+            control.index, control.tendon, control.smoothing = i, tendon, self.smoothing
+            control.moved_joints = [
+                model.joint(j).name for j in drive.joints if model.joint(j).name in rigging.drives
+            ]
+            control.is_set_by_user, control.has_guessed_kp = bool(given), not drive.kp and "kp" not in given
+            control.gravity_compensation = self._compensates(rigging, drive)
+            if max_speed[i]:
+                control.max_speed = float(max_speed[i])
+                control.stall_torque = max(drive.stall_torque, control.max_torque or 0.0)
+                if not control.stall_torque:
+                    raise InputError(f"max_speed needs a max_torque, and {drive.name} has none")
+            installed.append(control)
+        return installed
 
-    def _gains(self, joints: list[str], motors: _Motors, max_torque: np.ndarray) -> tuple[np.ndarray, ...]:
-        """kp, kd and the default scale, each `[J]`."""
+    def _gains(self, rigging: Rigging, drives: list[Drive], motors: Motors) -> tuple[np.ndarray, ...]:
+        """kp, kd and the scale, each `[J]`."""
         raise NotImplementedError
+
+    def _compensates(self, rigging: Rigging, drive: Drive) -> bool:
+        return bool(self.gravity_compensation)
 
     def _per_joint(self, setting: str, joints: list[str], defaults: np.ndarray) -> np.ndarray:
         values = per_name(getattr(self, setting), joints, "joint", defaults)
         if (values < 0).any():
             raise InputError(f"{setting} can't be negative, and is {getattr(self, setting)!r}")
         return values
+
+    def _summary(self, installed: list[Control], added: int) -> str:
+        settings = ("kp", "kd", "max_torque", "max_speed", "armature")
+        columns = {name: [getattr(control, name) or 0.0 for control in installed] for name in settings}
+        shown = [f"{name} {_span(values)}" for name, values in columns.items() if any(values)]
+        shown += ["gravity compensated"] * any(control.gravity_compensation for control in installed)
+        return f"{len(installed)} {self.kind} actuators, {added or 'none'} of them added: {', '.join(shown)}"
 
 
 @dataclass
@@ -146,11 +189,24 @@ class JointPosition(_JointAction):
 
     kp: PerName | None = None
     kd: PerName | None = None
+    _: KW_ONLY
+    relative: bool = False
+    """Whether the target starts from the joint's present position, and not from home."""
     kind = "position"
 
-    def _gains(self, joints: list[str], motors: _Motors, max_torque: np.ndarray) -> tuple[np.ndarray, ...]:
-        kp, kd = self._per_joint("kp", joints, motors.kp), self._per_joint("kd", joints, motors.kd)
-        return kp, kd, np.full(len(joints), 0.5)
+    def _controls(self, rigging: Rigging, drives: list[Drive]) -> list[Control]:
+        installed = super()._controls(rigging, drives)
+        for drive, control in zip(drives, installed, strict=True):
+            if self.relative and drive.tendon is not None:
+                raise InputError(f"a relative action needs joints, and {drive.name} is a tendon")
+            control.offset, control.relative = drive.position(rigging.model, rigging.home), self.relative
+            control.target_range = drive.target_range if np.isfinite(drive.target_range).all() else None
+        return installed
+
+    def _gains(self, rigging: Rigging, drives: list[Drive], motors: Motors) -> tuple[np.ndarray, ...]:
+        names = [drive.name for drive in drives]
+        scale = per_name(self.scale, names, "joint", np.full(len(names), 0.5)) * motors.lever
+        return self._per_joint("kp", names, motors.kp), self._per_joint("kd", names, motors.kd), scale
 
 
 @dataclass
@@ -160,8 +216,20 @@ class JointVelocity(_JointAction):
     kd: PerName | None = None
     kind = "velocity"
 
-    def _gains(self, joints: list[str], motors: _Motors, max_torque: np.ndarray) -> tuple[np.ndarray, ...]:
-        return np.zeros(len(joints)), self._per_joint("kd", joints, motors.kp / 4), np.ones(len(joints))
+    def _gains(self, rigging: Rigging, drives: list[Drive], motors: Motors) -> tuple[np.ndarray, ...]:
+        names = [drive.name for drive in drives]
+        scale = per_name(self.scale, names, "joint", np.ones(len(names))) * motors.lever
+        guessed = rigging.velocity_gains(drives, motors.armature, motors.max_torque, scale)
+        return np.zeros(len(names)), self._per_joint("kd", names, guessed), scale
+
+    def _compensates(self, rigging: Rigging, drive: Drive) -> bool:
+        """A real velocity controller holds its arm up, and a guessed kd alone would let it sink."""
+        if self.gravity_compensation is not None:
+            return self.gravity_compensation
+        model = rigging.model
+        return self.kd is None and model.body_rootid[model.jnt_bodyid[drive.joints[0]]] not in free_bodies(
+            model
+        )
 
 
 @dataclass
@@ -170,75 +238,56 @@ class JointTorque(_JointAction):
 
     kind = "torque"
 
-    def _gains(self, joints: list[str], motors: _Motors, max_torque: np.ndarray) -> tuple[np.ndarray, ...]:
-        return np.zeros(len(joints)), np.zeros(len(joints)), max_torque
+    def _gains(self, rigging: Rigging, drives: list[Drive], motors: Motors) -> tuple[np.ndarray, ...]:
+        guessed = [guessed_strength(rigging.model, rigging.data, drive.joints[0])[1] for drive in drives]
+        strength = np.where(np.isfinite(motors.max_torque), motors.max_torque, guessed)
+        scale = per_name(self.scale, [drive.name for drive in drives], "joint", strength)
+        return np.zeros(len(drives)), np.zeros(len(drives)), scale
 
 
-def _actuated(model: mujoco.MjModel) -> set[str]:
-    on_joints = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT.value
-    return {model.joint(joint).name for joint in model.actuator_trnid[on_joints, 0]}
+@dataclass
+class Gripper(JointPosition):
+    """One number for all fingers: -1 asks for the pose `opened` and 1 for `closed`. Both are tables by joint."""
+
+    _: KW_ONLY
+    opened: Mapping[str, float]
+    closed: Mapping[str, float]
+
+    def _drives(self, rigging: Rigging) -> list[Drive]:
+        return rigging.take(self.joints or rigging.drives_for(_matching(rigging, list(self.closed))))
+
+    def _controls(self, rigging: Rigging, drives: list[Drive]) -> list[Control]:
+        model, installed = rigging.model, super()._controls(rigging, drives)
+        poses = [
+            rigging.couplings.closed(home_pose(model, ends, None)) for ends in (self.opened, self.closed)
+        ]
+        for drive, control in zip(drives, installed, strict=True):
+            opened, closed = (drive.position(model, pose) for pose in poses)
+            control.index, control.offset, control.scale = 0, (opened + closed) / 2, (closed - opened) / 2
+        return installed
 
 
-def _drives_a_joint(actuator: mujoco.MjsActuator) -> bool:
-    return bool(actuator.trntype == mujoco.mjtTrn.mjTRN_JOINT)
+@dataclass
+class Hold(JointPosition):
+    """Keeps at home those of its joints that no other action drives. The policy gives it no number."""
+
+    def _drives(self, rigging: Rigging) -> list[Drive]:
+        asked = _matching(rigging, self.joints or ".*")
+        moved = rigging.couplings.tied_to({j for name in rigging.taken for j in rigging.drives[name].joints})
+        idle = [
+            name for name in rigging.drives_for(asked) if not moved.intersection(rigging.drives[name].joints)
+        ]
+        return rigging.take(idle) if idle else []
+
+    def _summary(self, installed: list[Control], added: int) -> str:
+        return f"held at home: {listed([control.name for control in installed])}"
 
 
-def _motors(
-    model: mujoco.MjModel, home: np.ndarray, joints: list[str], actuators: Mapping[str, Any]
-) -> _Motors:
-    data, rows = posed(model, home), []
-    for name in joints:
-        joint = model.joint(name)
-        kp, max_torque = _guessed_strength(model, data, joint.id)
-        kd, armature, limits = kp * _DAMPING_SECONDS, float(joint.armature[0]), []
-        if model.jnt_actfrclimited[joint.id]:
-            limits.append(np.abs(model.jnt_actfrcrange[joint.id]).max())
-        if name not in actuators:
-            armature = armature or kp / _ROTOR_FREQUENCY**2
-        else:
-            motor = model.actuator(actuators[name].name)
-            gear, control = abs(motor.gear[0]), model.actuator_ctrladr[motor.id]
-            if model.actuator_forcelimited[motor.id]:
-                limits.append(gear * np.abs(model.actuator_forcerange[motor.id]).max())
-            if is_position_servo(model, motor.id):
-                kp, kd = gear**2 * motor.gainprm[0], -(gear**2) * motor.biasprm[2] + 0.0
-                if not (kd or joint.damping.any()):  # a servo with no damping at all only rings
-                    kd = kp * _DAMPING_SECONDS
-            elif not motor.biasprm.any() and model.actuator_ctrllimited[control]:
-                limits.append(gear * abs(motor.gainprm[0]) * np.abs(model.actuator_ctrlrange[control]).max())
-        rows.append((kp, kd, min(limits, default=max_torque), armature))
-    return _Motors(*np.array(rows, float).T)
+def _matching(rigging: Rigging, patterns: Names) -> list[str]:
+    known = list(rigging.drives)
+    return [known[index] for index in find(known, patterns, "hinge or slide joint")]
 
 
-def _guessed_strength(model: mujoco.MjModel, data: mujoco.MjData, joint: int) -> tuple[float, float]:
-    """kp and the torque limit, from the weight that the joint has to carry."""
-    body = model.jnt_bodyid[joint]
-    root, gravity = model.body_rootid[body], -mujoco.MjOption().gravity[2]
-    is_slide = model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE.value
-    if root in free_bodies(model):
-        # Any joint may have to carry the whole robot, on a lever as long as the robot is high.
-        lowest = min((lowest_point(model, data, geom) for geom in solid_geoms(model, root)), default=0.0)
-        lever, weight = max(data.xpos[root][2] - lowest, 0.02), model.body_subtreemass[root] * gravity
-        return (4 * weight / lever, weight) if is_slide else (weight * lever, 0.8 * weight * lever)
-    distance = float(np.linalg.norm(data.subtree_com[body] - data.xanchor[joint]))
-    lever = 1.0 if is_slide else max(distance, 0.05)
-    load = model.body_subtreemass[body] * gravity * lever
-    return load / _SAG, 5 * load
-
-
-def _configure(actuator: mujoco.MjsActuator, kind: str, kp: float, kd: float, max_torque: float) -> None:
-    actuator.set_to_motor()
-    actuator.trntype = mujoco.mjtTrn.mjTRN_JOINT
-    actuator.dyntype, actuator.actdim = mujoco.mjtDyn.mjDYN_NONE, 0
-    actuator.gear[0], actuator.inheritrange, actuator.biasprm[:3] = 1.0, 0.0, (0.0, -kp, -kd)
-    actuator.ctrllimited = actuator.actlimited = mujoco.mjtLimited.mjLIMITED_FALSE
-    if kind != "torque":
-        actuator.gainprm[0] = kp if kind == "position" else kd
-        actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
-    actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_AUTO
-    actuator.forcerange = (-max_torque, max_torque) if np.isfinite(max_torque) else (0.0, 0.0)
-
-
-def _span(values: np.ndarray) -> str:
-    low, high = f"{values.min():.3g}", f"{values.max():.3g}"
+def _span(values: list[Any]) -> str:
+    low, high = (f"{float(f'{end:.3g}'):g}" for end in (min(filter(None, values)), max(values)))
     return low if low == high else f"{low} to {high}"

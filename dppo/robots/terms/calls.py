@@ -14,7 +14,7 @@ from dppo.spaces.observations import all_finite
 
 def call(label: str, term: Term, sim: SimState) -> Any:
     """`label` is the term's name with its group, such as `rewards.torque`."""
-    sim.begin_term(label, may_write=(is_event := isinstance(term, Event)))
+    sim.begin_term(label, is_event := isinstance(term, Event), term.is_users)
     try:
         result = term.function(sim, **term.params)
         if is_event and result is not None:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from dppo.errors import InputError
 from dppo.maths import libm
 from dppo.robots.model.names import Names, nearest
+from dppo.robots.model.scene import ContactQuestion
 from dppo.robots.physics import rotations
 from dppo.robots.physics.simulation import Ids, Simulation
 from dppo.robots.terms import randomness
@@ -65,9 +67,15 @@ class SimState:
         """What has been read or worked out since the last write."""
         self._keys: np.ndarray | None = None
         self._protected: Callable[[Array], Array] = _read_only
-        self.model = self._scene.model
+        self._is_users = False
         self.dt, self.is_reset = dt, is_reset
         self.xp, self.num_envs = simulation.xp, len(episodes.steps if ids is None else ids)
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """The model that all envs share."""
+        self._note_reading_by_place()
+        return self._scene.model
 
     # The episode
 
@@ -139,12 +147,14 @@ class SimState:
 
     def data(self, name: str) -> Array:
         """A field of `MjData`, `[B, ...]`."""
+        self._note_reading_by_place()
         if name == "sensordata":
             self._scene.sensor_columns(".*")
         return self._field(name)
 
     def model_field(self, name: str, default: bool = False) -> Array:
         """A field of `MjModel` or an option like `opt.gravity`, `[B, ...]`: each env's own, or the `default`."""
+        self._note_reading_by_place()
         if name in self._simulation.model_fields and not default:
             return self._of_batch(self._simulation.model_fields[name])
         shared = self.xp.asarray(self._simulation.default(name))
@@ -154,6 +164,7 @@ class SimState:
         """For events: sets `field[index]` to `values` `[B, ...]` in each env's state or model."""
         if not self._may_write:
             raise InputError("only an event may write to the simulation")
+        self._note_reading_by_place()
         simulation, ids = self._simulation, self._ids
         assert ids is not None
         simulation.check_written(self._label, name, values, ids)
@@ -165,24 +176,24 @@ class SimState:
 
     @property
     def qpos(self) -> Array:
-        return self._field("qpos")
+        return self.data("qpos")
 
     @property
     def qvel(self) -> Array:
-        return self._field("qvel")
+        return self.data("qvel")
 
     # Joints: hinges and slides by name, or by default those of the action in its order
 
     def joint_position(self, joints: Names | None = None) -> Array:
         """`[B, J]`"""
-        return self.qpos[:, self._scene.joint_columns(joints)[1]]
+        return self._field("qpos")[:, self._scene.joint_columns(joints)[1]]
 
     def joint_velocity(self, joints: Names | None = None) -> Array:
-        return self.qvel[:, self._scene.joint_columns(joints)[2]]
+        return self._field("qvel")[:, self._scene.joint_columns(joints)[2]]
 
     def joint_torque(self, joints: Names | None = None) -> Array:
         """What the actuators applied in the last substep."""
-        return self.data("qfrc_actuator")[:, self._scene.joint_columns(joints)[2]]
+        return self._field("qfrc_actuator")[:, self._scene.joint_columns(joints)[2]]
 
     def joint_home(self, joints: Names | None = None) -> Array:
         """`[J]`"""
@@ -191,8 +202,18 @@ class SimState:
     def joint_range(self, joints: Names | None = None) -> tuple[Array, Array]:
         """The lower and upper limits `[J]`, which are infinite for a joint that has none."""
         ids = self._scene.joint_columns(joints)[0]
-        limits = np.where(self.model.jnt_limited[ids, None], self.model.jnt_range[ids], (-np.inf, np.inf))
+        model = self._scene.model
+        limits = np.where(model.jnt_limited[ids, None], model.jnt_range[ids], (-np.inf, np.inf))
         return limits[:, 0], limits[:, 1]
+
+    def followers(self, joints: Names | None = None) -> list[tuple[int, int, float]]:
+        """For each joint that one of these moves through an equality: its place in `qpos`, that one's among `joints`, and the rate."""
+        model = self._scene.model
+        ids = np.arange(model.njnt)[self._scene.joint_columns(joints)[0]].tolist()
+        rates = (each for each in self._scene.follower_rates if each[1] in ids)
+        return [
+            (int(model.jnt_qposadr[follower]), ids.index(leader), rate) for follower, leader, rate in rates
+        ]
 
     def joint_columns(self, joints: Names | None = None) -> tuple[Any, Any]:
         """Their places in `qpos` and in `qvel`, for `write`."""
@@ -209,7 +230,7 @@ class SimState:
     def base_position(self) -> Array:
         """`[B, 3]`, in the world."""
         first = self.base_columns[0]
-        return self.qpos[:, first : first + 3]
+        return self._field("qpos")[:, first : first + 3]
 
     @property
     def base_height(self) -> Array:
@@ -224,7 +245,7 @@ class SimState:
         """`[B, 3, 3]`. Its columns are the base's axes in the world."""
         if "base rotation" not in self._known:
             first = self.base_columns[0]
-            self._keep("base rotation", rotations.matrices(self.qpos[:, first + 3 : first + 7]))
+            self._keep("base rotation", rotations.matrices(self._field("qpos")[:, first + 3 : first + 7]))
         return self._known["base rotation"]
 
     @property
@@ -232,7 +253,7 @@ class SimState:
         """`[B, 3]`, in the base's frame."""
         if "base velocity" not in self._known:
             first = self.base_columns[1]
-            parts = self.base_rotation * self.qvel[:, first : first + 3, None]
+            parts = self.base_rotation * self._field("qvel")[:, first : first + 3, None]
             self._keep("base velocity", parts[:, 0] + parts[:, 1] + parts[:, 2])
         return self._known["base velocity"]
 
@@ -240,13 +261,13 @@ class SimState:
     def base_angular_velocity(self) -> Array:
         """`[B, 3]`, in the base's frame."""
         first = self.base_columns[1]
-        return self.qvel[:, first + 3 : first + 6]
+        return self._field("qvel")[:, first + 3 : first + 6]
 
     # Bodies, geoms, sites and sensors. After a step these are a substep old, as after `mj_step`.
 
     def position(self, kind: str, names: Names) -> Array:
         """`[B, K, 3]`, in the world, of a `body`, `geom` or `site`."""
-        return self.data(_position_field(kind))[:, self.ids(kind, names)]
+        return self._field(_position_field(kind))[:, self.ids(kind, names)]
 
     def home_position(self, kind: str, names: Names) -> Array:
         """`[K, 3]`: the same in the home pose."""
@@ -256,17 +277,19 @@ class SimState:
         """`[B, K, 3]`, linear and in the world."""
         return self._sense("velocity", kind, self.ids(kind, names)).reshape(self.num_envs, -1, 3)
 
-    def touching(self, kind: str, names: Names) -> Array:
-        """Bool `[B, K]`: whether each `body` or `geom` touches anything."""
-        return self._sense("touching", kind, self.ids(kind, names)) > 0
+    def touching(self, kind: str, names: Names, other: str | None = None) -> Array:
+        """Bool `[B, K]`: whether each `body` or `geom` touches anything, or the body or geom named `other`."""
+        return self._sense("touching", kind, self._ask_of_contacts(kind, names, other), other) > 0
 
     def foot_contact(self, feet: Names) -> Array:
         """Bool `[B, K]`: whether the body of each of these geoms touches anything. A sole may be many geoms."""
-        return self._sense("touching", "body", self.model.geom_bodyid[self.ids("geom", feet)]) > 0
+        geoms = self._ask_of_contacts("geom", feet, None, of_feet=True)
+        return self._sense("touching", "body", self._scene.model.geom_bodyid[geoms]) > 0
 
-    def contact_force(self, kind: str, names: Names) -> Array:
+    def contact_force(self, kind: str, names: Names, other: str | None = None) -> Array:
         """`[B, K, 3]`: the net force of contacts on each `body` or `geom`, in the world."""
-        return -self._sense("force", kind, self.ids(kind, names)).reshape(self.num_envs, -1, 3)
+        forces = self._sense("force", kind, self._ask_of_contacts(kind, names, other), other)
+        return -forces.reshape(self.num_envs, -1, 3)
 
     def sensor(self, names: Names) -> Array:
         """`[B, size]`: the model's own sensors, side by side."""
@@ -279,8 +302,8 @@ class SimState:
 
     # For the env that calls the terms
 
-    def begin_term(self, label: str, may_write: bool = False) -> None:
-        self._label, self._draws, self._may_write = label, 0, may_write
+    def begin_term(self, label: str, may_write: bool = False, is_users: bool = False) -> None:
+        self._label, self._draws, self._may_write, self._is_users = label, 0, may_write, is_users
 
     def writable(self) -> "SimState":
         """A twin that hands out copies in place of read-only arrays."""
@@ -312,8 +335,23 @@ class SimState:
             raise InputError(f"{name!r} is remembered with the size {width}, not {size}")
         return self._episodes.memory[name]
 
-    def _sense(self, quantity: str, kind: str, ids: np.ndarray) -> Array:
-        columns, values = self._scene.added_sensors(quantity, kind, ids), self._field("sensordata")
+    def _note_reading_by_place(self) -> None:
+        if self._is_users:
+            self._scene.usage.reads_by_place = True
+
+    def _ask_of_contacts(
+        self, kind: str, names: Names, other: str | None, of_feet: bool = False
+    ) -> np.ndarray:
+        """Returns the ids."""
+        scene, ids = self._scene, self.ids(kind, names)
+        if not scene.usage.is_final:
+            parts = tuple((kind, getattr(scene.model, kind)(index).name) for index in ids)
+            against = None if other is None else scene.part(other)
+            scene.usage.contacts.add(ContactQuestion(self._label, parts, against, of_feet))
+        return ids
+
+    def _sense(self, quantity: str, kind: str, ids: np.ndarray, other: str | None = None) -> Array:
+        columns, values = self._scene.added_sensors(quantity, kind, ids, other), self._field("sensordata")
         return np.zeros((self.num_envs, columns)) if isinstance(columns, int) else values[:, columns]
 
 

@@ -1,1 +1,1 @@
-"""Plays a few envs of a task, to learn what its terms use and to check what it claims."""
+"""Tries a task's robot and terms in a few envs, before anything is trained on them."""

@@ -1,103 +1,197 @@
-"""Turns a task's spec and terms into the scene that is simulated."""
+"""Turns a task's spec and terms into the scene that is simulated. Each choice of dppo's is tried on the robot."""
 
-import math
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import mujoco
-import numpy as np
 
 from dppo.errors import InputError
-from dppo.robots.declaration import Declaration, naming
+from dppo.robots.declaration import Declaration
 from dppo.robots.env import MujocoTaskEnv
-from dppo.robots.model.loading import compiled
-from dppo.robots.model.names import find_one, names_of
+from dppo.robots.model import speed
+from dppo.robots.model.compiling import compiled
+from dppo.robots.model.names import find_one, listed, names_of
+from dppo.robots.model.objects import object_bodies
 from dppo.robots.model.pose import free_bodies, home_pose
-from dppo.robots.model.scene import Control, Scene, Usage
-from dppo.robots.physics.cpu import CpuSimulation
-from dppo.robots.terms.calls import call, call_for_numbers
+from dppo.robots.model.scene import Usage
+from dppo.robots.model.speed import Settings
+from dppo.robots.terms.rigging import Rigging
+from dppo.robots.trials import inspection
+from dppo.robots.trials.assembling import Robot, questions_of_sensors, rigged
+from dppo.robots.trials.faults import Fault, difference, faults_of
+from dppo.robots.trials.motions import Motions
+from dppo.robots.trials.terms import check_terms_fire, try_terms
 
-_TRIAL_ENVS = 11  # unlike the usual sizes of joints and feet, so that a term that mixes up its axes shows
-_MOST_SUBSTEPS = 1000
-_ALWAYS_FROM_GEOMS = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE.value
-
-
-def build(task: Declaration, spec: mujoco.MjSpec, source: str) -> MujocoTaskEnv:
-    """Installs the actions, tries the terms, and compiles a model with only what they use.
-
-    Returns the envs of a last trial, whose `scene` is the task's.
-    """
-    _fit_timestep(task, spec.option)
-    model = compiled(spec, source)
-    bodies = names_of(model, "body")
-    base = find_one(bodies, task.base, "body") if task.base else next(iter(free_bodies(model)), None)
-    home = home_pose(model, task.home, base)
-    controls = _install_actions(task, spec, model, home)
-    base_name = None if base is None else bodies[base]
-
-    lean, usage = spec.copy(), Usage()
-    # Where all geoms give inertia, MuJoCo can't do without the visual ones.
-    lean.compiler.discardvisual = int(lean.compiler.inertiafromgeom) != _ALWAYS_FROM_GEOMS
-    # Sleep keeps state that a checkpoint can't hold.
-    lean.option.enableflags &= ~mujoco.mjtEnableBit.mjENBL_SLEEP.value
-    trial_model = compiled(lean, source)
-    visual = set(names_of(model, "geom")) - set(names_of(trial_model, "geom"))
-    _try_terms(task, Scene(trial_model, home, controls, base_name, usage, sorted(visual)))
-    for sensor in list(lean.sensors):
-        if sensor.name not in usage.sensors:
-            lean.delete(sensor)
-    for name, arguments in usage.added_sensors.items():
-        lean.add_sensor(name=name, **arguments)
-    usage.is_final = True
-    scene = Scene(compiled(lean, source), home, controls, base_name, usage, sorted(visual))
-    return _try_terms(task, scene)
+_IMPLICIT = {"integrator": mujoco.mjtIntegrator.mjINT_IMPLICITFAST.value}
+_EXPLICIT = (mujoco.mjtIntegrator.mjINT_EULER.value, mujoco.mjtIntegrator.mjINT_RK4.value)
+_STIFFNESSES = (1.0, 2.0, 4.0)
+_SHORTEST_STEP = 2e-4
 
 
-def _fit_timestep(task: Declaration, option: mujoco.MjOption) -> None:
-    substeps = math.ceil(task.control_period / option.timestep - 1e-9)
-    if substeps > _MOST_SUBSTEPS:
-        raise InputError(
-            f"a control period of {task.control_period:g} s takes {substeps:,} steps of {option.timestep:g} s, "
-            f"and the most is {_MOST_SUBSTEPS:,}. Is it in seconds?"
+@dataclass
+class Built:
+    env: MujocoTaskEnv
+    """A few envs, whose scene is the task's."""
+    robot: Robot
+    motions: list[Motions]
+    """Under the robot's own physics, and then under the fast one if the task has that."""
+
+
+@dataclass
+class _Attempt:
+    robot: Robot
+    settings: Settings
+    motions: Motions
+    faults: list[Fault]
+    changes: list[str]
+
+
+def build(task: Declaration, spec: mujoco.MjSpec, source: str) -> Built:
+    fast = speed.take_back(spec)
+    own = _with_own_physics(task, spec, source)
+    robot, prefix = own.robot, "with the model's own physics, " * bool(fast)
+    if not fast and (timestep := own.motions.model.opt.timestep) != own.settings.options["timestep"]:
+        task.notes.append(
+            f"timestep {own.settings.options['timestep']:g} -> {timestep:g} s, to divide the control period"
         )
-    if not math.isclose(timestep := task.control_period / substeps, option.timestep):
-        task.notes.append(f"timestep {option.timestep:g} -> {timestep:g} s, to divide the control period")
-        option.timestep = timestep
+    task.notes += robot.notes + [prefix + change for change in own.changes]
+    for fault in own.faults:
+        if fault.is_fatal:
+            raise InputError(
+                f"{source} fails its trial: {fault.text}. {fault.cure} To go on all the same, set trial=false."
+            )
+        task.warnings.append(f"in its trial, {fault.text}. {fault.cure}")
+
+    scene, usage = own.motions.scene, own.motions.scene.usage
+    try_terms(task, scene)
+    for question in (
+        sorted({*usage.contacts, *questions_of_sensors(scene.model, usage)}, key=repr) if task.trial else ()
+    ):
+        inspection.check_can_touch(scene.model, robot.home, question)
+    usage.is_final = True
+    motions = fast and _with_fast_physics(task, own, fast, usage)
+    env = try_terms(task, motions.scene if motions else robot.scene(own.settings, usage))
+    if task.trial:
+        check_terms_fire(task, env)
+    if task.trial and not own.faults:
+        task.notes.append(_passed(own.motions, bool(motions)))
+    own.settings.apply(robot.spec)
+    return Built(env, robot, [own.motions, motions] if motions else [own.motions])
 
 
-def _install_actions(
-    task: Declaration, spec: mujoco.MjSpec, model: mujoco.MjModel, home: np.ndarray
-) -> list[Control]:
-    controls: list[Control] = []
-    for label, action in task.labelled("actions").items():
-        with naming(label):
-            added = action.install(spec, model, home, task.notes)
-            driven = {control.actuator for control in controls}
-            if twice := driven & {control.actuator for control in added}:
-                raise InputError(f"another action drives {min(twice)} already")
-        controls += added
-    for key in spec.keys:  # their sizes may no longer fit
-        key.ctrl, key.act = [], []
-    if spec.option.integrator == mujoco.mjtIntegrator.mjINT_EULER and any(control.kd for control in controls):
-        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        task.notes.append("integrator Euler -> implicitfast, which keeps the actuators' damping stable")
-    return controls
+def _with_own_physics(task: Declaration, spec: mujoco.MjSpec, source: str) -> _Attempt:
+    """The first attempt without a fault, or else the one with the least."""
+    model = compiled(spec, source, looks=False)
+    bodies, robots = names_of(model, "body"), [b for b in free_bodies(model) if b not in object_bodies(model)]
+    base = (
+        find_one(bodies, task.base, "body") if task.base else next(iter(robots or free_bodies(model)), None)
+    )
+    home = inspection.closed_home(model, home_pose(model, task.home, base), task.notes)
+    inspection.part_overlapping_links(spec, model, home, task.notes)
+    attempts: list[_Attempt] = []
+    for stiffness in _STIFFNESSES:
+        robot = rigged(
+            task, Rigging(spec.copy(), model, home, stiffness), source, None if base is None else bodies[base]
+        )
+        if task.trial:
+            inspection.check_ranges(model, robot.controls)
+        attempt = _made_stable(task, robot)
+        if attempts:
+            attempt.changes.append(
+                f"the guessed gains are {stiffness:g} times as stiff, since {attempts[0].faults[0].text}"
+            )
+        attempts.append(attempt)
+        if not any(fault.cause == "gains" for fault in attempt.faults):
+            break
+    return min(attempts, key=_badness)
 
 
-def _try_terms(task: Declaration, scene: Scene) -> MujocoTaskEnv:
-    """Calls every term, so that its faults show now and the scene learns what it uses."""
-    env, everyone = MujocoTaskEnv(task, CpuSimulation(scene, _TRIAL_ENVS, 1), None), np.arange(_TRIAL_ENVS)
-    with np.errstate(all="ignore"):
-        env.reset(np.ones(_TRIAL_ENVS, bool), everyone)
-        step = env.step(np.zeros((_TRIAL_ENVS, len(scene.controls))))
-        for label, term in env.timed.items():
-            call(label, term, env.state(everyone))
-        sim = env.state()
-        sim.terminated = step.terminated
-        call_for_numbers(env.curricula, sim)
-        for label, values in zip(env.terminations, call_for_numbers(env.terminations, sim), strict=True):
-            if scene.usage.is_final and not np.isin(values, (0, 1)).all():
-                raise InputError(f"the term {label} must give true or false, and gave {values[0]:g}")
-        task.markers(env.state(everyone[:1]))
-    if scene.usage.is_final and step.terminated.all():
-        causes = [name for name in (*task.terminations, "diverged") if step.info[name].any()]
-        task.notes.append(f"every episode ends on its first step ({', '.join(causes)}); check the home pose")
-    return env
+def _made_stable(task: Declaration, robot: Robot) -> _Attempt:
+    settings, changes = Settings.of(robot.spec), list[str]()
+    if robot.damps_explicitly:
+        settings = settings.with_options(**_IMPLICIT)
+        changes.append("integrator -> implicitfast, which keeps the actuators' damping stable")
+    attempts: list[_Attempt] = []
+    for tried, changed in _ever_safer(settings):
+        motions = Motions(robot.scene(tried, Usage()))
+        why = [f"{', '.join(changed)}, since {attempts[0].faults[0].text}"] if attempts else []
+        attempts.append(
+            _Attempt(robot, tried, motions, faults_of(motions) if task.trial else [], changes + why)
+        )
+        if not any(fault.cause == "steps" for fault in attempts[-1].faults):
+            return attempts[-1]
+    return min(attempts, key=_badness)
+
+
+def _ever_safer(settings: Settings) -> Iterator[tuple[Settings, list[str]]]:
+    """The settings as they are, and then with more and more changes, which come in words."""
+    yield settings, (changes := [])
+    if any(settings.options[name] < least for name, least in speed.ITERATIONS.items()):
+        settings = settings.with_options(
+            **{n: max(settings.options[n], v) for n, v in speed.ITERATIONS.items()}
+        )
+        yield settings, (changes := [f"solver iterations -> {settings.options['iterations']}"])
+    if settings.options["integrator"] in _EXPLICIT:
+        settings = settings.with_options(**_IMPLICIT)
+        yield settings, (changes := [*changes, "integrator -> implicitfast"])
+    for timestep in (settings.options["timestep"] / parts for parts in (2, 4, 8)):
+        if timestep >= _SHORTEST_STEP:
+            yield settings.with_options(timestep=timestep), [*changes, f"timestep -> {timestep:g} s"]
+
+
+def _with_fast_physics(task: Declaration, own: _Attempt, fast: Settings, usage: Usage) -> Motions | None:
+    """The fastest that moves the robot as its own physics does, or None."""
+    first_cause = None
+    for settings, simplifies, change in _ever_closer(fast, own.settings):
+        scene, welded = own.robot.fast_scene(own.motions.scene, settings, copy.deepcopy(usage), simplifies)
+        motions = Motions(scene, own.motions.directions)
+        if not (cause := task.trial and _mismatch(motions, own)):
+            task.notes += [f"the fast physics takes {change}, since without that {first_cause}"] * bool(
+                first_cause
+            )
+            task.notes += [f"the fast physics makes rigid: {listed(welded)}"] * bool(welded)
+            task.notes += _on_kept_contacts(usage)
+            if usage.reads_by_place and own.robot.held:
+                task.notes.append(
+                    "a term reads whole fields, so the held joints are simulated, which is slower"
+                )
+            return motions
+        first_cause = first_cause or cause
+    task.notes.append(f"the model's own physics is used after all, since with the fast one {first_cause}")
+    return None
+
+
+def _ever_closer(fast: Settings, own: Settings) -> Iterator[tuple[Settings, bool, str]]:
+    """Settings, whether held joints become rigid, and the change in words."""
+    yield fast, True, ""
+    timestep = fast.options["timestep"]
+    while (timestep := timestep / 2) > 0.99 * own.options["timestep"]:
+        yield fast.with_options(timestep=timestep), True, f"steps of {timestep:g} s"
+    yield replace(fast, options=own.options), True, "the model's own timestep and solver"
+    yield replace(fast, options=own.options), False, "the model's own timestep, solver and joints"
+
+
+def _mismatch(fast: Motions, own: _Attempt) -> str | None:
+    known = {(fault.cause, fault.is_fatal) for fault in own.faults}
+    new = [fault.text for fault in faults_of(fast) if (fault.cause, fault.is_fatal) not in known]
+    return new[0] if new else None if own.faults else difference(fast, own.motions)
+
+
+def _badness(attempt: _Attempt) -> tuple[bool, int]:
+    return any(fault.is_fatal for fault in attempt.faults), len(attempt.faults)
+
+
+def _on_kept_contacts(usage: Usage) -> list[str]:
+    names = sorted(
+        {name for question in usage.contacts if not question.of_feet for _, name in question.parts}
+    )
+    return [f"the fast physics keeps the contacts that terms ask about, of {listed(names)}"] * bool(names)
+
+
+def _passed(own: Motions, is_fast: bool) -> str:
+    holds = "stands" if own.standing_height else "stays stable" if own.scene.base else "holds its home pose"
+    follows = f"each of its {len(own.controls)} actuators moves it"
+    return (
+        f"trial passed: the robot {holds}, {follows}" + ", and the fast physics agrees with its own" * is_fast
+    )

@@ -20,7 +20,7 @@ def is_independent(make: Callable[[int], MujocoTaskEnv]) -> bool:
         parts = []
         for ids in np.split(np.arange(_ENVS), np.cumsum(sizes)[:-1]):
             env = make(len(ids))
-            actions = np.random.default_rng(0).uniform(-1, 1, (_STEPS, _ENVS, len(env.scene.controls)))
+            actions = np.random.default_rng(0).uniform(-1, 1, (_STEPS, _ENVS, env.scene.action_size))
             with np.errstate(all="ignore"):
                 parts.append(np.column_stack(list(_trace(env, ids, actions[:, ids], len(sizes) > 1))))
         traces.append(np.concatenate(parts))

@@ -18,7 +18,7 @@ def checked_mirrors(env: MujocoTaskEnv) -> tuple[dict[str, Mirror], Mirror]:
     """The mirrors of each group of observations and of the action. It uses up an env of 2 * PAIRS copies."""
     sides = Sides(env.scene)
     declared = env.task.mirrors(sides)
-    of_action = _declared(declared, "actions", len(env.scene.controls))
+    of_action = _declared(declared, "actions", env.scene.action_size)
     _step_in_pairs(env, sides, declared)
     sim, by_group = env.state(), {}
     for name, group in env.groups.items():
@@ -52,7 +52,7 @@ def _step_in_pairs(env: MujocoTaskEnv, sides: Sides, declared: Mapping[str, Mirr
         values[PAIRS:] = _declared(declared, f"commands.{name}", values.shape[1])(values[:PAIRS])
     for due in env.due.values():
         due[:] = 2
-    actions = rng.uniform(-0.5, 0.5, (PAIRS, len(scene.controls)))
+    actions = rng.uniform(-0.5, 0.5, (PAIRS, scene.action_size))
     env.step(np.concatenate([actions, declared["actions"](actions)]))
     errors = _errors(sides.state(qpos[:PAIRS], qvel[:PAIRS])[1], qvel[PAIRS:])
     if errors.max() > _TOLERANCE:

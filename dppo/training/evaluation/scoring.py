@@ -27,7 +27,7 @@ from dppo.plugins import Reference
 from dppo.policy.policy import Policy
 from dppo.policy.trust import refuse_foreign_env
 from dppo.runs import fingerprints
-from dppo.spaces.matching import misfit
+from dppo.spaces.matching import changed_motors, misfit
 from dppo.text import brief
 from dppo.training.evaluation import episodes as evaluation
 from dppo.training.evaluation import feasibility
@@ -123,6 +123,8 @@ def env_for(
     trained, now = policy.interface.model_record, interface.model_record
     if trained and now and (parts := changed_parts(trained, now)):
         log.warning("the model %s differs from the one in training, in its %s", now["file"], ", ".join(parts))
+    if changed := changed_motors(policy.interface.robot, interface.robot):
+        log.warning("this task's %s differ from those in the policy's training", ", ".join(changed))
     return factory
 
 

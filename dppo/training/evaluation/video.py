@@ -15,7 +15,7 @@ from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 from dppo.runs.disk import why_unwritable
 
-__all__ = ["RenderingError", "check_destination", "record"]
+__all__ = ["RenderingError", "check_destination", "record", "write"]
 
 MAX_FPS = 30
 _FORMATS = {".mp4": "mp4", ".gif": "gif"}
@@ -38,14 +38,20 @@ def record(env: gymnasium.Env[Any, Any], act: Act, path: Path, seed: int, second
 
     The file appears whole or not at all. Raises `RenderingError` if the env can't be rendered.
     """
-    from dppo.training.evaluation.encoding import encode  # a run without videos needs no PyAV
-
     check_destination(path)
     choose_backend()
     steps_per_second = Fraction(float(env.metadata.get("render_fps") or MAX_FPS)).limit_denominator(1000)
     stride = math.ceil(steps_per_second / MAX_FPS)
     fps = steps_per_second / stride
-    frames = _play(env, act, seed, stride, most_frames=max(1.0, seconds * fps))
+    try:
+        write(_play(env, act, seed, stride, most_frames=max(1.0, seconds * fps)), fps, path)
+    finally:
+        release_renderer(env)
+
+
+def write(frames: Iterator[np.ndarray], fps: Fraction, path: Path) -> None:
+    from dppo.training.evaluation.encoding import encode  # a run without videos needs no PyAV
+
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         first = next(frames)  # an env that can't render fails here, before anything is written
@@ -53,7 +59,6 @@ def record(env: gymnasium.Env[Any, Any], act: Act, path: Path, seed: int, second
         encode(first, frames, fps, partial, _FORMATS[path.suffix.lower()])
         partial.replace(path)
     finally:
-        release_renderer(env)
         if partial.exists():
             partial.unlink()
 

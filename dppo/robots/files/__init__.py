@@ -1,0 +1,1 @@
+"""Reads a robot's files as their makers ship them, and mends what MuJoCo would refuse or misread."""
