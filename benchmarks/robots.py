@@ -106,7 +106,9 @@ def play(policy: dppo.Policy, config: dppo.Config) -> dict[str, Any]:
     result = {key: value for key, value in means["info"].items() if key.endswith("_error")}
     result["return"] = total / EPISODES
     result |= {
-        key: value for key, value in means["final_info"].items() if key in ("fell", "success", "distance")
+        key: value
+        for key, value in means["final_info"].items()
+        if key in ("fell", "success", "distance", "finished")
     }
     if gait:
         whole = np.array([own["fell"][1] == len(contacts) for own in infos.by_episode()])

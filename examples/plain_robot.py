@@ -114,7 +114,8 @@ class Controller:
                 return command
             case "gait_clock":
                 angle = math.tau * term["params"]["frequency"] * self.data.time
-                return np.array([math.sin(angle), math.cos(angle)])
+                runs = command.any() or not term["params"].get("command")
+                return np.array([math.sin(angle), math.cos(angle)]) * runs
             case "height_scan":  # the floor is flat
                 return np.full(term["size"], self.base.qpos[2])
             case "offset_to_target":

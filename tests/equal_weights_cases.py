@@ -48,6 +48,22 @@ CASES = {
         "Reach",
         {"env_kwargs": {"sparse": True, "episode_seconds": 0.4, "tolerance": 0.4}},
     ),
+    "biped": (
+        "Joystick",
+        {
+            "env_kwargs": {
+                "model": "humanoid",
+                "episode_seconds": 0.2,
+                "terrain": "stairs",
+                "actions.joints.smoothing": 0.03,
+                "observations.gyro.delay": [0, 0.06],
+                "observations.gravity.bias": 0.1,
+                "rewards.guide.weight": [[10, -1], [150, 0]],
+            }
+        },
+    ),
+    "lift": ("Lift", {"env_kwargs": {"episode_seconds": 0.4}}),
+    "track": ("Track", {"env_kwargs": {"clip_seconds": 1, "terminations.strayed.height": 0.012}}),
     "staggered": ("HalfCheetah-v5", {"stagger": True, "max_episode_steps": 6, "cost_limit": 1}),
     "mask-from-a-method": (env("MaskMethod"), {}),
     "mask-in-the-observation": (env("MaskInObservation"), DQN),

@@ -1,7 +1,10 @@
 """Small MujocoTasks, and one with every feature that has state."""
 
+from pathlib import Path
+
 import mujoco
 import numpy as np
+import pytest
 
 import dppo
 from dppo.robots import Cost, Curriculum, Event, JointPosition, Metric, Observation, Reward, Termination
@@ -84,3 +87,53 @@ def started(task, count=3, seeds=None, **how):
 
 def still(env):
     return np.zeros((env.num_envs, *env.action_space.shape))
+
+
+def refusal(make, *arguments, error=dppo.InputError, **settings):
+    with pytest.raises(error) as raised:
+        make(*arguments, **settings)
+    return str(raised.value)
+
+
+def written(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+ROD = '<cylinder radius="0.03" length="0.3"/>'
+
+
+def link(name, shape=ROD, mass=1, moments=(0.01, 0.01, 0.002)):
+    origin = '<origin xyz="0 0 0.15"/>'
+    inertia = '<inertia ixx="{}" iyy="{}" izz="{}" ixy="0" ixz="0" iyz="0"/>'.format(*moments)
+    inertial = "" if mass is None else f'<inertial>{origin}<mass value="{mass}"/>{inertia}</inertial>'
+    solid = f"<collision>{origin}<geometry>{shape}</geometry></collision>" if shape else ""
+    return f'<link name="{name}">{inertial}{solid}</link>'
+
+
+def revolute(child, parent, name=None, axis="0 1 0", kind="revolute", more=""):
+    ends = f'<parent link="{parent}"/><child link="{child}"/><origin xyz="0 0 0.3"/><axis xyz="{axis}"/>'
+    limit = '<limit lower="-2" upper="2" effort="30" velocity="3"/>'
+    return f'<joint name="{name or child}" type="{kind}">{ends}{limit}{more}</joint>'
+
+
+def arm_urdf(more="", base=ROD, turret=ROD, upper=ROD, elbow=""):
+    links = link("base", base) + link("turret", turret) + link("upper", upper) + link("fore")
+    joints = revolute("turret", "base", "pan", "0 0 1") + revolute("upper", "turret", "lift")
+    return f'<robot name="arm">{links}{joints}{revolute("fore", "upper", "elbow", more=elbow)}{more}</robot>'
+
+
+def legged_xml(motors, more="", on_thigh=""):
+    """Four straight legs. In `motors` and `on_thigh`, {0} stands for a leg's name."""
+    places = {"fl": "0.2 0.1", "fr": "0.2 -0.1", "hl": "-0.2 0.1", "hr": "-0.2 -0.1"}
+    legs = "".join(
+        f"""<body pos="{place} 0"><joint name="{leg}_hip" range="-60 60"/><geom fromto="0 0 0 0 0 -.2"/>
+        <body name="{leg}_shin" pos="0 0 -.2"><joint name="{leg}_knee" range="-140 0"/>
+        <geom name="{leg}" fromto="0 0 0 0 0 -.2"/></body>{on_thigh.format(leg)}</body>"""
+        for leg, place in places.items()
+    )
+    return f"""<mujoco><default><joint axis="0 1 0" damping=".1" armature=".01"/>
+    <geom type="capsule" size=".015" conaffinity="0"/></default><worldbody><body name="trunk" pos="0 0 .42">
+    <freejoint/><geom type="box" size=".2 .08 .04"/>{legs}</body></worldbody>{more}
+    <actuator>{"".join(map(motors.format, places))}</actuator></mujoco>"""

@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "start, resume or extend a run",
     "info": "show how runs stand",
     "eval": "play episodes with a run's policy",
+    "play": "watch and steer a robot's policy in a browser",
     "export": "write a run's policy as one file, or as ONNX",
     "sweep": "train many seeds and settings, or search for the best",
     "report": "compare runs in a page, figures and tables",

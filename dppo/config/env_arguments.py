@@ -8,7 +8,7 @@ from typing import Any
 
 from dppo.plugins import Reference
 
-BUILT_IN_TASKS = {"Joystick": "dppo.robots.joystick", "Reach": "dppo.robots.reach"}
+BUILT_IN_TASKS = {name: f"dppo.robots.{name.lower()}" for name in ("Joystick", "Reach", "Lift", "Track")}
 TERM_GROUPS = (
     "actions",
     "observations",
@@ -25,6 +25,8 @@ TERM_GROUPS = (
 
 def is_model_file(key: str, value: Any) -> bool:
     """Gymnasium looks for a bare `xml_file` among its own models, so only a path counts."""
+    if key == "clip":
+        return isinstance(value, str) and value.lower().endswith(".csv")
     if not isinstance(value, str) or not value.lower().endswith((".xml", ".mjcf", ".urdf", ".xacro")):
         return False
     return key == "model" or (key == "xml_file" and "/" in value)
@@ -35,7 +37,7 @@ def with_model_files(arguments: Mapping[str, Any], change: Callable[[Path], Path
     changed = dict(arguments)
     for key, value in arguments.items():
         if is_model_file(key, value) and (path := change(Path(value))) != Path(value):
-            changed[key] = str(path) if key == "model" or path.is_absolute() else f"./{path}"
+            changed[key] = str(path) if key != "xml_file" or path.is_absolute() else f"./{path}"
     return changed
 
 
@@ -77,7 +79,10 @@ def task_variant(env: str, arguments: Mapping[str, Any]) -> list[str]:
     if reference.source or reference.name not in BUILT_IN_TASKS:
         return []
     arguments = reference.kwargs | dict(arguments)
-    words = [Path(str(arguments["model"])).stem] if arguments.get("model") else []
+    words = [Path(str(arguments[key])).stem for key in ("model", "clip") if arguments.get(key)]
     words += ["student"] * bool(arguments.get("teacher_only"))
-    variants = ("rough", "terrain", "rough"), ("sparse", "sparse", True)
+    variants = (
+        *((name, "terrain", name) for name in ("rough", "stairs", "slopes")),
+        ("sparse", "sparse", True),
+    )
     return words + [word for word, key, value in variants if arguments.get(key) == value]

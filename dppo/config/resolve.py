@@ -117,6 +117,13 @@ def preset_values(
     if algo in _FOLLOW_THE_ENVS and not earlier:
         values |= for_many_envs(values, given)
     # A preset gives way where it would contradict the user.
+    if (
+        algo == "distill"
+        or given.get("memory")
+        or given.get("target_kl")
+        or given.get("lr_schedule") == "adaptive"
+    ):
+        values.pop("symmetry", None)
     if given.get("shared_network"):
         for key in ("critic_hidden", "critic_lr", "critic_steps"):
             values.pop(key, None)

@@ -35,6 +35,11 @@ class EnvDefinition(ABC):
     robot: dict[str, Any]
     """What a controller outside dppo must know, as data that JSON can hold. It travels with the policy."""
 
+    @classmethod
+    def preset_for(cls, **arguments: Any) -> dict[str, Any]:
+        """The preset for an env with these arguments."""
+        return cls.preset
+
     def why_not_independent(self) -> str | None:
         """None if its shards may share a simulator."""
         return "its envs may depend on each other"
@@ -48,9 +53,16 @@ class EnvDefinition(ABC):
         """The model as MJCF, with all that was mended or added, under its own physics."""
 
     @abstractmethod
-    def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> BatchedEnv:
-        """New copies of the env. `evaluation` asks for those of validation, eval and videos."""
+    def make(
+        self, num_envs: int, *, threads: int = 1, evaluation: bool = False, run_envs: int = 0
+    ) -> BatchedEnv:
+        """New copies of the env. `evaluation` asks for those of validation, eval and videos.
+
+        `run_envs` is the number of copies on all ranks together.
+        """
 
     @abstractmethod
-    def make_on_warp(self, num_envs: int, settings: WarpSettings, *, evaluation: bool = False) -> BatchedEnv:
+    def make_on_warp(
+        self, num_envs: int, settings: WarpSettings, *, evaluation: bool = False, run_envs: int = 0
+    ) -> BatchedEnv:
         """New copies of the env, as a tensor env on MuJoCo Warp."""

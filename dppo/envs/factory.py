@@ -263,9 +263,13 @@ class EnvFactory:
             settings = WarpSettings(
                 self.device, config.deterministic, config.max_contacts, config.max_constraints
             )
-            env = self.definition.make_on_warp(count, settings, evaluation=evaluation)
+            env = self.definition.make_on_warp(
+                count, settings, evaluation=evaluation, run_envs=config.num_envs
+            )
         else:
-            env = self.definition.make(count, threads=self.threads, evaluation=evaluation)
+            env = self.definition.make(
+                count, threads=self.threads, evaluation=evaluation, run_envs=self.config.num_envs
+            )
         env.max_episode_steps = self.config.max_episode_steps or env.max_episode_steps
         return TensorAdapter(env) if on_warp else env
 

@@ -1,5 +1,6 @@
 """Finds what an env's name means: a registered id, a built-in task, or a class or factory of the user's."""
 
+import contextlib
 import importlib.util
 import inspect
 import os
@@ -13,6 +14,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from dppo import objects
 from dppo.config.algorithms import BUILT_IN
 from dppo.config.env_arguments import BUILT_IN_TASKS
 from dppo.envs import rendering
@@ -82,9 +84,13 @@ def find(reference: Reference, threads: int) -> Source:
     return found
 
 
-def own_preset(env: str, algo: str) -> Mapping[str, Any]:
-    """The options with which an env asks the algorithm to start. It imports the env's code, but makes no env."""
-    source: Any = find(Reference.parse(env), 1)
+def own_preset(env: str, algo: str, env_kwargs: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
+    """The options with which an env asks the algorithm to start. It imports the env's code, but makes no env.
+
+    With `env_kwargs`, a task may look at its robot.
+    """
+    reference = Reference.parse(env)
+    source: Any = find(reference, 1)
     presets = getattr(source, "dppo_presets", {})
     if not (isinstance(presets, Mapping) and all(isinstance(preset, Mapping) for preset in presets.values())):
         raise InputError(f"dppo_presets of {env} must hold a dict of options for each algorithm's name")
@@ -95,7 +101,13 @@ def own_preset(env: str, algo: str) -> Mapping[str, Any]:
             )
     if algo in BUILT_IN and BUILT_IN[algo].constrained and algo not in presets:
         algo = "ppo"
-    return presets.get(algo, source.preset if is_definition(source) and algo in ("ppo", "distill") else {})
+    if algo in presets or not (is_definition(source) and algo in ("ppo", "distill")):
+        return presets.get(algo, {})
+    if env_kwargs is None:
+        return source.preset
+    with contextlib.suppress(Exception):  # making the env reports it
+        return source.preset_for(**objects.resolved(reference.kwargs | dict(env_kwargs)))
+    return source.preset
 
 
 def is_definition(source: object) -> bool:

@@ -49,13 +49,15 @@ def unrepeated_settings(manifest: Mapping[str, Any], given: Mapping[str, Any]) -
     return settings
 
 
-def users_presets(algo: str, env: str) -> tuple[str, Mapping[str, Any]]:
+def users_presets(
+    algo: str, env: str, env_kwargs: Mapping[str, Any] | None = None
+) -> tuple[str, Mapping[str, Any]]:
     """The algorithm whose presets `algo` starts from, and the env's own preset for that. It imports users' code."""
     from dppo.algorithms import algorithm_named
     from dppo.envs.lookup import own_preset
 
     parent = algo if algo in BUILT_IN else algorithm_named(algo).traits.presets or algo
-    return parent, own_preset(env, parent) if env else {}
+    return parent, own_preset(env, parent, env_kwargs) if env else {}
 
 
 def _shapes_the_run(name: str) -> bool:

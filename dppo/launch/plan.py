@@ -49,7 +49,7 @@ def make_plan(command: Command, world: World, gpus_by_rank: Sequence[int]) -> Pl
     with world.agreeing_on_input():
         if not command.is_new and (path := missing_files(draft).get("--algo")):
             raise InputError(f"there is no file {path}. If it has moved, name it again with --algo.")
-        parent, preset = users_presets(draft.algo, draft.env if draft.preset else "")
+        parent, preset = users_presets(draft.algo, draft.env if draft.preset else "", draft.env_kwargs)
         if command.given is None:
             config = draft
             if preset or parent != draft.algo:

@@ -8,11 +8,13 @@ if too_old := why_too_old():  # this also imports MuJoCo
 
 from dppo.robots.files.loading import load_model
 from dppo.robots.model.arms import find_arm
+from dppo.robots.model.grippers import find_gripper
 from dppo.robots.model.legs import find_legs
 from dppo.robots.model.objects import add_object
 from dppo.robots.model.sides import Sides
 from dppo.robots.model.speed import choose_fast_physics
-from dppo.robots.model.terrain import add_floor, add_rough_terrain
+from dppo.robots.model.terrain import add_floor, add_rough_terrain, add_slopes, add_stairs
+from dppo.robots.physics import quaternions
 from dppo.robots.physics.markers import Arrow, Sphere
 from dppo.robots.task import MujocoTask
 from dppo.robots.terms import Command, Cost, Curriculum, Event, Goal, Metric, Observation, Reward, Termination
@@ -52,8 +54,12 @@ __all__ = [
     "add_floor",
     "add_object",
     "add_rough_terrain",
+    "add_slopes",
+    "add_stairs",
     "choose_fast_physics",
     "find_arm",
+    "find_gripper",
     "find_legs",
     "load_model",
+    "quaternions",
 ]

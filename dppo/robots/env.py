@@ -13,11 +13,12 @@ from dppo.errors import InputError
 from dppo.robots.declaration import Declaration
 from dppo.robots.model.names import find, is_number
 from dppo.robots.physics.simulation import Ids, Simulation
-from dppo.robots.terms import Command, Event, Observation, bounds, randomness
+from dppo.robots.terms import EACH_STEP, Command, Event, Observation, bounds, randomness
 from dppo.robots.terms.acting import Acting
 from dppo.robots.terms.calls import call, call_for_numbers, call_for_rows, require_finite
 from dppo.robots.terms.observing import ObservationGroup
-from dppo.robots.terms.state import EpisodeData, SimState
+from dppo.robots.terms.state import LASTING, EpisodeData, SimState
+from dppo.robots.terms.weights import Weights
 from dppo.spaces.mirror import Mirror
 
 if TYPE_CHECKING:
@@ -31,8 +32,13 @@ class MujocoTaskEnv(BatchedEnv):
 
     takes_reset_options = True
 
-    def __init__(self, task: Declaration, simulation: Simulation, level: float | None) -> None:
-        """`level` holds all envs at one level. With None, the curricula move each env's own."""
+    def __init__(
+        self, task: Declaration, simulation: Simulation, level: float | None, run_envs: int = 0
+    ) -> None:
+        """`level` holds all envs at one level. With None, the curricula move each env's own.
+
+        `run_envs` is the number of envs on all ranks, by which schedules count. With 0 they are at their end.
+        """
         scene, num_envs, xp = simulation.scene, simulation.size, simulation.xp
         self.task, self.simulation, self.scene = task, simulation, scene
         self.num_envs, self.fixed_level = num_envs, level
@@ -48,8 +54,13 @@ class MujocoTaskEnv(BatchedEnv):
         self.timed = {
             label: term for label, term in (self.commands | events).items() if term.every is not None
         }
-        self.reward_weights = np.array([term.weight for term in self.rewards.values()], float)[:, None]
-        self.cost_weights = np.array([term.weight for term in self.costs.values()], float)[:, None]
+        self.reward_weights, self.cost_weights = Weights(self.rewards.values()), Weights(self.costs.values())
+        has_schedule = self.reward_weights.schedules or self.cost_weights.schedules
+        self.lifetime = xp.zeros(num_envs) if has_schedule and run_envs else None
+        """The steps of the whole run, as each env can tell them from its own."""
+        self.run_envs = run_envs
+        self.steered: dict[str, np.ndarray] = {}
+        """Values that stand in for those of commands, by name."""
         self.truncates = np.array([bool(term.truncates) for term in self.terminations.values()], bool)
         self.info_keys = [*(f"reward/{name}" for name in task.rewards), *task.costs, *task.metrics]
 
@@ -98,6 +109,8 @@ class MujocoTaskEnv(BatchedEnv):
             sim = self._start(ids, simulation.rows(xp.asarray(seeds), ids))
             for group in self.groups.values():  # an episode's first values fill its history
                 simulation.assign(group.history, ids, self._measure(group, sim, ids)[:, None])
+                if group.lags is not None:
+                    simulation.assign(group.lags, ids, group.draw_lags(sim))
             sim.store_remembered()
         return self._observations(), {}
 
@@ -113,6 +126,7 @@ class MujocoTaskEnv(BatchedEnv):
             info["level"] = episodes.level.copy()
 
         self._fire(Command)
+        sim.commands_changed()
         for group in self.groups.values():
             group.append(self._measure(group, sim))
         if self.curricula:
@@ -133,7 +147,7 @@ class MujocoTaskEnv(BatchedEnv):
         if not self.task.goal:
             raise InputError(f"{type(self.task).__name__} has no goal, so its rewards can't be computed anew")
         reward = self.task.goal.reward(np.asarray(achieved_goal), np.asarray(desired_goal))
-        return self.task.rewards["goal"].weight * reward
+        return self.reward_weights.last[list(self.task.rewards).index("goal"), 0] * reward
 
     def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
         """Reaching a goal ends no episode."""
@@ -177,7 +191,8 @@ class MujocoTaskEnv(BatchedEnv):
         episodes, assign = self.episodes, self.simulation.assign
         assign(episodes.key, ids, randomness.episode_keys(seeds))
         counters = (episodes.steps, episodes.action, episodes.previous_action, episodes.reward_sums)
-        for values in (*counters, *episodes.memory.values(), *episodes.commands.values()):
+        memories = (values for name, values in episodes.memory.items() if not name.startswith(LASTING))
+        for values in (*counters, *memories, *episodes.commands.values()):
             assign(values, ids, 0)
         if (level := self._wanted_level()) is not None:
             assign(episodes.level, ids, level)
@@ -219,6 +234,8 @@ class MujocoTaskEnv(BatchedEnv):
         self.ctrl[:, scene.ctrl_columns] = self.acting.targets(episodes.action, self.state)
         diverged = self.simulation.step(self.ctrl, self.substeps, active)
         episodes.steps += 1 if active is None else active
+        if self.lifetime is not None:
+            self.lifetime += self.run_envs * (1 if active is None else active)
         self._note_divergence(diverged)
         return diverged
 
@@ -238,8 +255,8 @@ class MujocoTaskEnv(BatchedEnv):
             for table in (rewards, costs, metrics):  # the jump to the default state was not earned
                 self.simulation.assign(table.T, ids, 0.0)
         self.episodes.reward_sums += rewards.T
-        rewards *= self.reward_weights
-        costs *= self.cost_weights
+        self.reward_weights.apply(rewards, self.lifetime)
+        self.cost_weights.apply(costs, self.lifetime)
         info: Info = dict(zip(self.info_keys, (*rewards, *costs, *metrics), strict=True))
         info["diverged"] = diverged
         if self.costs:
@@ -274,9 +291,11 @@ class MujocoTaskEnv(BatchedEnv):
         self._require_finite(values.T, [label] * values.shape[1], sim, ids)
         if name not in commands:
             commands[name] = sim.xp.zeros((self.num_envs, values.shape[1]), order="F")
-        self.simulation.assign(commands[name], ids, values)
+        self.simulation.assign(commands[name], ids, self.steered.get(name, values))
 
     def _schedule(self, label: str, sim: SimState, ids: Ids) -> None:
+        if self.timed[label].every == EACH_STEP:
+            return self.simulation.assign(self.due[label], ids, 0)
         sim.begin_term(f"time of {label}")
         low, high = bounds(self.timed[label].every, "every")
         wait = np.maximum(np.rint(sim.uniform(low / self.dt, high / self.dt)[:, 0]), 1)
@@ -326,6 +345,8 @@ class MujocoTaskEnv(BatchedEnv):
         arrays |= {f"commands.{name}": values for name, values in self.episodes.commands.items()}
         arrays |= {f"time of {label}": values for label, values in self.due.items()}
         arrays |= {f"observations of {name}": group.history for name, group in self.groups.items()}
+        arrays |= {f"delays of {name}": g.lags for name, g in self.groups.items() if g.lags is not None}
+        arrays |= {} if self.lifetime is None else {"the steps of schedules": self.lifetime}
         return arrays | self.simulation.state_dict()
 
 

@@ -4,6 +4,8 @@ dppo train Joystick --env-kwargs model=ROBOT.xml terrain=rough rewards.torque.we
 """
 
 import math
+from functools import partial
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -27,9 +29,12 @@ from dppo.robots import (
     Termination,
     add_floor,
     add_rough_terrain,
+    add_slopes,
+    add_stairs,
     choose_fast_physics,
     find_legs,
 )
+from dppo.robots.biped import BIPED_PRESET, teach_biped
 from dppo.robots.library import commands, curricula, events, observations, rewards, terminations
 from dppo.robots.models import QUADRUPED
 from dppo.robots.terms import require_number
@@ -41,6 +46,7 @@ class Joystick(MujocoTask):
     feet: str | list[str] | None = None
     forward: str | None = None
     up: str | None = None
+    biped: bool | None = None
     upper_body = "held"
     gait_frequency: float | None = None
     cost: str | None = None
@@ -49,9 +55,16 @@ class Joystick(MujocoTask):
     min_reward = 0.0
     preset = MujocoTask.preset | {"steps": 3_000_000}
 
+    @classmethod
+    def preset_for(cls, **arguments: Any) -> dict[str, Any]:
+        if arguments.get("model", cls.model) == QUADRUPED or not (task := cls(**arguments))._is_biped:
+            return cls.preset
+        of_subclass = {key: value for key, value in cls.preset.items() if Joystick.preset.get(key) != value}
+        return cls.preset | BIPED_PRESET | {"symmetry": task.is_symmetric} | of_subclass
+
     def setup(self, spec: mujoco.MjSpec) -> None:
-        if self.terrain not in ("flat", "rough"):
-            raise InputError(f"terrain must be flat or rough, and is {self.terrain!r}")
+        if self.terrain not in ("flat", "rough", "stairs", "slopes"):
+            raise InputError(f"terrain must be flat, rough, stairs or slopes, and is {self.terrain!r}")
         if self.upper_body not in ("held", "driven"):
             raise InputError(f"upper_body must be held or driven, and is {self.upper_body!r}")
         if self.cost not in (None, "power", "torque"):
@@ -60,15 +73,20 @@ class Joystick(MujocoTask):
         self.base, self.home, feet, height = legs.base, legs.home, legs.feet, legs.height
         self.feet, self.marked["feet"] = feet, [("geom", foot) for foot in feet]
         self.notes.append(legs.summary + "; added a floor" * add_floor(spec))
+        self._is_biped = is_biped = len(feet) == 2 if self.biped is None else self.biped
+        if self.biped not in (None, False) and (self.biped is not True or len(feet) != 2):
+            raise InputError(
+                f"biped must be false, or true for a robot with two feet, and this one has {len(feet)}"
+            )
         # Like a pendulum, a longer leg swings more slowly.
-        frequency = self.gait_frequency or round(0.4 * math.sqrt(9.81 / height), 1)
+        frequency = self.gait_frequency or round((0.53 if is_biped else 0.4) * math.sqrt(9.81 / height), 1)
         require_number("gait_frequency", frequency, least=0)
         self.notes[-1] += f"; {frequency:g} gait cycles a second"
-        gait = {"feet": feet, "phases": legs.phases, "frequency": frequency}
+        gait = {"feet": feet, "phases": legs.phases, "frequency": frequency, "command": "velocity"}
 
         joints = legs.joints if self.upper_body == "held" and legs.other_joints else None
         self.actions = {"joints": JointPosition(joints, scale=0.6), "held": Hold()}
-        self.commands = {"velocity": Command(commands.velocity, every=(4.0, 8.0))}
+        self.commands = {"velocity": Command(commands.velocity, every=(4.0, 8.0), standing=0.1)}
         self.observations = {
             "gyro": Observation(observations.base_angular_velocity, noise=0.2),
             "gravity": Observation(observations.gravity_direction, noise=0.05),
@@ -95,6 +113,8 @@ class Joystick(MujocoTask):
             "torque": Reward(rewards.torque, -0.1, unit=legs.mass * 9.81 * height),
             "action_rate": Reward(rewards.action_rate, -0.02),
         }
+        if is_biped:
+            teach_biped(self, spec, legs, gait)
         if self.cost:
             self.costs[self.cost] = Cost(getattr(rewards, self.cost))
         self.terminations = {"fell": Termination(terminations.fell, min_height=0.5 * height)}
@@ -102,13 +122,18 @@ class Joystick(MujocoTask):
             "velocity_error": Metric(rewards.velocity_error),
             "yaw_error": Metric(rewards.yaw_error),
         }
-        if self.terrain == "rough":
-            reach = add_rough_terrain(spec, height=0.4 * height, block=1.5 * height)
+        if self.terrain != "flat":
+            step = (0.15 if is_biped else 0.4) * height
+            reach = {
+                "rough": partial(add_rough_terrain, height=step, block=1.5 * height),
+                "stairs": partial(add_stairs, rise=0.6 * step, tread=1.2 * height),
+                "slopes": partial(add_slopes, grade=0.25, length=5 * height),
+            }[self.terrain](spec)
             self.observations["scan"] = Observation(
                 observations.height_scan, noise=0.01, spacing=0.5 * height, rows=5, columns=3
             )
             # The feet must clear the highest step.
-            self.rewards["foot_lift"] = Reward(rewards.foot_lift, 1.0, height=0.4 * height, **gait)
+            self.rewards["foot_lift"] = Reward(rewards.foot_lift, 1.0, height=step, **gait)
             self.terminations["left_terrain"] = Termination(
                 terminations.out_of_bounds, truncates=True, distance=reach - 2 * height
             )
@@ -128,7 +153,7 @@ class Joystick(MujocoTask):
             "push": Event(events.push, every=(4.0, 8.0), speed=0.5),
         }
         if self.fast_physics:
-            changes = choose_fast_physics(spec, legs.soles)
+            changes = choose_fast_physics(spec, legs.soles, timestep=0.02 / 3 if is_biped else 0.005)
             self.notes.append(f"{changes}. fast_physics=false keeps the model's own")
 
     def mirrors(self, sides: Sides) -> dict[str, Mirror]:

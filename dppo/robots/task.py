@@ -13,7 +13,7 @@ import numpy as np
 from dppo.envs.adapters.single import SingleEnv
 from dppo.envs.batched import BatchedEnv
 from dppo.envs.definition import WarpSettings
-from dppo.errors import NonFiniteError
+from dppo.errors import InputError, NonFiniteError
 from dppo.robots.declaration import Declaration
 from dppo.robots.description import describe_robot
 from dppo.robots.env import MujocoTaskEnv
@@ -53,15 +53,25 @@ class MujocoTask(Declaration):
         with warnings.catch_warnings(action="ignore"):
             return str(spec.to_xml())
 
-    def make(self, num_envs: int, *, threads: int = 1, evaluation: bool = False) -> MujocoTaskEnv:
-        """A batch of envs. In one for `evaluation`, curricula stand still."""
-        return MujocoTaskEnv(self, CpuSimulation(self._scene, num_envs, threads), self._level(evaluation))
+    def make(
+        self, num_envs: int, *, threads: int = 1, evaluation: bool = False, run_envs: int = 0
+    ) -> MujocoTaskEnv:
+        """A batch of envs. In one for `evaluation`, curricula stand still and schedules are at their end."""
+        simulation = CpuSimulation(self._scene, num_envs, threads)
+        return MujocoTaskEnv(
+            self, simulation, self._level(evaluation), 0 if evaluation else run_envs or num_envs
+        )
 
-    def make_on_warp(self, num_envs: int, settings: WarpSettings, *, evaluation: bool = False) -> BatchedEnv:
+    def make_on_warp(
+        self, num_envs: int, settings: WarpSettings, *, evaluation: bool = False, run_envs: int = 0
+    ) -> BatchedEnv:
         from dppo.robots.physics.warp.simulation import WarpSimulation
         from dppo.robots.warp_env import WarpTaskEnv
 
-        return WarpTaskEnv(self, WarpSimulation(self._scene, num_envs, settings), self._level(evaluation))
+        simulation = WarpSimulation(self._scene, num_envs, settings)
+        return WarpTaskEnv(
+            self, simulation, self._level(evaluation), 0 if evaluation else run_envs or num_envs
+        )
 
     def make_gymnasium(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """One env as eval plays it, with Gymnasium's interface."""
@@ -70,6 +80,14 @@ class MujocoTask(Declaration):
     @cached_property
     def _checked_mirrors(self) -> tuple[dict[str, Mirror], Mirror]:
         return checked_mirrors(MujocoTaskEnv(self, CpuSimulation(self._scene, 2 * PAIRS, 1), 0.0))
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether --symmetry can be used."""
+        try:
+            return bool(self._checked_mirrors)
+        except InputError:
+            return False
 
     def why_not_independent(self) -> str | None:
         with contextlib.suppress(NonFiniteError):  # training reports it

@@ -24,8 +24,10 @@ class WarpTaskEnv(MujocoTaskEnv):
 
     simulation: WarpSimulation
 
-    def __init__(self, task: Declaration, simulation: WarpSimulation, level: float | None) -> None:
-        super().__init__(task, simulation, level)
+    def __init__(
+        self, task: Declaration, simulation: WarpSimulation, level: float | None, run_envs: int
+    ) -> None:
+        super().__init__(task, simulation, level, run_envs)
         self.device, self._diverged = simulation.storage.device, simulation.xp.zeros(self.num_envs, bool)
         if slow := self._terms_that_read():
             log.warning(

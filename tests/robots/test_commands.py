@@ -20,7 +20,7 @@ from dppo.envs.factory import EnvFactory
 from dppo.robots.joystick import Joystick
 from dppo.robots.models import QUADRUPED
 from dppo.sweep.axes import read_axes
-from examples.joystick_onnx import Controller
+from examples.plain_robot import Controller
 from tests.policies import answer, lively_state, refusal, replay, save
 from tests.support import ROOT, Rig, cli, rows, toy, train_tiny
 

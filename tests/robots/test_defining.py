@@ -7,7 +7,6 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from dppo.robots.model.loading import load_spec
 
 import dppo
 from dppo import robots
@@ -17,15 +16,9 @@ from dppo.robots.library import events, observations, rewards
 from dppo.robots.model.names import find
 from dppo.robots.models import ARM, QUADRUPED
 from dppo.robots.reach import Reach
-from tests.robot_toys import PENDULUM, Pole, started, still
+from tests.robot_toys import PENDULUM, Pole, refusal, started, still
 
 FEET = [f"{end}_{side}_foot" for end in ("front", "hind") for side in ("left", "right")]
-
-
-def refusal(make, *arguments, error=dppo.InputError, **settings):
-    with pytest.raises(error) as raised:
-        make(*arguments, **settings)
-    return str(raised.value)
 
 
 def test_names_are_exact_or_patterns_and_keep_the_order_asked_for():
@@ -165,7 +158,7 @@ def test_overrides_reach_settings_weights_parameters_and_actions():
     [
         ("terain", "rough", "no setting 'terain'. The nearest are terrain"),
         ("reward.yaw.weight", 1, "has no setting 'reward.yaw.weight'"),
-        ("terrain", "hilly", "flat or rough"),
+        ("terrain", "hilly", "flat, rough, stairs or slopes"),
         ("rewards.yam.weight", 1, "no term 'yam' in rewards. The nearest is yaw"),
         ("rewards.yaw.wieght", 1, "no 'wieght'. The nearest are weight"),
         ("rewards.yaw", 0.5, "as in rewards.yaw.weight"),
@@ -193,10 +186,6 @@ def test_a_broken_model_gives_mujocos_message_and_the_file(tmp_path):
     files = {
         "torn.xml": (PENDULUM[:200], "XML"),
         "typo.xml": (PENDULUM.replace("axis", "axes"), "axes"),
-        "meshy.xml": (
-            PENDULUM.replace("<worldbody>", '<asset><mesh file="leg.stl"/></asset><worldbody>'),
-            "leg.stl",
-        ),
     }
     for name, (text, cause) in files.items():
         (tmp_path / name).write_text(text)
@@ -221,7 +210,7 @@ def test_a_menagerie_name_is_read_from_a_checkout(tmp_path, monkeypatch):
 
 
 def bare_quadruped(knee_range):
-    spec, _ = load_spec(QUADRUPED, [ARM.parent])
+    spec = robots.load_model(QUADRUPED)
     spec.delete(spec.keys[0])
     for joint in spec.joints:
         if "knee" in joint.name:
@@ -285,7 +274,7 @@ def test_a_urdf_gets_a_free_base_a_floor_and_motors_and_stands_on_flat_feet(tmp_
 
 
 def test_a_scene_keeps_its_own_floor_actuators_and_physics_when_asked(tmp_path):
-    spec, _ = load_spec(QUADRUPED, [tmp_path])
+    spec = robots.load_model(QUADRUPED)
     spec.worldbody.add_geom(name="ground", type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
     spec.option.cone, spec.option.timestep = mujoco.mjtCone.mjCONE_ELLIPTIC, 0.003
     for joint in reversed(spec.joints[1:]):
@@ -305,7 +294,7 @@ def test_a_scene_keeps_its_own_floor_actuators_and_physics_when_asked(tmp_path):
 
 
 def test_an_arms_tip_is_found_or_named_and_its_targets_are_in_reach():
-    spec, _ = load_spec(ARM, [ARM.parent])
+    spec = robots.load_model(ARM)
     arm = find_arm(spec.copy())
     points = arm.reachable_points(spread=1.0)
     assert (arm.tip, len(arm.joints), arm.length) == ("tip", 6, pytest.approx(0.8))
@@ -319,21 +308,10 @@ def test_an_arms_tip_is_found_or_named_and_its_targets_are_in_reach():
 def test_gymnasiums_own_models_whose_inertia_comes_from_their_geoms_load():
     assets = Path(gymnasium.__file__).parent / "envs/mujoco/assets"
     for task, file in ((Joystick, "ant.xml"), (Joystick, "humanoid.xml"), (Reach, "reacher.xml")):
-        simulated = task(model=assets / file).make(1).scene.model
+        simulated = task(model=assets / file, fast_physics=False).make(1).scene.model
         assert simulated.body_mass == pytest.approx(
             mujoco.MjModel.from_xml_path(str(assets / file)).body_mass
         )
-
-
-@pytest.mark.parametrize(("damping", "kd"), [(0, 2.5), (2, 0)])
-def test_a_servo_without_any_damping_gets_some_and_the_gains_are_printed(damping, kd):
-    spec = mujoco.MjSpec.from_string(
-        f"""<mujoco><worldbody><body><joint name="j" damping="{damping}"/><geom size="1"/></body></worldbody>
-        <actuator><position name="servo" joint="j" kp="100"/></actuator></mujoco>"""
-    )
-    model, notes = spec.compile(), []
-    (control,) = JointPosition().install(spec, model, model.qpos0, notes)
-    assert (control.kp, control.kd) == (100, kd) and "none of them added: kp 100" in notes[0]
 
 
 @pytest.mark.parametrize(
@@ -366,4 +344,4 @@ def test_a_term_that_could_only_do_nothing_or_the_wrong_thing_is_refused(group, 
 
 def test_a_commands_default_ranges_travel_with_the_policy():
     (command,) = Joystick(**{"commands.velocity.yaw": [-2, 2]}).robot["commands"]
-    assert command["params"] == {"forward": [-1, 1], "sideways": [-0.5, 0.5], "yaw": [-2, 2], "standing": 0}
+    assert command["params"] == {"forward": [-1, 1], "sideways": [-0.5, 0.5], "yaw": [-2, 2], "standing": 0.1}

@@ -18,6 +18,7 @@ from dppo.robots.files.meshes import repair_meshes
 from dppo.robots.files.packages import Packages, Search
 from dppo.robots.model.compiling import broken
 from dppo.robots.model.names import Names, listed
+from dppo.robots.models import BY_NAME
 
 Model: TypeAlias = str | os.PathLike[str] | mujoco.MjSpec
 
@@ -72,6 +73,8 @@ def load(
             part.name = part.name or f"{kind}#{index}"
     if is_urdf:
         _part_base_from_first_links(spec)
+        for mimic in spec.equalities:  # gears and linkages hardly give
+            mimic.solimp[:2] = 0.99, 0.999
     repairs += repair_meshes(spec, source, search, skip_meshes)
     repairs += repair_inertias(spec, source, is_urdf)
     return Loaded(spec, source, is_urdf, repairs)
@@ -126,6 +129,8 @@ def _locate(model: str, folders: Sequence[Path]) -> Path:
     places = list(dict.fromkeys(folder / Path(model).expanduser() for folder in folders))
     if found := next((place for place in places if place.is_file()), None):
         return found.resolve()
+    if model in BY_NAME:
+        return BY_NAME[model]
     if re.fullmatch(r"\w+", model):
         return _from_menagerie(model)
     raise MissingModelError(f"there is no model file {' or '.join(map(str, places))}")
@@ -140,7 +145,7 @@ def _from_menagerie(name: str) -> Path:
         ) from None
     if name not in menagerie.names():
         raise InputError(
-            f"{name} is neither a file nor a robot of MuJoCo Menagerie.{suggest(name, menagerie.names())}"
+            f"{name} is neither a file nor a robot of MuJoCo Menagerie.{suggest(name, [*BY_NAME, *menagerie.names()])}"
         )
     robot = menagerie.get(name)
     try:

@@ -1,8 +1,10 @@
 """Command terms, each `[B, K]`."""
 
+import math
 from collections.abc import Sequence
 
 from dppo.errors import InputError
+from dppo.robots.physics import quaternions
 from dppo.robots.terms import bounds
 from dppo.robots.terms.state import Array, SimState
 
@@ -22,6 +24,15 @@ def velocity(
         raise InputError(f"standing is a chance from 0 to 1, and is {standing!r}")
     values = uniform(sim, low, high)
     return values * (sim.uniform() >= standing) if standing else values
+
+
+def heading(sim: SimState, forward: Range = (0.0, 1.0), stiffness: float = 0.5, most: float = 1.0) -> Array:
+    """For `every="step"`: velocities that turn the robot towards a heading. Both it and the speed last an episode."""
+    speed, wanted = (
+        sim.uniform(*limits, per_episode=True) for limits in (bounds(forward, "forward"), (-math.pi, math.pi))
+    )
+    error = (wanted - quaternions.yaw(sim.base_orientation)[:, None] + math.pi) % math.tau - math.pi
+    return sim.xp.concat([speed, 0 * speed, sim.xp.clip(stiffness * error, -most, most)], axis=1)
 
 
 def uniform(sim: SimState, low: Sequence[float], high: Sequence[float]) -> Array:

@@ -8,10 +8,12 @@ import numpy as np
 from dppo.errors import InputError
 from dppo.robots.model.names import Names
 from dppo.robots.model.terrain import TERRAIN
+from dppo.robots.physics import quaternions
 from dppo.robots.terms import bounds
 from dppo.robots.terms.state import SimState
 
 Range = tuple[float, float]
+_UP = np.array([0.0, 0.0, 1.0])
 _OWNERS = {"jnt": "joint", "dof": "joint", "eq": "equality"}
 
 
@@ -59,8 +61,22 @@ def push(sim: SimState, speed: float = 0.5) -> None:
     sim.write("qvel", sim.qvel[:, columns] + sim.uniform(-speed, speed, 2), columns)
 
 
+def reset_object(sim: SimState, name: str, spread: float = 0.0, yaw: float = math.pi) -> None:
+    """Moves a free body by up to `spread` along x and y, and turns it by up to `yaw`."""
+    first, draws = sim.free_columns(name)[0], sim.uniform(-1.0, 1.0, 3)
+    pose, turn = sim.qpos[:, first : first + 7], quaternions.from_angle(_UP, yaw * draws[:, 2])
+    parts = [pose[:, :2] + spread * draws[:, :2], pose[:, 2:3], quaternions.product(turn, pose[:, 3:])]
+    sim.write("qpos", sim.xp.concat(parts, axis=1), slice(first, first + 7))
+
+
+def push_object(sim: SimState, name: str, speed: float = 0.1) -> None:
+    """Adds up to `speed` m/s to a free body's velocity along x and along y."""
+    columns = slice(sim.free_columns(name)[1], sim.free_columns(name)[1] + 2)
+    sim.write("qvel", sim.qvel[:, columns] + sim.uniform(-speed, speed, 2), columns)
+
+
 def raise_terrain(sim: SimState) -> None:
-    """Sinks the rough terrain into the floor, so that only the share `level` of its height stands out."""
+    """Sinks the terrain into the floor, so that only the share `level` of its height stands out."""
     body, geom = sim.ids("body", TERRAIN)[0], sim.ids("geom", TERRAIN)[0]
     height = sim.model.hfield_size[sim.model.geom_dataid[geom], 2]
     sim.write("mocap_pos", (sim.level - 1) * height * 1.001, (sim.model.body_mocapid[body], 2))

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from dppo.robots.model.names import Names
 from dppo.robots.terms.state import Array, SimState
 
@@ -51,10 +53,16 @@ def base_height(sim: SimState) -> Array:
     return sim.base_height
 
 
-def gait_clock(sim: SimState, frequency: float) -> Array:
-    """The sine and the cosine of 2 pi frequency t, where t is the episode's time."""
+def is_moving(sim: SimState, command: str = "velocity") -> Array:
+    """1 unless all of the command is zero."""
+    return sim.once(("is moving", command), lambda: (sim.command(command) != 0).any(-1))
+
+
+def gait_clock(sim: SimState, frequency: float, command: str | None = None) -> Array:
+    """The sine and the cosine of 2 pi frequency t, where t is the episode's time. Zeros while a `command` is zero."""
     angle = sim.time * (math.tau * frequency)
-    return sim.xp.stack([sim.xp.sin(angle), sim.xp.cos(angle)], axis=1)
+    clock = sim.xp.stack([sim.xp.sin(angle), sim.xp.cos(angle)], axis=1)
+    return clock * is_moving(sim, command)[:, None] if command else clock
 
 
 def foot_contact(sim: SimState, feet: Names) -> Array:
@@ -83,6 +91,43 @@ def height_scan(sim: SimState, spacing: float = 0.1, rows: int = 7, columns: int
 def position(sim: SimState, names: Names, kind: str = "site") -> Array:
     """The world positions of sites, bodies or geoms."""
     return sim.position(kind, names).reshape(sim.num_envs, -1)
+
+
+def orientation(sim: SimState, bodies: Names) -> Array:
+    """The bodies' quaternions (w, x, y, z) in the world."""
+    return sim.orientation(bodies).reshape(sim.num_envs, -1)
+
+
+def axes(sim: SimState, names: Names, kind: str = "site") -> Array:
+    """The y and z axes of sites, bodies or geoms in the world. Unlike a quaternion, they never jump."""
+    return sim.rotation(kind, names)[..., 1:].reshape(sim.num_envs, -1)
+
+
+def depth_image(
+    sim: SimState,
+    name: str,
+    kind: str = "body",
+    rows: int = 8,
+    columns: int = 12,
+    fov: float = 1.4,
+    pitch: float = 0.5,
+    far: float = 3.0,
+) -> Array:
+    """`[B, rows, columns]`: the depth of the ground and of objects up to `far`, from the top left.
+
+    The camera looks along the x axis of a body or site, `pitch` rad down, and `fov` rad wide. It doesn't see the robot.
+    """
+    pixel = 2 * math.tan(fov / 2) / columns
+    up, left = (
+        ((count - 1) / 2 - index) * pixel
+        for count, index in zip((rows, columns), np.indices((rows, columns)).reshape(2, -1), strict=True)
+    )
+    cos, sin, frame = math.cos(pitch), math.sin(pitch), sim.rotation(kind, name)
+    # Each ray is 1 long along the optical axis, so its distance is a depth.
+    parts = zip((cos + sin * up, left, cos * up - sin), range(3), strict=True)
+    x, y, z = (frame[..., axis] * part[:, None] for part, axis in parts)
+    depths = sim.ray_distances(sim.position(kind, name), x + y + z)
+    return sim.xp.where(depths < 0, far, sim.xp.minimum(depths, far)).reshape(-1, rows, columns)
 
 
 def offset_to_target(sim: SimState, site: str, command: str = "target") -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dppo.robots.library import observations
 from dppo.robots.model.names import Names
+from dppo.robots.model.steps import StepPattern
 from dppo.robots.terms.state import Array, SimState
 
 
@@ -19,17 +20,19 @@ def terminated(sim: SimState) -> Array:
 
 def velocity_error(sim: SimState, command: str = "velocity") -> Array:
     """The distance in m/s between the base's planar velocity, in its own frame, and the command's."""
-    return sim.xp.sqrt(_squares(sim.base_linear_velocity[:, :2] - sim.command(command)[:, :2]))
+    return sim.xp.sqrt(_squared_velocity_error(sim, command))
 
 
 def yaw_error(sim: SimState, command: str = "velocity") -> Array:
     """The distance in rad/s between the base's yaw rate and the command's."""
-    return abs(sim.base_angular_velocity[:, 2] - sim.command(command)[:, 2])
+    return sim.once(
+        ("yaw error", command), lambda: abs(sim.base_angular_velocity[:, 2] - sim.command(command)[:, 2])
+    )
 
 
 def track_velocity(sim: SimState, width: float = 0.5, command: str = "velocity") -> Array:
     """exp(-(velocity_error / width)^2)"""
-    return sim.xp.exp(_squares(sim.base_linear_velocity[:, :2] - sim.command(command)[:, :2]) * -(width**-2))
+    return sim.xp.exp(_squared_velocity_error(sim, command) * -(width**-2))
 
 
 def track_yaw(sim: SimState, width: float = 0.5, command: str = "velocity") -> Array:
@@ -93,16 +96,78 @@ def action_rate(sim: SimState) -> Array:
     return _squares(sim.action - sim.previous_action)
 
 
-def gait_contact(sim: SimState, feet: Names, phases: Sequence[float], frequency: float) -> Array:
-    """The share of feet that are in the air for the first half of their cycle and down for the second."""
-    agrees = (_swing(sim, phases, frequency) > 0) != sim.foot_contact(feet)
+def gait_contact(
+    sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str | None = None
+) -> Array:
+    """The share of feet that are in the air for the first half of their cycle and down for the second.
+
+    With a `command`, all should be down while that is zero.
+    """
+    agrees = (_swing(sim, phases, frequency, command) > 0) != sim.foot_contact(feet)
     return agrees.sum(-1) / len(phases)
 
 
-def foot_lift(sim: SimState, feet: Names, phases: Sequence[float], frequency: float, height: float) -> Array:
+def foot_lift(
+    sim: SimState,
+    feet: Names,
+    phases: Sequence[float],
+    frequency: float,
+    height: float,
+    command: str | None = None,
+) -> Array:
     """1 while each foot follows half a sine wave of this height in its swing, and less the further they are."""
-    wanted = sim.xp.clip(_swing(sim, phases, frequency), 0.0, None)
+    wanted = sim.xp.maximum(_swing(sim, phases, frequency, command), 0.0)
     return sim.xp.exp(-_squares(observations.foot_height(sim, feet) / height - wanted))
+
+
+def stride_error(
+    sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str = "velocity"
+) -> Array:
+    """The sum of the feet's distances, seen from above, from where even strides at the commanded velocity put them."""
+    home, (ahead, left), wanted = (
+        sim.home_offset("geom", feet),
+        _foot_places(sim, feet),
+        _strides(sim, feet, phases, frequency, command),
+    )
+    ahead, left = ahead - home[:, 0] - wanted[0], left - home[:, 1] - wanted[1]
+    return sim.xp.sqrt(ahead * ahead + left * left).sum(-1)
+
+
+def step_guide(
+    sim: SimState,
+    feet: Names,
+    phases: Sequence[float],
+    frequency: float,
+    pattern: StepPattern,
+    command: str = "velocity",
+    catch: float = 0.15,
+) -> Array:
+    """The sum of the squares of the targets' distances from those that would take such strides.
+
+    A swinging foot also goes `catch` seconds of the base's excess velocity further, as one does to catch a fall.
+    """
+    ahead, left, turn = _strides(sim, feet, phases, frequency, command)
+    lift = sim.xp.maximum(_swing(sim, phases, frequency, command), 0.0)
+    excess = (sim.base_linear_velocity[:, :2] - sim.command(command)[:, :2]) * catch
+    swung = sim.xp.minimum(2 * lift, 1.0)
+    shifts = ahead + swung * excess[:, :1], left + swung * excess[:, 1:], lift, turn
+    errors = sim.action_offsets(pattern.joints)
+    for shift, move in zip(shifts, pattern.moves, strict=True):
+        errors = errors - shift[:, pattern.feet] * sim.xp.asarray(move)
+    return _squares(errors)
+
+
+def feet_too_close(sim: SimState, feet: Names, least: float) -> Array:
+    """The share of `least` by which the left of two feet is less than that far to the left of the other."""
+    left, home = _foot_places(sim, feet)[1], sim.home_offset("geom", feet)
+    gap = (left[:, 0] - left[:, 1]) * (1.0 if home[0, 1] > home[1, 1] else -1.0)
+    return sim.xp.maximum(1 - gap / least, 0.0)
+
+
+def foot_tilt(sim: SimState, feet: Names) -> Array:
+    """The sum over the feet of the squared sine of the angle between their soles and the level."""
+    upright = sim.rotation("geom", feet)[:, :, 2] * sim.home_rotation("geom", feet)[:, 2]
+    return (1 - (upright[..., 0] + upright[..., 1] + upright[..., 2]) ** 2).sum(-1)
 
 
 def foot_slip(sim: SimState, feet: Names) -> Array:
@@ -143,6 +208,45 @@ def _squares(values: Array) -> Array:
     return (values * values).sum(-1)
 
 
-def _swing(sim: SimState, phases: Sequence[float], frequency: float) -> Array:
+def _squared_velocity_error(sim: SimState, command: str) -> Array:
+    def squared() -> Array:
+        return _squares(sim.base_linear_velocity[:, :2] - sim.command(command)[:, :2])
+
+    return sim.once(("velocity error", command), squared)
+
+
+def _swing(sim: SimState, phases: Sequence[float], frequency: float, command: str | None) -> Array:
     """`[B, feet]`, positive while a foot should be in the air."""
-    return sim.xp.sin((sim.xp.asarray(phases)[:, None] + sim.time * frequency) * (2 * sim.xp.pi)).T
+
+    def wave() -> Array:
+        values = sim.xp.sin((sim.xp.asarray(phases)[:, None] + sim.time * frequency) * (2 * sim.xp.pi))
+        return (values * observations.is_moving(sim, command) if command else values).T
+
+    return sim.once(("swing", *phases, frequency, command), wave)
+
+
+def _foot_places(sim: SimState, feet: Names) -> Array:
+    """`[2, B, feet]`: how far each foot is ahead of the base and to its left, seen from above."""
+
+    def places() -> Array:
+        offset = sim.position("geom", feet)[..., :2] - sim.base_position[:, None, :2]
+        cos, sin = sim.base_rotation[:, 0, :1], sim.base_rotation[:, 1, :1]
+        length = sim.xp.sqrt(cos * cos + sin * sin) + 1e-9
+        x, y = offset[..., 0] / length, offset[..., 1] / length
+        return sim.xp.stack([cos * x + sin * y, cos * y - sin * x])
+
+    return sim.once(("foot places", str(feet)), places)
+
+
+def _strides(sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str) -> Array:
+    """`[3, B, feet]`: how far each foot should be ahead of its home, to the left, and turned."""
+
+    def shifts() -> Array:
+        home, wanted = sim.home_offset("geom", feet), sim.command(command)
+        # A foot is at its rearmost as it lifts, and at its foremost half a cycle later.
+        cycles = (sim.xp.asarray(phases) + sim.time[:, None] * frequency) % 1.0
+        seconds, yaw = (0.25 - abs(cycles - 0.5)) / frequency, wanted[:, 2:]
+        rates = wanted[:, :1] - yaw * home[:, 1], wanted[:, 1:2] + yaw * home[:, 0], yaw
+        return sim.xp.stack([seconds * rate for rate in rates])
+
+    return sim.once(("strides", str(feet), *phases, frequency, command), shifts)

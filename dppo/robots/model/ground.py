@@ -4,11 +4,17 @@ import mujoco
 import numpy as np
 
 from dppo.envs.mujoco.record import colliding_geoms
+from dppo.robots.model.objects import object_geoms
 
 
 def ground_geoms(model: mujoco.MjModel) -> np.ndarray:
     """The ids of the solid geoms that no joint moves."""
     return np.flatnonzero(colliding_geoms(model) & (model.body_treeid[model.geom_bodyid] < 0))
+
+
+def seen_groups(with_objects: bool) -> tuple[int, ...]:
+    """What rays see of a model that a `Ground` has sorted into the ground, the robot and loose objects."""
+    return 1, 0, int(with_objects), 0, 0, 0
 
 
 class Ground:
@@ -29,6 +35,7 @@ class Ground:
         self.top = float((heights + radii).max(initial=0.0)) + 10.0
         # Rays choose geoms by group and skip invisible ones. This model is never drawn, so both are free to use.
         model.geom_group[:], model.geom_group[geoms], model.geom_rgba[:] = 1, 0, 1.0
+        model.geom_group[object_geoms(model)] = 2
 
 
 class HeightField:

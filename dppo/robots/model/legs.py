@@ -16,18 +16,21 @@ from dppo.robots.model.names import Names, find, find_one, listed, names_of
 from dppo.robots.model.pose import (
     Home,
     ancestors,
+    extents,
     free_bodies,
     free_joint,
     home_keyframe,
     home_pose,
     lowest_point,
     posed,
+    scalar_joints,
     set_down,
     solid_geoms,
     within_limits,
 )
 
 _NEAR_LIMIT = 0.3  # rad; a joint that starts this close to a limit is taken for a straightened knee
+_DIAGONALS = np.array([[x, y, 0.0] for x in (-0.6, 0.6) for y in (-0.8, 0.8)])
 _HINGE = mujoco.mjtJoint.mjJNT_HINGE.value
 
 
@@ -37,7 +40,7 @@ class Legs:
     feet: list[str]
     """One geom of each foot."""
     soles: list[str]
-    """All geoms that the robot stands on."""
+    """The geoms that the robot stands on. Of a sole of many, those at its corners."""
     phases: list[float]
     """Each foot's place in the gait, in cycles: a walk on two feet, a trot on four, a tripod on six."""
     home: np.ndarray
@@ -50,6 +53,10 @@ class Legs:
     """The motorized joints and tendons of the legs."""
     other_joints: list[str]
     """Those of the rest, such as arms and a head."""
+    ankles: list[str]
+    """Those of the legs' joints that are near the ground."""
+    least_gap: float
+    """The distance between two feet's middles, side by side, that leaves some air between them."""
 
 
 def find_legs(
@@ -80,6 +87,8 @@ def find_legs(
     is_guessed = home is None and home_keyframe(model) is None
     if is_guessed:
         straight, qpos = couplings.closed(qpos), _bent(model, model.qpos0, root, groups)
+        if set(couplings.followers) - set(mimics(model)):  # a linkage that is bent far comes near its dead point
+            qpos = (straight + qpos) / 2
         qpos = couplings.closed(qpos, _joints_above(model, groups) - set(mimics(model)), straight)
     else:
         qpos = couplings.closed(qpos)
@@ -93,10 +102,16 @@ def find_legs(
         )
     soles = [_sole(model, data, group, height) for group in groups]
     middles = [_middle(data, sole) for sole in soles]
+    soles = [_corners(model, data, sole) for sole in soles]
     names = [model.geom(geom).name for geom in middles]
     pose = "guessed" if is_guessed else "as given" if home is not None else "from its keyframe"
     base, mass = model.body(root).name, float(model.body_subtreemass[root])
     shown = [model.body(model.geom(name).bodyid[0]).name if "#" in name else name for name in names]
+    width = float(
+        np.max(
+            [extents(model, data, geom, np.array([[0, 1.0, 0], [0, -1.0, 0]])) for geom in groups[0]], 0
+        ).sum()
+    )
     joints, others = _split_joints(model, couplings, groups)
     turned = f"; its {axes[0]} axis is taken for forward and {axes[1]} for up" * (axes != ("x", "z"))
     return Legs(
@@ -110,7 +125,23 @@ def find_legs(
         summary=f"base {base} ({mass:.3g} kg in all){turned}; feet {listed(shown)}; home pose {pose}, {height:.2f} m high",
         joints=joints,
         other_joints=others,
+        ankles=[
+            name
+            for name in joints
+            if name in scalar_joints(model) and data.joint(name).xanchor[2] < 0.25 * height
+        ],
+        least_gap=round(min(width + 0.08 * height, 0.8 * float(np.ptp(data.geom_xpos[middles, 1]))), 3),
     )
+
+
+def limb_ends(model: mujoco.MjModel, base: str) -> list[str]:
+    """The last link of each limb, such as a foot, a hand or a head."""
+    root = model.body(base).id
+    links = {int(link) for link in model.body_weldid[model.body_rootid == root]} - {root}
+    return [
+        model.body(end).name
+        for end in sorted(links - set(model.body_weldid[model.body_parentid[list(links)]]))
+    ]
 
 
 def _guess_axes(
@@ -118,7 +149,7 @@ def _guess_axes(
 ) -> tuple[str, str]:
     """Forward and up. The hips of four legs or more lie in a level plane, and are farthest apart along the way."""
     links = {int(link) for link in model.body_weldid[model.body_rootid == root]} - {root}
-    ends = sorted(links - {int(model.body_weldid[model.body_parentid[link]]) for link in links})
+    ends = [model.body(name).id for name in limb_ends(model, model.body(root).name)]
     hips = [next(body for body in ancestors(model, end)[::-1] if body in links) for end in ends]
     axes = data.xmat[root].reshape(3, 3)
     limbs, places = (data.xipos[ends] - data.xpos[hips]) @ axes, data.xpos[hips] @ axes
@@ -281,6 +312,15 @@ def _knee(
 def _sole(model: mujoco.MjModel, data: mujoco.MjData, foot: np.ndarray, height: float) -> np.ndarray:
     lowest = np.array([lowest_point(model, data, geom) for geom in foot])
     return foot[lowest <= lowest.min() + 0.01 * height]
+
+
+def _corners(model: mujoco.MjModel, data: mujoco.MjData, sole: np.ndarray) -> np.ndarray:
+    """They span the same ground as the whole sole, with far fewer contacts."""
+    if len(sole) <= len(_DIAGONALS):
+        return sole
+    return np.unique(
+        sole[np.array([extents(model, data, geom, _DIAGONALS) for geom in sole]).round(6).argmax(0)]
+    )
 
 
 def _middle(data: mujoco.MjData, geoms: np.ndarray) -> int:

@@ -31,8 +31,15 @@ def add_object(
         raise InputError(f"a {shape} needs a mass and 1 or {_SHAPES[shape]} sizes above 0")
     body = spec.worldbody.add_body(name=name, pos=position)
     body.add_freejoint(name=name)
+    spec.add_text(name=f"{name}#object", data=shape)
     geom = add_solid(body, name, getattr(mujoco.mjtGeom, f"mjGEOM_{shape.upper()}"))
     geom.size[: _SHAPES[shape]], geom.mass, geom.rgba = size, mass, rgba
+    # MuJoCo's contacts are as soft as their bodies are light, so fingers would sink deep into a small thing.
+    geom.solimp[:2], geom.solref[:2], geom.priority, geom.friction[0] = (0.99, 0.999), (0.02, 1.0), 2, 1.0
+
+
+def is_added_object(spec: mujoco.MjSpec, body: str) -> bool:
+    return bool(spec.text(f"{body}#object"))
 
 
 def object_bodies(model: mujoco.MjModel) -> list[int]:

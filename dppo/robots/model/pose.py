@@ -17,7 +17,11 @@ _HINGE_OR_SLIDE = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLID
 
 def scalar_joints(model: mujoco.MjModel) -> list[str]:
     """The hinge and slide joints."""
-    return [name for name in names_of(model, "joint") if model.joint(name).type[0] in _HINGE_OR_SLIDE]
+    return [
+        name
+        for name, kind in zip(names_of(model, "joint"), model.jnt_type, strict=True)
+        if kind in _HINGE_OR_SLIDE
+    ]
 
 
 def ancestors(model: mujoco.MjModel, body: int) -> list[int]:
@@ -34,7 +38,7 @@ def free_bodies(model: mujoco.MjModel) -> list[int]:
 def free_joint(model: mujoco.MjModel, body: int) -> tuple[int, int]:
     """Where the body's free joint starts in `qpos` and in `qvel`."""
     if body not in free_bodies(model):
-        raise InputError(f"the base {model.body(body).name!r} has no free joint")
+        raise InputError(f"the body {model.body(body).name!r} has no free joint")
     joint = model.body_jntadr[body]
     return int(model.jnt_qposadr[joint]), int(model.jnt_dofadr[joint])
 

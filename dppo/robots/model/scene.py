@@ -110,6 +110,10 @@ class Scene:
             raise InputError("the model has no base, which is a body with a free joint")
         return self._base_columns
 
+    @property
+    def base_id(self) -> int:
+        return int(self.model.dof_bodyid[self.base_columns[1]])
+
     def ids(self, kind: str, names: Names) -> np.ndarray:
         if (key := (kind, _hashable(names))) not in self._found:
             if kind == "geom" and (visual := [name for name in np.ravel(names) if name in self.visual_geoms]):

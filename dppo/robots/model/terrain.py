@@ -1,4 +1,4 @@
-"""The ground: a floor, and rough terrain."""
+"""The ground: a floor, rough terrain, stairs and slopes."""
 
 import mujoco
 import numpy as np
@@ -45,13 +45,40 @@ def add_rough_terrain(spec: mujoco.MjSpec, height: float, block: float) -> float
     The terrain is a mocap body, which `events.raise_terrain` sinks into the floor at levels below 1.
     Returns the distance from its middle to its edges.
     """
-    if spec.body(TERRAIN) or spec.geom(TERRAIN):
-        raise InputError(f"the model has a part named {TERRAIN!r} already, so no rough terrain can be added")
     rng = np.random.default_rng(0)  # part of the task, and the same in every run
     blocks = rng.random((_BLOCKS, _BLOCKS)).repeat(_POINTS_PER_BLOCK, 0).repeat(_POINTS_PER_BLOCK, 1)
     hills = ndimage.gaussian_filter(rng.random(blocks.shape), 1.5 * _POINTS_PER_BLOCK, mode="wrap")
     heights = 0.6 * blocks + 0.4 * (hills - hills.min()) / np.ptp(hills)
-    reach, points = _BLOCKS * block / 2, len(heights)
+    return _add_terrain(spec, heights, height, _BLOCKS * block / 2)
+
+
+def add_stairs(spec: mujoco.MjSpec, rise: float, tread: float, steps: int = 4) -> float:
+    """Adds square pyramids of this many steps, side by side. It is a terrain as that of `add_rough_terrain`."""
+    cells = _POINTS_PER_BLOCK * (2 * steps + 3)  # across a pyramid, with a landing on top and below
+    rings = np.minimum(_from_the_edges(cells) // _POINTS_PER_BLOCK, steps)
+    return _add_terrain(spec, rings / steps, rise * steps, (len(rings) - 1) * tread / _POINTS_PER_BLOCK / 2)
+
+
+def add_slopes(spec: mujoco.MjSpec, grade: float, length: float) -> float:
+    """Adds square hills with flat tops, whose sides rise by `grade` over this length. It is such a terrain too."""
+    run = 4 * _POINTS_PER_BLOCK
+    rings = (_from_the_edges(3 * run) - run // 4).clip(0, run)
+    return _add_terrain(spec, rings / run, grade * length, (len(rings) - 1) * length / run / 2)
+
+
+def _from_the_edges(cells: int) -> np.ndarray:
+    """For each point of a grid of square tiles, how many cells it is from its tile's nearest edge."""
+    along = np.arange(round(_BLOCKS * _POINTS_PER_BLOCK / cells + 1) * cells) % cells
+    inward = np.minimum(along, cells - 1 - along)
+    return np.asarray(np.minimum.outer(inward, inward))
+
+
+def _add_terrain(spec: mujoco.MjSpec, heights: np.ndarray, height: float, reach: float) -> float:
+    if spec.body(TERRAIN) or spec.geom(TERRAIN):
+        raise InputError(f"the model has a part named {TERRAIN!r} already, so no terrain can be added")
+    if not (height > 0 and reach > 0):
+        raise InputError("a terrain's sizes must be above 0")
+    points = len(heights)
     size = (reach, reach, height, height)
     spec.add_hfield(name=TERRAIN, nrow=points, ncol=points, size=size, userdata=heights.ravel().tolist())
     geom = add_solid(spec.worldbody.add_body(name=TERRAIN, mocap=True), TERRAIN, _HEIGHT_FIELD)

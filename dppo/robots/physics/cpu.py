@@ -9,6 +9,7 @@ import numpy as np
 from dppo.device.storage import HOST
 from dppo.envs.mujoco.physics import Physics
 from dppo.maths import libm
+from dppo.robots.model.ground import seen_groups
 from dppo.robots.model.scene import Scene
 from dppo.robots.physics.simulation import STATE_FIELDS, Ids, Simulation
 
@@ -60,8 +61,10 @@ class CpuSimulation(Simulation):
         self._outdated_data = None
         return self.physics.step(ctrl, substeps, active)
 
-    def ray_distances(self, origins: np.ndarray, ids: Ids) -> np.ndarray:
-        return self.batch.ray(origins, (0, 0, -1), geomgroup=(1, 0, 0, 0, 0, 0), ids=ids)[0]
+    def ray_distances(
+        self, origins: np.ndarray, directions: np.ndarray, ids: Ids, with_objects: bool = False
+    ) -> np.ndarray:
+        return self.batch.ray(origins, directions, geomgroup=seen_groups(with_objects), ids=ids)[0]
 
     def check_written(self, label: str, name: str, values: Any, ids: Ids) -> None:
         if not np.isfinite(values).all():

@@ -26,6 +26,7 @@ _NOT_COMPUTED = {
     "qfrc_inverse": "qfrc_actuator",
     "energy": "the sensors e_potential and e_kinetic",
 }
+_DOWN = np.array([0.0, 0.0, -1.0])
 _INPUTS_OF_CONSTANTS = frozenset(mujoco.MjModel._setconst_inputs)
 
 
@@ -66,8 +67,8 @@ class Simulation(ABC):
         """Returns the mask of the envs whose physics diverged. They are left in a sound state."""
 
     @abstractmethod
-    def ray_distances(self, origins: Array, ids: Ids) -> Array:
-        """`[B, K, 3]` -> `[B, K]`: how far below the ground is, or -1 where there is none."""
+    def ray_distances(self, origins: Array, directions: Array, ids: Ids, with_objects: bool = False) -> Array:
+        """`[B, K, 3]` -> `[B, K]`: how far the ground is along each ray, or -1 where there is none."""
 
     @abstractmethod
     def check_written(self, label: str, name: str, values: Array, ids: Ids) -> None:
@@ -99,7 +100,7 @@ class Simulation(ABC):
         ground, like = self.scene.ground, self.storage.like
         if ground.needs_rays or self.moves_geoms:
             tops = np.full((*points.shape[:2], 1), ground.top, like=like)
-            distances = self.ray_distances(np.concatenate([points[..., :2], tops], -1), ids)
+            distances = self.ray_distances(np.concatenate([points[..., :2], tops], -1), _DOWN, ids)
             return np.where(distances < 0, ground.floor, ground.top - distances)
         heights = np.full(points.shape[:2], ground.floor, order="F", like=like)
         for field in ground.fields:

@@ -1,6 +1,7 @@
 """The kinds of term. Each holds a function `function(sim, **params)` over the whole batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 from dppo.errors import InputError
@@ -9,6 +10,9 @@ from dppo.robots.model.names import is_number
 Function = Callable[..., Any]
 Seconds = float | tuple[float, float]
 """A time, or the range from which each env draws it anew each time."""
+Schedule = Sequence[tuple[float, float]]
+"""Pairs of the run's steps and a weight. It moves in a straight line from each to the next."""
+EACH_STEP = "step"
 
 
 class Term:
@@ -29,10 +33,11 @@ class Term:
 class Observation(Term):
     """`[B]` or `[B, ...]`, flattened. The policy sees `(value + uniform(-noise, noise)) * scale`.
 
-    With a `history`, it sees that many of the latest values, the oldest first.
+    With a `history`, it sees that many of the latest values, the oldest first. Each episode draws a `bias` for
+    each value, of up to that size, and a `delay` in seconds, which is rounded to control periods.
     """
 
-    settings = ("noise", "scale", "history")
+    settings = ("noise", "scale", "history", "bias", "delay")
 
     def __init__(
         self,
@@ -42,14 +47,20 @@ class Observation(Term):
         noise: float = 0.0,
         scale: float = 1.0,
         history: int = 1,
+        bias: float = 0.0,
+        delay: Seconds = 0.0,
         **params: Any,
     ) -> None:
         super().__init__(function, **params)
         self.noise, self.scale, self.history = noise, scale, history
+        self.bias, self.delay = bias, delay
 
     def check(self) -> None:
         require_number("noise", self.noise, least=0)
         require_number("scale", self.scale)
+        require_number("bias", self.bias, least=0)
+        if not 0 <= bounds(self.delay, "delay")[0] <= bounds(self.delay, "delay")[1] <= 1:
+            raise InputError(f"delay is in seconds, from 0 to 1, and is {self.delay!r}")
         if type(self.history) is not int or not 1 <= self.history <= 1000:
             raise InputError(f"history must be a whole number from 1 to 1000, and is {self.history!r}")
 
@@ -57,12 +68,28 @@ class Observation(Term):
 class _Weighted(Term):
     settings = ("weight",)
 
-    def __init__(self, function: Function, /, weight: float = 1.0, **params: Any) -> None:
+    def __init__(self, function: Function, /, weight: float | Schedule = 1.0, **params: Any) -> None:
         super().__init__(function, **params)
         self.weight = weight
 
     def check(self) -> None:
-        require_number("weight", self.weight)
+        if not self.schedule:
+            return require_number("weight", self.weight)
+        for pair in self.schedule:
+            if len(pair) != 2:
+                raise InputError(f"a weight's schedule is a list of pairs (steps, weight), and has {pair!r}")
+            require_number("a schedule's step", pair[0], least=0)
+            require_number("a schedule's weight", pair[1])
+        if any(later[0] <= earlier[0] for earlier, later in pairwise(self.schedule)):
+            raise InputError(f"the steps of a weight's schedule must rise, unlike those of {self.weight!r}")
+
+    @property
+    def schedule(self) -> Schedule:
+        """Empty for a fixed weight."""
+        is_list = isinstance(self.weight, list | tuple) and all(
+            isinstance(pair, list | tuple) for pair in self.weight
+        )
+        return self.weight if is_list else ()  # type: ignore[return-value]
 
 
 class Reward(_Weighted):
@@ -90,21 +117,21 @@ class Metric(Term):
 class _Timed(Term):
     settings = ("every",)
 
-    def __init__(self, function: Function, /, *, every: Seconds | None = None, **params: Any) -> None:
+    def __init__(self, function: Function, /, *, every: Seconds | str | None = None, **params: Any) -> None:
         super().__init__(function, **params)
         self.every = every
 
     def check(self) -> None:
-        if self.every is not None and bounds(self.every, "every")[0] <= 0:
+        if self.every not in (None, EACH_STEP) and bounds(self.every, "every")[0] <= 0:
             raise InputError(f"every must be above 0 seconds, and is {self.every!r}")
 
 
 class Command(_Timed):
-    """`[B, K]`, drawn at each reset and again after `every` seconds. Terms read it with `sim.command`."""
+    """`[B, K]`, drawn at each reset and again after `every` seconds, or with "step" at each. Terms read it with `sim.command`."""
 
 
 class Event(_Timed):
-    """Changes the simulation with `sim.write`: at each reset, or instead after `every` seconds."""
+    """Changes the simulation with `sim.write`: at each reset, or instead after `every` seconds or "step"."""
 
 
 class Curriculum(Term):

@@ -20,7 +20,7 @@ class Acting:
         """`actions` are by label."""
         controls = scene.controls
         indices = [control.index for control in controls]
-        self.indices = None if indices == list(range(len(controls))) else np.array(indices)
+        self.indices = None if indices == list(range(scene.action_size)) else np.array(indices)
         self.offset, self.scale = np.array([(control.offset, control.scale) for control in controls]).T.copy()
         self.relative = [place for place, control in enumerate(controls) if control.relative]
         self.relative_joints = [controls[place].name for place in self.relative]

@@ -122,8 +122,11 @@ class _JointAction(Action):
     def _drives(self, rigging: Rigging) -> list[Drive]:
         return rigging.take(self.joints)
 
+    def _motors(self, rigging: Rigging, drives: list[Drive]) -> Motors:
+        return rigging.motors(drives)
+
     def _controls(self, rigging: Rigging, drives: list[Drive]) -> list[Control]:
-        model, names, motors = rigging.model, [drive.name for drive in drives], rigging.motors(drives)
+        model, names, motors = rigging.model, [drive.name for drive in drives], self._motors(rigging, drives)
         motors.max_torque = self._per_joint("max_torque", names, motors.max_torque)
         motors.armature = self._per_joint("armature", names, motors.armature)
         if not motors.max_torque.all():
@@ -192,6 +195,8 @@ class JointPosition(_JointAction):
     _: KW_ONLY
     relative: bool = False
     """Whether the target starts from the joint's present position, and not from home."""
+    stiffness: PerName = 1.0
+    """A factor on each kp that is guessed. Its kd follows, at the same damping ratio."""
     kind = "position"
 
     def _controls(self, rigging: Rigging, drives: list[Drive]) -> list[Control]:
@@ -206,7 +211,11 @@ class JointPosition(_JointAction):
     def _gains(self, rigging: Rigging, drives: list[Drive], motors: Motors) -> tuple[np.ndarray, ...]:
         names = [drive.name for drive in drives]
         scale = per_name(self.scale, names, "joint", np.full(len(names), 0.5)) * motors.lever
-        return self._per_joint("kp", names, motors.kp), self._per_joint("kd", names, motors.kd), scale
+        factors = np.where(
+            [drive.kp for drive in drives], 1.0, self._per_joint("stiffness", names, np.ones(len(names)))
+        )
+        kp, kd = motors.kp * factors, motors.kd * np.sqrt(factors)
+        return self._per_joint("kp", names, kp), self._per_joint("kd", names, kd), scale
 
 
 @dataclass
@@ -252,17 +261,32 @@ class Gripper(JointPosition):
     _: KW_ONLY
     opened: Mapping[str, float]
     closed: Mapping[str, float]
+    force: float = 10.0
+    """Newtons with which a finger that has no servo in the file presses on something half as wide as the opening."""
+
+    def _motors(self, rigging: Rigging, drives: list[Drive]) -> Motors:
+        require_number("force", self.force, least=1e-3)
+        travels, strengths = abs(np.diff(self._ends(rigging, drives))[:, 0]), []
+        for drive, travel in zip(drives, travels, strict=True):
+            torque = self.force * rigging.finger_lever(drive)
+            strengths.append((2 * torque / max(travel, 1e-6), 2 * torque))
+        return rigging.motors(drives, strengths)
+
+    def _ends(self, rigging: Rigging, drives: list[Drive]) -> np.ndarray:
+        """`[J, 2]`: opened and closed."""
+        model = rigging.model
+        poses = [
+            rigging.couplings.closed(home_pose(model, ends, None), start=rigging.home)
+            for ends in (self.opened, self.closed)
+        ]
+        return np.array([[drive.position(model, pose) for pose in poses] for drive in drives])
 
     def _drives(self, rigging: Rigging) -> list[Drive]:
         return rigging.take(self.joints or rigging.drives_for(_matching(rigging, list(self.closed))))
 
     def _controls(self, rigging: Rigging, drives: list[Drive]) -> list[Control]:
-        model, installed = rigging.model, super()._controls(rigging, drives)
-        poses = [
-            rigging.couplings.closed(home_pose(model, ends, None)) for ends in (self.opened, self.closed)
-        ]
-        for drive, control in zip(drives, installed, strict=True):
-            opened, closed = (drive.position(model, pose) for pose in poses)
+        installed = super()._controls(rigging, drives)
+        for control, (opened, closed) in zip(installed, self._ends(rigging, drives).tolist(), strict=True):
             control.index, control.offset, control.scale = 0, (opened + closed) / 2, (closed - opened) / 2
         return installed
 

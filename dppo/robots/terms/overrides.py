@@ -8,7 +8,7 @@ from typing import Any
 from dppo.config.env_arguments import TERM_GROUPS
 from dppo.errors import InputError
 from dppo.robots.model.names import is_number, nearest
-from dppo.robots.terms import Term
+from dppo.robots.terms import EACH_STEP, Term
 
 Path = tuple[str, ...]
 
@@ -93,6 +93,6 @@ def _like(present: Any, value: Any, where: str) -> Any:
     if isinstance(present, bool) and not isinstance(value, bool):
         raise InputError(f"{where} must be true or false, and is {value!r}")
     is_numeric = is_number(present) or (isinstance(present, tuple) and all(map(is_number, present)))
-    if is_numeric and (isinstance(value, str | bool) or value != value):
+    if is_numeric and value != EACH_STEP and (isinstance(value, str | bool) or value != value):
         raise InputError(f"{where} takes numbers, such as {present!r}, and is {value!r}")
     return value

@@ -72,12 +72,21 @@ class Rigging:
                 for actuator in drive.actuators:
                     switch_off(self.spec.actuator(self.model.actuator(actuator).name))
 
-    def motors(self, drives: list[Drive]) -> Motors:
+    def finger_lever(self, drive: Drive) -> float:
+        """The drive's torque for one newton at the end of what it moves."""
+        joint, lever = drive.lever(self.model, self.home)
+        if self.model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE.value:
+            return 1 / lever
+        middle = self.data.subtree_com[self.model.jnt_bodyid[joint]]
+        return max(2 * float(np.linalg.norm(middle - self.data.xanchor[joint])), 0.02) / lever
+
+    def motors(self, drives: list[Drive], strengths: list[tuple[float, float]] | None = None) -> Motors:
+        """`strengths` are guesses of kp and of the torque limit, in place of those from the robot's weight."""
         model, rows = self.model, []
-        for drive in drives:
+        for index, drive in enumerate(drives):
             joint, lever = drive.lever(model, self.home)
             kp, max_torque = guessed_strength(model, self.data, joint)
-            kp, max_torque = kp / lever**2, max_torque / lever
+            kp, max_torque = strengths[index] if strengths else (kp / lever**2, max_torque / lever)
             armature = self._own_armature(drive)
             if not drive.actuators:
                 armature = armature or kp / _ROTOR_FREQUENCY**2

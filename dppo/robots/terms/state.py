@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +12,17 @@ import numpy as np
 from dppo.errors import InputError
 from dppo.maths import libm
 from dppo.robots.model.names import Names, nearest
+from dppo.robots.model.pose import free_joint
 from dppo.robots.model.scene import ContactQuestion
-from dppo.robots.physics import rotations
+from dppo.robots.physics import quaternions
 from dppo.robots.physics.simulation import Ids, Simulation
 from dppo.robots.terms import randomness
 
 Array = Any
 """An array of the library `sim.xp`."""
+
+LASTING = "lasting: "
+"""Begins the name of a memory that outlives its episode."""
 
 _POSITIONS = {"body": "xpos", "geom": "geom_xpos", "site": "site_xpos"}
 
@@ -65,6 +69,7 @@ class SimState:
         self._label, self._draws, self._may_write = "", 0, False
         self._known: dict[Any, Array] = {}
         """What has been read or worked out since the last write."""
+        self._shared: dict[Any, Array] = {}
         self._keys: np.ndarray | None = None
         self._protected: Callable[[Array], Array] = _read_only
         self._is_users = False
@@ -100,6 +105,14 @@ class SimState:
     def previous_action(self) -> Array:
         return self._of_batch(self._episodes.previous_action)
 
+    def action_offsets(self, joints: Sequence[str]) -> Array:
+        """`[B, J]`: `scale * action` for these joints. One that no action drives gets zero."""
+        by_name = {control.name: control for control in self._scene.controls}
+        found = [
+            (by_name[name].index, by_name[name].scale) if name in by_name else (0, 0.0) for name in joints
+        ]
+        return self.action[:, [index for index, _ in found]] * np.array([scale for _, scale in found])
+
     def command(self, name: str) -> Array:
         """`[B, K]`"""
         if name not in (commands := self._episodes.commands):
@@ -112,28 +125,34 @@ class SimState:
             raise InputError(f"there is no reward {name!r}. {nearest(name, names)}")
         return self._of_batch(self._episodes.reward_sums)[:, names.index(name)]
 
-    def recall(self, name: str, size: int) -> Array:
-        """`[B, size]`: what was remembered before this step, or zeros in a new episode."""
-        return self._of_batch(self._memory(name, size))
+    def recall(self, name: str, size: int, lasting: bool = False) -> Array:
+        """`[B, size]`: what was remembered before this step. A new episode begins with zeros, unless it is `lasting`."""
+        return self._of_batch(self._memory(LASTING * lasting + name, size))
 
-    def remember(self, name: str, values: Array) -> None:
+    def remember(self, name: str, values: Array, lasting: bool = False) -> None:
         """Keeps `[B, size]` for `recall` from the next step on. It is saved in checkpoints."""
-        if np.ndim(values) != 2 or np.shape(values) != self.recall(name, values.shape[1]).shape:
+        if np.ndim(values) != 2 or np.shape(values) != self.recall(name, values.shape[1], lasting).shape:
             raise InputError(
                 f"remember({name!r}) takes the same [envs, size] each time, not {np.shape(values)}"
             )
-        self._remembered[name] = self.xp.array(values, float)
+        self._remembered[LASTING * lasting + name] = self.xp.array(values, float)
+
+    def once(self, key: Any, function: Callable[[], Array]) -> Array:
+        """What `function` gives. It is called once in a step, however many terms ask under this key."""
+        if key not in self._shared:
+            self._shared[key] = self._protected(function())
+        return self._shared[key]
 
     # Random numbers
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int = 1) -> Array:
-        """`[B, size]`. They follow from the episode's seed, the step, the term, and the number of the call."""
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int = 1, per_episode: bool = False) -> Array:
+        """`[B, size]`. They follow from the episode's seed, the term, the number of the call and, unless `per_episode`, the step."""
         self._draws += 1
         if self._keys is None:
             keys, steps = self._of_batch(self._episodes.key), self._of_batch(self._episodes.steps)
             self._keys = randomness.step_keys(keys, steps)
-        values = randomness.unit_uniform(self._keys, f"{self._label} {self._draws}", size)
-        return values * (high - low) + low
+        keys = self._of_batch(self._episodes.key) if per_episode else self._keys
+        return randomness.unit_uniform(keys, f"{self._label} {self._draws}", size) * (high - low) + low
 
     def normal(self, size: int = 1) -> Array:
         """`[B, size]`, standard."""
@@ -173,6 +192,7 @@ class SimState:
         rows[(slice(None), *index) if isinstance(index, tuple) else (slice(None), index)] = values
         simulation.assign(target, ids, rows)
         self._known.clear()
+        self._shared.clear()
 
     @property
     def qpos(self) -> Array:
@@ -226,6 +246,10 @@ class SimState:
         """Where the base starts in `qpos` and in `qvel`."""
         return self._scene.base_columns
 
+    def free_columns(self, body: str) -> tuple[int, int]:
+        """The same for any body with a free joint, such as an object."""
+        return free_joint(self._scene.model, self.ids("body", body)[0])
+
     @property
     def base_position(self) -> Array:
         """`[B, 3]`, in the world."""
@@ -245,8 +269,14 @@ class SimState:
         """`[B, 3, 3]`. Its columns are the base's axes in the world."""
         if "base rotation" not in self._known:
             first = self.base_columns[0]
-            self._keep("base rotation", rotations.matrices(self._field("qpos")[:, first + 3 : first + 7]))
+            self._keep("base rotation", quaternions.matrices(self._field("qpos")[:, first + 3 : first + 7]))
         return self._known["base rotation"]
+
+    @property
+    def base_orientation(self) -> Array:
+        """`[B, 4]`: its quaternion (w, x, y, z)."""
+        first = self.base_columns[0]
+        return self._field("qpos")[:, first + 3 : first + 7]
 
     @property
     def base_linear_velocity(self) -> Array:
@@ -273,6 +303,28 @@ class SimState:
         """`[K, 3]`: the same in the home pose."""
         return getattr(self._scene.home_data, _position_field(kind))[self.ids(kind, names)]
 
+    def home_offset(self, kind: str, names: Names) -> Array:
+        """`[K, 3]`: the same from the base, in its frame."""
+        base = (
+            self._scene.home_data.xpos[self._scene.base_id],
+            self._scene.home_data.xmat[self._scene.base_id],
+        )
+        return ((self.home_position(kind, names) - base[0])[:, :, None] * base[1].reshape(3, 3)).sum(1)
+
+    def rotation(self, kind: str, names: Names) -> Array:
+        """`[B, K, 3, 3]`. The columns are the axes of a `body`, `geom` or `site` in the world."""
+        matrices = self._field(_position_field(kind).replace("pos", "mat"))[:, self.ids(kind, names)]
+        return matrices.reshape(self.num_envs, -1, 3, 3)
+
+    def home_rotation(self, kind: str, names: Names) -> Array:
+        """`[K, 3, 3]`"""
+        matrices = getattr(self._scene.home_data, _position_field(kind).replace("pos", "mat"))
+        return matrices[self.ids(kind, names)].reshape(-1, 3, 3)
+
+    def orientation(self, bodies: Names) -> Array:
+        """`[B, K, 4]`: the bodies' quaternions (w, x, y, z) in the world."""
+        return self._field("xquat")[:, self.ids("body", bodies)]
+
     def velocity(self, kind: str, names: Names) -> Array:
         """`[B, K, 3]`, linear and in the world."""
         return self._sense("velocity", kind, self.ids(kind, names)).reshape(self.num_envs, -1, 3)
@@ -284,7 +336,9 @@ class SimState:
     def foot_contact(self, feet: Names) -> Array:
         """Bool `[B, K]`: whether the body of each of these geoms touches anything. A sole may be many geoms."""
         geoms = self._ask_of_contacts("geom", feet, None, of_feet=True)
-        return self._sense("touching", "body", self._scene.model.geom_bodyid[geoms]) > 0
+        if (key := ("foot contact", geoms.tobytes())) not in self._known:
+            self._keep(key, self._sense("touching", "body", self._scene.model.geom_bodyid[geoms]) > 0)
+        return self._known[key]
 
     def contact_force(self, kind: str, names: Names, other: str | None = None) -> Array:
         """`[B, K, 3]`: the net force of contacts on each `body` or `geom`, in the world."""
@@ -300,21 +354,29 @@ class SimState:
         """`[B, K, 2 or 3]` in the world -> `[B, K]`: the height of the ground at their x and y."""
         return self._simulation.ground_height(points, self._ids)
 
+    def ray_distances(self, origins: Array, directions: Array) -> Array:
+        """`[B, K, 3]` each, in the world -> `[B, K]`: how far the ground or an object is along each, or -1."""
+        return self._simulation.ray_distances(origins, directions, self._ids, with_objects=True)
+
     # For the env that calls the terms
 
     def begin_term(self, label: str, may_write: bool = False, is_users: bool = False) -> None:
         self._label, self._draws, self._may_write, self._is_users = label, 0, may_write, is_users
 
+    def commands_changed(self) -> None:
+        self._shared.clear()
+
     def writable(self) -> "SimState":
         """A twin that hands out copies in place of read-only arrays."""
         twin = copy.copy(self)
-        twin._known, twin._protected = {}, lambda values: values.copy()
+        twin._known, twin._shared, twin._protected = {}, {}, lambda values: values.copy()
         return twin
 
     def store_remembered(self) -> None:
         for name, values in self._remembered.items():
             self._simulation.assign(self._episodes.memory[name], self._ids, values)
         self._remembered.clear()
+        self._shared.clear()
 
     def _field(self, name: str) -> Array:
         """A copy with the envs adjacent in memory, so that NumPy's loops run over them and not over 3 or 12 columns."""

@@ -50,13 +50,14 @@ class Robot:
     ) -> tuple[Scene, list[str]]:
         """Also returns the joints that it has made rigid."""
         spec, model = self._lean(settings, usage), own.model
-        solid = {geom.name for geom in spec.geoms if geom.conaffinity}
+        standing = {geom.parent.name for geom in spec.geoms if geom.conaffinity}
+        on_soles = {geom.name for geom in spec.geoms if geom.parent.name in standing}
         asked = [
             (
-                geoms_of(model, question.parts) - (solid if question.of_feet else set()),
-                geoms_of(model, [question.other]),
+                geoms_of(model, each.parts) - (on_soles if each.of_feet else set()),
+                geoms_of(model, [each.other]),
             )
-            for question in (*usage.contacts, *questions_of_sensors(model, usage))
+            for each in (*usage.contacts, *questions_of_sensors(model, usage))
         ]
         speed.keep_contacts(spec, Settings.of(self.spec), asked)
         named = usage.named["geom"]

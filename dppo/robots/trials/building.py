@@ -12,7 +12,7 @@ from dppo.robots.env import MujocoTaskEnv
 from dppo.robots.model import speed
 from dppo.robots.model.compiling import compiled
 from dppo.robots.model.names import find_one, listed, names_of
-from dppo.robots.model.objects import object_bodies
+from dppo.robots.model.objects import is_added_object
 from dppo.robots.model.pose import free_bodies, home_pose
 from dppo.robots.model.scene import Usage
 from dppo.robots.model.speed import Settings
@@ -63,7 +63,7 @@ def build(task: Declaration, spec: mujoco.MjSpec, source: str) -> Built:
             )
         task.warnings.append(f"in its trial, {fault.text}. {fault.cure}")
 
-    scene, usage = own.motions.scene, own.motions.scene.usage
+    scene, usage = own.motions.whole_scene, own.motions.scene.usage
     try_terms(task, scene)
     for question in (
         sorted({*usage.contacts, *questions_of_sensors(scene.model, usage)}, key=repr) if task.trial else ()
@@ -71,7 +71,7 @@ def build(task: Declaration, spec: mujoco.MjSpec, source: str) -> Built:
         inspection.check_can_touch(scene.model, robot.home, question)
     usage.is_final = True
     motions = fast and _with_fast_physics(task, own, fast, usage)
-    env = try_terms(task, motions.scene if motions else robot.scene(own.settings, usage))
+    env = try_terms(task, motions.whole_scene if motions else robot.scene(own.settings, usage))
     if task.trial:
         check_terms_fire(task, env)
     if task.trial and not own.faults:
@@ -83,10 +83,9 @@ def build(task: Declaration, spec: mujoco.MjSpec, source: str) -> Built:
 def _with_own_physics(task: Declaration, spec: mujoco.MjSpec, source: str) -> _Attempt:
     """The first attempt without a fault, or else the one with the least."""
     model = compiled(spec, source, looks=False)
-    bodies, robots = names_of(model, "body"), [b for b in free_bodies(model) if b not in object_bodies(model)]
-    base = (
-        find_one(bodies, task.base, "body") if task.base else next(iter(robots or free_bodies(model)), None)
-    )
+    bodies = names_of(model, "body")
+    free = [body for body in free_bodies(model) if not is_added_object(spec, bodies[body])]
+    base = find_one(bodies, task.base, "body") if task.base else next(iter(free), None)
     home = inspection.closed_home(model, home_pose(model, task.home, base), task.notes)
     inspection.part_overlapping_links(spec, model, home, task.notes)
     attempts: list[_Attempt] = []
@@ -98,7 +97,7 @@ def _with_own_physics(task: Declaration, spec: mujoco.MjSpec, source: str) -> _A
             inspection.check_ranges(model, robot.controls)
         attempt = _made_stable(task, robot)
         if attempts:
-            attempt.changes.append(
+            robot.notes.append(
                 f"the guessed gains are {stiffness:g} times as stiff, since {attempts[0].faults[0].text}"
             )
         attempts.append(attempt)

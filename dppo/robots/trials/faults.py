@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from dppo.robots.model.controls import Control
+from dppo.robots.model.couplings import Couplings
 from dppo.robots.model.names import listed
 from dppo.robots.trials.motions import Motion, Motions
 
@@ -40,7 +41,9 @@ def difference(fast: Motions, own: Motions) -> str | None:
 
 def _instabilities(motions: Motions) -> Iterator[Fault]:
     scene, held = motions.scene, motions.on_ground
-    cure = "Look for a link with next to no inertia or a very stiff servo, or give the joints an armature."
+    cure = (
+        "Look for a link with next to no inertia or a very stiff servo, or raise the joints' armature or kd."
+    )
     if held.diverged or motions.driven.diverged or motions.swung.diverged:
         yield Fault("steps", "the simulation diverges", cure, is_fatal=True)
         return
@@ -49,7 +52,7 @@ def _instabilities(motions: Motions) -> Iterator[Fault]:
         if (rise := heights.max() - heights[0]) > 0.15 * (motions.standing_height or abs(heights[0]) + 0.1):
             yield Fault("steps", f"with no action the robot is thrown {rise:.2f} m into the air", cure)
     if names := _chattering(motions, motions.driven) or _chattering(motions, motions.swung):
-        yield Fault("steps", f"{listed(names)} chatter under a steady target", cure)
+        yield Fault("steps", f"{listed(names)} chatter or ring under a steady target", cure)
 
 
 def _chattering(motions: Motions, motion: Motion) -> list[str]:
@@ -92,7 +95,11 @@ def _weaknesses(motions: Motions) -> Iterator[Fault]:
     else:
         return
     controls = [control for control, is_among in zip(motions.controls, gives, strict=True) if is_among]
-    if spent := [control for control in controls if _is_spent(motions, control)]:
+    gap, tied = Couplings(motions.model).widest_gap(held.qpos[-1, 0])
+    if gap > 0.005:
+        text = f"{what}, and the equality that ties {listed([motions.model.joint(j).name for j in tied])} gives by {gap:.2g}"
+        yield Fault("robot", text, 'Make it stiffer in the file, as with solimp="0.99 0.999 0.001".', is_fatal=True)
+    elif spent := [control for control in controls if _is_spent(motions, control)]:
         text = (
             f"{what}, with {listed([c.name for c in spent])} at the torque limit of {spent[0].max_torque:.3g}"
         )
@@ -125,7 +132,7 @@ def _stuck_joints(motions: Motions) -> Iterator[Fault]:
             "Check its friction, damping and torque limit, and what it touches in the home pose. "
             f"{control.label}.joints chooses the joints that are driven."
         )
-        is_fatal = motions.is_servo[worst] and progress[worst] < 0.1 and not control.is_set_by_user
+        is_fatal = motions.is_servo[worst] and progress[worst] < 0.2 and not control.is_set_by_user
         yield Fault(
             "gains" if control.has_guessed_kp else "robot",
             f"the action hardly moves {names}{share}",

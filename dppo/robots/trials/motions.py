@@ -10,6 +10,7 @@ from scipy.spatial import ConvexHull, QhullError
 
 from dppo.envs.mujoco.quiet import without_warnings
 from dppo.robots.model.controls import Control
+from dppo.robots.model.objects import object_bodies
 from dppo.robots.model.pose import lowest_point, solid_geoms
 from dppo.robots.model.scene import Scene, Usage
 from dppo.robots.model.terrain import TERRAIN
@@ -39,6 +40,10 @@ class Motions:
 
     def __init__(self, scene: Scene, directions: np.ndarray | None = None) -> None:
         """`directions` says to which side each control is driven. By default to the one where it has more room."""
+        self.whole_scene = scene
+        if scene.base and scene.base_id in object_bodies(scene.model):  # the robot itself is fixed
+            scene = copy.copy(scene)
+            scene.base = None
         self.scene, self.model, self.controls = scene, scene.model, scene.controls
         self.home_lengths = np.array([scene.home_data.actuator(index).length[0] for index in scene.actuators])
         self.directions = (

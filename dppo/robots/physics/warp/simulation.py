@@ -13,8 +13,9 @@ from dppo.device.array import DeviceArray
 from dppo.device.storage import Array, DeviceStorage, download_all
 from dppo.envs.definition import WarpSettings
 from dppo.errors import InputError, NonFiniteError, TrainingError
+from dppo.robots.model.ground import seen_groups
 from dppo.robots.model.scene import Scene
-from dppo.robots.physics import rotations
+from dppo.robots.physics import quaternions
 from dppo.robots.physics.simulation import STATE_FIELDS, Ids, Simulation
 from dppo.robots.physics.warp.worlds import Worlds
 
@@ -106,10 +107,11 @@ class WarpSimulation(Simulation):
                 self.assign(values, ids, getattr(self.home, name))
         return diverged
 
-    def ray_distances(self, origins: Array, ids: Ids) -> Array:
+    def ray_distances(self, origins: Array, directions: Array, ids: Ids, with_objects: bool = False) -> Array:
         self.update_constants()
         self.worlds.kinematics()
-        return self.storage.of(self.worlds.ray_distances(origins.tensor)).astype(float)
+        rays = (self.xp.asarray(each).tensor for each in (origins, directions))
+        return self.storage.of(self.worlds.ray_distances(*rays, seen_groups(with_objects))).astype(float)
 
     def check_written(self, label: str, name: str, values: Array, ids: Ids) -> None:
         values = self.xp.asarray(values)
@@ -172,7 +174,7 @@ class WarpSimulation(Simulation):
         axes = self._read("xmat")[:, bodies].reshape(self.size, -1, 3, 3)
         live("geom_xpos")[:, geoms] = live("xpos")[:, bodies] + (axes * position[:, :, None]).sum(-1)
         turns = self.storage.of(self.worlds.tensor("geom_xquat"))
-        turns[:, geoms] = rotations.product(live("xquat")[:, bodies], turn)
+        turns[:, geoms] = quaternions.product(live("xquat")[:, bodies], turn)
 
     def _live(self, name: str) -> DeviceArray:
         """In the shape that the C library gives it."""
@@ -184,5 +186,5 @@ class WarpSimulation(Simulation):
     def _read(self, name: str) -> DeviceArray:
         if name not in _QUATERNIONS:
             return self._live(name).copy()
-        quaternions = self.storage.of(self.worlds.tensor(_QUATERNIONS[name]))
-        return rotations.matrices(quaternions.reshape(-1, 4)).reshape(self.size, -1, 9)
+        turns = self.storage.of(self.worlds.tensor(_QUATERNIONS[name]))
+        return quaternions.matrices(turns.reshape(-1, 4)).reshape(self.size, -1, 9)

@@ -70,15 +70,16 @@ class Worlds:
     def set_constants(self) -> None:
         self._launch(mjw.set_const)
 
-    def ray_distances(self, origins: Tensor) -> Tensor:
-        """Straight down to the geoms of group 0, `[worlds, K, 3]` -> `[worlds, K]`."""
-        origins = origins.float().contiguous()
-        down, distances = torch.zeros_like(origins), origins.new_empty(origins.shape[:2])
-        down[..., 2] = -1
+    def ray_distances(self, origins: Tensor, directions: Tensor, seen: tuple[int, ...]) -> Tensor:
+        """To the geoms of the groups that are `seen`, `[worlds, K, 3]` -> `[worlds, K]`."""
+        origins, directions = (
+            each.float().contiguous() for each in torch.broadcast_tensors(origins, directions)
+        )
+        distances = origins.new_empty(origins.shape[:2])
         as_vectors, shape = partial(wp.from_torch, dtype=wp.vec3), tuple(distances.shape)
         with self._beside_torch():
-            rays = as_vectors(origins), as_vectors(down)
-            groups, no_body = wp.types.vector(6, float)(1, 0, 0, 0, 0, 0), wp.full(shape[1], -1, int)
+            rays = as_vectors(origins), as_vectors(directions)
+            groups, no_body = wp.types.vector(6, float)(*seen), wp.full(shape[1], -1, int)
             unused = wp.empty(shape, int), wp.empty(shape, wp.vec3)
             mjw.rays(self.model, self.data, *rays, groups, True, no_body, wp.from_torch(distances), *unused)
         return distances
