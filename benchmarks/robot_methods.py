@@ -15,7 +15,8 @@ import dppo
 from benchmarks import common, learning, samples
 from benchmarks.peers import walking
 from benchmarks.robot_speed import errors_of
-from benchmarks.robots import FIRST_SEED, QUIET, folder_of, play
+from benchmarks.robot_play import play
+from benchmarks.robots import FIRST_SEED, QUIET, folder_of
 from benchmarks.suites import Case
 from dppo.robots import Sides
 from dppo.robots.joystick import Joystick

@@ -5,16 +5,13 @@ import tempfile
 import tomllib
 import zipfile
 from pathlib import Path
-from xml.etree import ElementTree
 
 from benchmarks import common
 
 FOLDER = common.WORK / "robot-models"
 BUILT_IN = common.ROOT / "dppo" / "robots" / "models"
-QUADRUPED = BUILT_IN / "quadruped.xml"
 _LIST = tomllib.loads(Path(__file__).with_name("robot_files.toml").read_text())
 _NAMED = {
-    "go1": ("mjlab", "unitree_go1/xmls/go1.xml"),
     "g1": ("mjlab", "unitree_g1/xmls/g1.xml"),
     "yam": ("mjlab", "i2rt_yam/xmls/yam.xml"),
     "solo12": ("example-robot-data", "solo12.urdf"),
@@ -34,8 +31,6 @@ _NAMED = {
 
 
 def model_file(name: str) -> Path:
-    if name == "heavy":
-        return enlarged(QUADRUPED, 4.0, FOLDER / "heavy.xml")
     return public_file(*_NAMED[name]) if name in _NAMED else BUILT_IN / f"{name}.xml"
 
 
@@ -73,15 +68,3 @@ def public_file(wheel: str, end: str) -> Path:
             FOLDER.mkdir(parents=True, exist_ok=True)
             Path(scratch, "files").rename(folder)
     return next(file for file in folder.rglob(Path(end).name) if file.as_posix().endswith(f"/{end}"))
-
-
-def enlarged(file: Path, mass: float, out: Path) -> Path:
-    """The same shapes at the same density, with `mass` times the mass."""
-    tree, length = ElementTree.parse(file), mass ** (1 / 3)
-    for element in tree.iter():
-        for name, factor in {"pos": length, "size": length, "fromto": length, "mass": mass}.items():
-            if text := element.get(name):
-                element.set(name, " ".join(f"{float(word) * factor:.6g}" for word in text.split()))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    tree.write(out)
-    return out

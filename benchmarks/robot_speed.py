@@ -1,6 +1,6 @@
 """Joystick's speed: what the task layer adds to its physics, and training beside rsl_rl.
 
-layer        needs the runs of `python -m benchmarks.robots quadruped go1 rough --repeats 1`, whose policies it plays
+layer        needs the runs of `python -m benchmarks.robots quadruped go2 rough --repeats 1`, whose policies it plays
 throughput   the first iterations of training, on both cores
 walking      training time until the errors are small; each repeat takes the next seed from 101 on
 command      the whole of `dppo train Joystick --ranks auto`, with its validations and videos
@@ -41,9 +41,9 @@ WALKING_SEEDS = 2
 LAYERS = [
     ("quadruped", True, CONFIG.num_envs // 2),
     ("quadruped", False, CONFIG.num_envs // 2),
-    ("go1", True, CONFIG.num_envs // 2),
+    ("go2", True, CONFIG.num_envs // 2),
     ("rough", True, CONFIG.num_envs // 2),
-    ("quadruped", True, 32),
+    ("quadruped", True, 128),
     ("quadruped", True, 512),
 ]
 PEERS = {

@@ -10,7 +10,16 @@ from dppo.config.options import flag
 from dppo.config.refusals import REFUSALS, Refusal, refusal_of
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
-from dppo.robots.library import commands, curricula, events, observations, rewards, terminations
+from dppo.robots.library import (
+    commands,
+    curricula,
+    events,
+    grasping,
+    observations,
+    rewards,
+    terminations,
+    tracking,
+)
 from tests.features import AXES, Feature
 
 PAGE = Path(__file__).with_name("configuration.md")
@@ -51,7 +60,7 @@ def combinations_page() -> str:
 
 def terms_page() -> str:
     lines = []
-    for module in (observations, rewards, terminations, commands, events, curricula):
+    for module in (observations, rewards, terminations, commands, events, curricula, grasping, tracking):
         rows = [
             [f"`{name}({_parameters(function)})`", " ".join(function.__doc__.split()).replace("|", "\\|")]
             for name, function in vars(module).items()

@@ -39,6 +39,10 @@ class MissingModelError(InputError):
     """A robot's model file is not where it was said to be."""
 
 
+class UnfitStateError(InputError):
+    """An env's saved state is that of the same task in another simulation. Its episodes can only begin anew."""
+
+
 class TrainingError(RuntimeError):
     """A run can't go on, for a cause that the message names."""
 

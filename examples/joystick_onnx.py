@@ -3,7 +3,9 @@
 dppo export runs/Joystick-ppo-seed0 --out joystick.onnx
 python examples/joystick_onnx.py joystick.onnx dppo/robots/models/quadruped.xml --command 0.8 0 0.5
 
-A file that MuJoCo can't load as it is goes through `dppo check Joystick --env-kwargs model=FILE --save-model robot.xml`.
+A file that MuJoCo can't load as it is goes through this first:
+
+dppo check Joystick --env-kwargs model=FILE --save-model robot.xml
 """
 
 import argparse

@@ -23,6 +23,14 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="Also run the tests that are marked `full`.")
 
 
+@pytest.fixture
+def browser(tmp_path):
+    from tests.browser import opened
+
+    with opened(tmp_path) as driver:
+        yield driver
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:

@@ -15,7 +15,7 @@ from dppo.config.algorithms import (
     preset_tables,
 )
 from dppo.config.bodies import plain_name
-from dppo.config.env_arguments import only_models_moved, task_variant
+from dppo.config.env_arguments import BUILT_IN_TASKS, only_models_moved, task_variant
 from dppo.config.files import checked_values, from_a_run, read_config
 from dppo.config.many_envs import BATCH_SHAPE, for_many_envs
 from dppo.config.options import flag
@@ -88,7 +88,7 @@ def tuned_values(
     env, tables = preset_name(given), (earlier_tables if earlier else preset_tables)(given.get("algo", "ppo"))
     variants = [name for name in ("memory", "cost_limit", "curiosity", "her") if given.get(name)]
     variants += [given[name] for name in ("curiosity", "multi_task") if given.get(name)]
-    table = own_preset or tables.get(env, {})
+    table = (earlier and env in BUILT_IN_TASKS and tables.get(env)) or own_preset or tables.get(env, {})
     if env == ATARI:  # a table of tuned settings is for one game at a time
         table = {**ATARI_PREPROCESSING, **({} if given.get("envs") else table)}
     values = {key: value for key, value in table.items() if key != "with"}

@@ -75,7 +75,7 @@ class EnvFactory:
         self.kwargs = objects.resolved(arguments)
         self.source = source or lookup.find(reference, threads)
         is_definition = lookup.is_definition(self.source)
-        self.definition: EnvDefinition | None = like and like.definition
+        self.definition: EnvDefinition | None = like.definition if like else None
         if is_definition and not self.definition:
             self.definition = self._explained(self._define)
         self.model_record = self.definition.model_record if self.definition else None

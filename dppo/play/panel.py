@@ -56,7 +56,8 @@ class Panel:
         )
         largest = max(1.0, *map(abs, player.rewards.values()))
         rows = (
-            f"<tr><td>{html.escape(name)}</td><td align='right'>{value:.3f}</td><td width='35%'><div style='height:.6em;"
+            f"<tr><td>{html.escape(name)}</td><td align='right'>{value + 0.0:.3f}</td>"
+            "<td width='35%'><div style='height:.6em;"
             f"width:{abs(value) / largest:.0%};background:{'#2a4' if value >= 0 else '#d43'}'></div></td></tr>"
             for name, value in player.rewards.items()
         )

@@ -23,7 +23,8 @@ class Player:
         factory = env_for(self.policy, overrides, episodes=1)
         if not factory.definition:
             raise InputError(
-                f"dppo play shows robot tasks, and {factory.config.env} is none. Watch it with dppo eval --video or --window."
+                f"dppo play shows robot tasks, and {factory.config.env} is none. "
+                "Watch it with dppo eval --video or --window."
             )
         env, many = factory.batched(1, evaluation=True), factory.batched(_DRAWS, evaluation=True)
         assert isinstance(env, MujocoTaskEnv) and isinstance(many, MujocoTaskEnv)

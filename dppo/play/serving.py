@@ -41,7 +41,10 @@ def open_server(host: str, port: int) -> Any:
 
 def directions(host: str, port: int) -> str:
     if not ipaddress.ip_address(socket.getaddrinfo(host, port)[0][4][0]).is_loopback:
-        return f"Open http://{socket.gethostname()}:{port}. Anyone who can reach this port can watch and steer. Ctrl-C ends it."
+        return (
+            f"Open http://{socket.gethostname()}:{port}. "
+            "Anyone who can reach this port can watch and steer. Ctrl-C ends it."
+        )
     return (
         f"Open http://localhost:{port}. Ctrl-C ends it.\n"
         f"From another machine, first forward the port: ssh -L {port}:localhost:{port} {socket.gethostname()}"

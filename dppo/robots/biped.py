@@ -10,12 +10,11 @@ from dppo.robots.model.legs import Legs
 from dppo.robots.model.steps import step_pattern
 
 BIPED_PRESET: dict[str, Any] = {
-    "steps": 5_000_000,
+    "steps": 6_000_000,
+    "rollout_steps": 12,
     "epochs": 5,
-    "lr": 1e-3,
-    "log_std": -1.3,
-    "layer_norm": True,
-    "popart": True,
+    "lr": 2e-3,
+    "gamma": 0.97,
 }
 
 
@@ -37,17 +36,18 @@ def teach_biped(task: MujocoTask, spec: mujoco.MjSpec, legs: Legs, gait: dict[st
         "alive": Reward(rewards.alive, 2.0),
         "velocity": Reward(rewards.track_velocity, 2.0, width=0.4),
         "velocity_error": Reward(rewards.velocity_error, -1.5),
-        "yaw": Reward(rewards.track_yaw, 1.5, width=0.5),
-        "yaw_error": Reward(rewards.yaw_error, -0.6),
+        # Steps swing the trunk about, so a high price on that from the start would keep the robot from stepping.
+        "yaw": Reward(rewards.track_yaw, [(2e6, 1.0), (4e6, 1.5)], width=0.5),
+        "yaw_error": Reward(rewards.yaw_error, [(2e6, -0.2), (4e6, -0.6)]),
         "gait": Reward(rewards.gait_contact, 1.0, **gait),
         "foot_lift": Reward(rewards.foot_lift, 1.0, height=0.12 * height, **gait),
         "stride": Reward(rewards.stride_error, -2.0 / height, **gait),
         # It gets the robot stepping, and then gives way to what balance needs.
-        "guide": Reward(rewards.step_guide, [(1_500_000, -1.0), (3_000_000, -0.4)], pattern=pattern, **gait),
+        "guide": Reward(rewards.step_guide, [(2e6, -1.5), (4e6, -0.5)], pattern=pattern, **gait),
         "crossing": Reward(rewards.feet_too_close, -2.0, feet=feet, least=legs.least_gap),
         "foot_tilt": Reward(rewards.foot_tilt, -1.0, feet=feet),
         "tilt": Reward(rewards.tilt, -10.0),
     }
-    del task.rewards["pose"]
+    task.rewards["pose"].weight = 0.0  # the strides say where the legs belong
     if legs.other_joints and action.joints is None:  # the upper body is driven too
         task.rewards["pose"] = Reward(rewards.pose_error, -2.0, joints=legs.other_joints)

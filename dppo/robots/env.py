@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from dppo.envs.batched import BatchedEnv, Info, Step
 from dppo.envs.mujoco.task import clip
-from dppo.errors import InputError
+from dppo.errors import InputError, UnfitStateError
 from dppo.robots.declaration import Declaration
 from dppo.robots.model.names import find, is_number
 from dppo.robots.physics.simulation import Ids, Simulation
@@ -176,6 +176,8 @@ class MujocoTaskEnv(BatchedEnv):
         arrays = self._arrays()
         saved = {name: values.shape for name, values in state.items() if name != "memory"}
         if changed := saved.items() ^ {name: values.shape for name, values in arrays.items()}.items():
+            if all(name.startswith(("physics", "model/", "warp/")) for name, _ in changed):
+                raise UnfitStateError("this release of dppo simulates the robot with other joints or fields")
             parts = ", ".join(sorted(dict(changed))).replace("reward_sums", "the number of rewards")
             raise InputError(
                 f"{type(self.task).__name__} is not the task that this run began with: it differs in "

@@ -53,7 +53,17 @@ class Joystick(MujocoTask):
     fast_physics = True
     episode_seconds = 20.0
     min_reward = 0.0
-    preset = MujocoTask.preset | {"steps": 3_000_000}
+    preset = MujocoTask.preset | {
+        "steps": 3_000_000,
+        "num_envs": 512,
+        "rollout_steps": 8,
+        "lr": 3e-3,
+        "entropy_coef": 0.001,
+        "gamma": 0.95,
+        "log_std": -1.3,
+        "layer_norm": True,
+        "popart": True,
+    }
 
     @classmethod
     def preset_for(cls, **arguments: Any) -> dict[str, Any]:

@@ -45,13 +45,15 @@ class Lift(MujocoTask):
     control_period = 0.04
     episode_seconds = 4.0
     preset = MujocoTask.preset | {
-        "steps": 3_000_000,
+        "steps": 4_000_000,
+        "num_envs": 512,
         "gamma": 0.9,
-        "epochs": 8,
-        "lr": 1e-3,
+        "epochs": 6,
+        "entropy_coef": 0.01,
+        "lr": 2e-3,
         "layer_norm": True,
         "popart": True,
-        "rollout_steps": 20,
+        "rollout_steps": 10,
         "validation_episodes": 20,
     }
 
@@ -111,7 +113,7 @@ class Lift(MujocoTask):
             "cube_axes": Observation(observations.axes, noise=0.02, names=CUBE, kind="body"),
             "last_action": Observation(observations.last_action),
         }
-        grip = {"sides": gripper.sides, "name": CUBE}
+        grip: dict[str, Any] = {"site": site, "name": CUBE, "sides": gripper.sides, "near": 0.5 * width}
         self.critic_observations = {"grasped": Observation(grasping.grasped, **grip)}
         self.rewards = {
             "reach": Reward(grasping.near_object, 1.0, site=site, name=CUBE, width=0.1 * size),

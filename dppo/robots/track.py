@@ -40,9 +40,10 @@ class Track(MujocoTask):
     fast_physics = True
     min_reward = 0.0
     preset = MujocoTask.preset | {
-        "steps": 5_000_000,
+        "steps": 4_000_000,
         "epochs": 5,
-        "lr": 1e-3,
+        "lr": 1.5e-3,
+        "entropy_coef": 0.001,
         "log_std": -1.3,
         "layer_norm": True,
         "popart": True,
@@ -61,7 +62,11 @@ class Track(MujocoTask):
         size = legs.height / 0.76  # the widths below suit a robot as tall as Unitree's G1
 
         self.actions = {
-            "joints": tracking.AroundClip(clip=clip, stiffness={".*": 0.5} | dict.fromkeys(legs.ankles, 0.2))
+            "joints": tracking.AroundClip(
+                scale={".*": 0.2} | dict.fromkeys(legs.joints, 0.5),
+                clip=clip,
+                stiffness={".*": 0.5} | dict.fromkeys(legs.ankles, 0.2),
+            )
         }
         self.observations = {
             "gyro": Observation(observations.base_angular_velocity, noise=0.2),
@@ -98,6 +103,7 @@ class Track(MujocoTask):
             "finished": Termination(tracking.finished, truncates=True, clip=clip),
         }
         self.metrics = {
+            "success": Metric(tracking.finished, clip=clip),
             "joint_error": Metric(tracking.joint_error, clip=clip),
             "body_error": Metric(tracking.body_error, clip=clip),
         }

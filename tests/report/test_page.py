@@ -1,42 +1,19 @@
 """The page, in a real browser."""
 
-import os
 import shutil
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
-from selenium import webdriver
 from selenium.webdriver.support.ui import WebDriverWait
 
 from dppo.cli import main
-from tests.cluster.conftest import need_programs
 from tests.written_runs import write_run
 
 pytestmark = pytest.mark.slow
 
 NAME = '<img src=x onerror="document.title=1"> $\\frac$ {{ 7*7 }} &amp;'
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-
-
-@pytest.fixture
-def browser(tmp_path):
-    need_programs("chromium", "chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in [
-        *FLAGS.split(),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]:
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 def write_video(path):

@@ -26,6 +26,7 @@ from dppo.robots.reach import Reach
 from dppo.robots.terms import randomness
 from dppo.runs import treefile
 from tests.robot_toys import PENDULUM, Everything, Pole, started, still
+from tests.support import train_tiny
 
 
 def clock(sim):
@@ -339,3 +340,14 @@ def test_randomize_changes_one_column_of_the_named_parts(column):
     assert (change[:, 1, column] >= 1).all() and len(set(change[:, 1, column])) == np.count_nonzero(
         change
     ) == 3
+
+
+def test_a_state_from_another_simulation_of_the_task_begins_new_episodes_and_keeps_the_run(
+    caplog, monkeypatch
+):
+    options = {"env_kwargs": {"model": "gripper_arm"}}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("dppo.robots.model.rigid.weldable", lambda *_: [])
+        first = train_tiny("Reach", "run", **options)
+    assert train_tiny("Reach", "run", steps=2 * first.steps, **options).steps == 2 * first.steps
+    assert "simulates the robot with other joints" in caplog.text

@@ -203,7 +203,8 @@ def test_a_guessed_pose_and_each_reset_keep_closed_chains_closed():
     crank = """<body><joint name="{0}_crank"/><geom fromto="0 0 0 .05 0 0"/><body name="{0}_rod" pos=".05 0 0">
     <joint name="{0}_rod"/><geom fromto="0 0 0 0 0 -.2"/></body></body>"""
     loops = "".join(
-        f'<connect body1="{n}_rod" body2="{n}_shin" anchor="0 0 -.2" solimp=".99 .999"/>' for n in ("fl", "fr", "hl", "hr")
+        f'<connect body1="{n}_rod" body2="{n}_shin" anchor="0 0 -.2" solimp=".99 .999"/>'
+        for n in ("fl", "fr", "hl", "hr")
     )
     motors = '<motor joint="{0}_hip" ctrlrange="-20 20"/><motor joint="{0}_crank" ctrlrange="-20 20"/>'
     file = written("legs.xml", legged_xml(motors, f"<equality>{loops}</equality>", crank))

@@ -98,7 +98,11 @@ def test_a_scripted_arm_lifts_the_cube_to_its_target_and_is_paid_for_each_stage(
         mujoco.mj_forward(model, data)
         site, cube = data.site("gripper#grasp"), data.body("cube").xpos
         mujoco.mj_jacSite(model, data, jacobian[:3], jacobian[3:], site.id)
-        way = cube + (0, 0, 0.05 * (step < 20)) - site.xpos if step < 50 else sim.command("target")[0] - cube
+        way = (
+            cube + np.array([0, 0, 0.05 * (step < 20)]) - site.xpos
+            if step < 50
+            else sim.command("target")[0] - cube
+        )
         wanted = np.concatenate([5 * way, 3 * np.cross(site.xmat[2::3], (0, 0, -1))])
         speeds = np.linalg.lstsq(jacobian[:, :6], wanted, rcond=0.02)[0]
         infos.append(env.step(np.array([[*speeds / max(1, abs(speeds).max()), 1 if step > 38 else -1]])).info)

@@ -10,6 +10,7 @@ import pytest
 from dppo.robots import JointPosition, Metric, Observation, Reward, Termination, add_floor, add_rough_terrain
 from dppo.robots.joystick import Joystick
 from dppo.robots.library import observations, rewards, terminations
+from dppo.robots.model.steps import StepPattern
 from tests.robot_toys import Pole, started
 
 LEGS = ("front_left", "front_right", "hind_left", "hind_right")
@@ -34,7 +35,15 @@ PARAMS = {
     "fell": {"min_height": 0.27, "max_tilt": 0.2},
     "touched": {"names": FEET[0], "kind": "geom"},
     "out_of_bounds": {"distance": 2.5},
-    **{name: {"feet": FEET} for name in ("foot_contact", "foot_height", "foot_slip", "air_time")},
+    "orientation": {"bodies": "trunk"},
+    "axes": {"names": "imu"},
+    "depth_image": {"name": "trunk", "rows": 1, "columns": 1, "pitch": 1.0},
+    "stride_error": GAIT,
+    "step_guide": GAIT | {"pattern": StepPattern(["front_right_knee"], [1], [[1.0], [2.0], [3.0], [4.0]])},
+    "feet_too_close": {"feet": FEET[:2], "least": 0.4},
+    **{
+        name: {"feet": FEET} for name in ("foot_tilt", "foot_contact", "foot_height", "foot_slip", "air_time")
+    },
     **{name: TARGET for name in ("offset_to_target", "distance_to_target")},
 }
 
@@ -123,6 +132,18 @@ class PlainLoop:
         error, yaw_error = np.linalg.norm(local[:2] - command[:2]), abs(spin[2] - command[2])
         offset = command - data.site("imu").xpos
         distance, (low, high) = np.linalg.norm(offset), model.jnt_range[1:].T
+        places = np.array([turn.T @ (data.geom(foot).xpos - data.qpos[:3])[:2] for foot in FEET])
+        homes = np.array([(x, y) for x in (0.19, -0.19) for y in (0.13, -0.13)])
+        cycles = (FREQUENCY * data.time + np.array(PHASES)) % 1
+        seconds = np.interp(cycles, (0, 0.5, 1), (-0.25, 0.25, -0.25)) / FREQUENCY
+        strides = seconds[:, None] * (command[:2] + command[2] * homes[:, ::-1] * (-1, 1))
+        up = max(swing[1], 0) * command.any()
+        caught = strides[1] + min(2 * up, 1) * 0.15 * (local[:2] - command[:2])
+        guided = caught @ (1, 2) + 3 * up + 4 * seconds[1] * command[2]
+        trunk, groups = data.body("trunk"), np.array([1, 0, 0, 0, 0, 0], np.uint8)
+        look = trunk.xmat.reshape(3, 3) @ (math.cos(1), 0, -math.sin(1))
+        depth = mujoco.mj_ray(model, data, trunk.xpos, look, groups, True, -1, None)
+        soles = [data.geom(foot).xmat[6:] @ (math.sin(0.8), 0, math.cos(0.8)) for foot in FEET]
         ends = {
             "fell": height < 0.27 or math.acos(-down[2]) > 0.2,
             "touched": touching[0],
@@ -133,6 +154,10 @@ class PlainLoop:
             "joint_velocity": speeds,
             "joint_torque": torques,
             "last_action": self.action,
+            "is_moving": command.any(),
+            "orientation": trunk.xquat,
+            "axes": data.site("imu").xmat.reshape(3, 3)[:, 1:].ravel(),
+            "depth_image": min(depth, 3) if depth > 0 else 3,
             "command": command,
             "base_linear_velocity": local,
             "base_angular_velocity": spin,
@@ -167,6 +192,10 @@ class PlainLoop:
             "action_rate": np.sum((self.action - self.previous) ** 2),
             "gait_contact": np.mean(touching == (swing <= 0)),
             "foot_lift": math.exp(-np.sum((lift / 0.08 - np.maximum(swing, 0)) ** 2)),
+            "stride_error": np.linalg.norm(places - homes - strides, axis=1).sum(),
+            "step_guide": (SCALE * self.action[5] - guided) ** 2,
+            "feet_too_close": max(1 - (places[0, 1] - places[1, 1]) / 0.4, 0),
+            "foot_tilt": sum(1 - cosine**2 for cosine in soles),
             "foot_slip": slip,
             "air_time": np.sum(landed - 0.2),
             "contacts": touching.sum(),

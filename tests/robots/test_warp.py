@@ -9,10 +9,12 @@ import dppo
 from dppo.cli import main
 from dppo.envs.adapters.tensors import TensorAdapter
 from dppo.envs.definition import WarpSettings
-from dppo.robots import Event, Observation, Reward
+from dppo.robots import Command, Event, JointPosition, Observation, Reward
 from dppo.robots.joystick import Joystick
-from dppo.robots.library import events, observations, rewards, terminations
+from dppo.robots.library import commands, events, observations, rewards, terminations
+from dppo.robots.lift import Lift
 from dppo.robots.reach import Reach
+from dppo.robots.track import Track
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
 from tests.robot_toys import Everything, Pole
@@ -48,6 +50,21 @@ class Rest(Joystick):
         self.events = {"floor": floor} | self.events
 
 
+class Newer(Joystick):
+    """A biped, with each kind of action, delay, schedule and ray."""
+
+    model = "humanoid"
+
+    def setup(self, spec):
+        super().setup(spec)
+        self.actions["joints"].smoothing, self.actions["joints"].max_speed = 0.02, 20.0
+        self.actions["arms"] = JointPosition(".*elbow", scale=0.1, relative=True)
+        self.commands["velocity"] = Command(commands.heading, every="step")
+        self.observations["gyro"].delay, self.observations["gyro"].bias = (0.0, 0.06), 0.1
+        self.observations["depth"] = Observation(observations.depth_image, name="pelvis", rows=2, columns=3)
+        self.rewards["guide"].weight = [(8, -1.0), (30, 0.0)]
+
+
 def on_warp(task, as_on_a_gpu=False, **settings):
     env = task.make_on_warp(COUNT, WarpSettings("cpu", **settings))
     env.simulation.reads_freely = not as_on_a_gpu
@@ -70,7 +87,15 @@ def play(env, steps, first=0):
 
 @pytest.mark.parametrize(
     ("make", "tolerance"),
-    [(Joystick, 2e-4), (Rest, 1e-3), (lambda: Reach(sparse=True), 1e-4), (Everything, 0.03)],
+    [
+        (Joystick, 2e-4),
+        (Lift, 5e-3),
+        (Track, 5e-3),
+        (Newer, 5e-3),
+        (Rest, 1e-3),
+        (lambda: Reach(sparse=True), 1e-4),
+        (Everything, 0.03),
+    ],
 )
 def test_a_task_matches_the_c_library_over_a_short_horizon(make, tolerance, caplog):
     """`Everything` observes contact forces of up to 100 N."""
@@ -79,7 +104,7 @@ def test_a_task_matches_the_c_library_over_a_short_horizon(make, tolerance, capl
     assert "wait for the device" not in caplog.text
 
 
-@pytest.mark.parametrize("make", [Everything, Rest])
+@pytest.mark.parametrize("make", [Everything, Rest, Newer, Lift, Track])
 def test_masked_resets_and_a_saved_state_change_no_bit(make):
     task = make()
     whole, first, second = play(on_warp(task), 16), on_warp(task, as_on_a_gpu=True), on_warp(task)
@@ -88,8 +113,9 @@ def test_masked_resets_and_a_saved_state_change_no_bit(make):
     assert np.array_equal(np.concatenate([start, play(second, 10, first=6)]), whole)
 
 
-def test_a_step_and_a_reset_read_nothing():
-    env = on_warp(Everything(), as_on_a_gpu=True)
+@pytest.mark.parametrize("make", [Everything, Newer, Lift, Track])
+def test_a_step_and_a_reset_read_nothing(make):
+    env = on_warp(make(), as_on_a_gpu=True)
     env.check_faults = lambda: None
     reads = env.simulation.storage.reads
     play(env, 12)

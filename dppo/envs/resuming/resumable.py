@@ -16,7 +16,7 @@ from dppo.envs.resuming.journal import Journal, replay_together
 from dppo.envs.resuming.parts import cut, joined
 from dppo.envs.workers.batch import WorkerEnvs
 from dppo.envs.workers.stand_ins import WorkerCarryover
-from dppo.errors import InputError, TrainingError
+from dppo.errors import InputError, TrainingError, UnfitStateError
 from dppo.parallel.signals import StopSignals
 from dppo.parallel.watchdog import beat
 from dppo.plugins import explain
@@ -162,7 +162,10 @@ class ResumableEnv:
             self._start_somehow()
             fresh = cut(self.simulator.state_dict(), self.parts) if any(problems) else problems
             saved = [state.get("own", other) for state, other in zip(states, fresh, strict=True)]
-            self.simulator.load_state_dict(joined(saved, self.parts))
+            try:
+                self.simulator.load_state_dict(joined(saved, self.parts))
+            except UnfitStateError as error:
+                return [str(error)] * len(states)
             self.encoded.obs = joined([state["obs"] for state in states], self.parts)
         return problems
 

@@ -118,23 +118,19 @@ def fitted_clip(
     )
     spin = (turns[:-1].inv() * turns[1:]).as_rotvec() / period
     rates = [np.gradient(each, period, axis=0) for each in (position, angles)]
-    arrays = (
-        position,
-        orientation,
-        rates[0],
-        np.vstack([spin, spin[-1:]]),
-        angles,
-        rates[1],
-        np.array(offsets),
-    )
+    arrays = {
+        "position": position,
+        "orientation": orientation,
+        "velocity": rates[0],
+        "angular_velocity": np.vstack([spin, spin[-1:]]),
+        "joint_position": angles,
+        "joint_velocity": rates[1],
+        "body_offsets": np.array(offsets),
+    }
     # Rounded, since the last bits of a slerp depend on the processor.
-    return Clip(
-        joints,
-        bodies,
-        *(each.round(7) for each in arrays),
-        checksum=zlib.crc32(rows.tobytes()),
-        on_floor=[model.geom(geom).name for geom in geoms[is_low]],
-    )
+    rounded = {key: values.round(7) for key, values in arrays.items()}
+    on_floor = [model.geom(geom).name for geom in geoms[is_low]]
+    return Clip(joints, bodies, checksum=zlib.crc32(rows.tobytes()), on_floor=on_floor, **rounded)
 
 
 def _check_numbers(rows: np.ndarray, name: str, fps: float, model: mujoco.MjModel, joints: list[str]) -> None:
@@ -166,8 +162,8 @@ def _check_numbers(rows: np.ndarray, name: str, fps: float, model: mujoco.MjMode
             )
         if (speeds := abs(np.diff(angles)) * fps).max() > _FASTEST:
             raise InputError(
-                f"after frame {speeds.argmax() + 1} of the clip {name}, {joint.name} jumps at {speeds.max():.0f} rad/s. "
-                "Leave that part out with clip_start= and clip_seconds=, or check clip_fps=."
+                f"after frame {speeds.argmax() + 1} of the clip {name}, {joint.name} jumps at "
+                f"{speeds.max():.0f} rad/s. Leave that part out with clip_start= and clip_seconds=, or check clip_fps=."
             )
 
 

@@ -19,13 +19,16 @@ def object_to_target(sim: SimState, name: str, command: str = "target") -> Array
     return sim.command(command) - sim.position("body", name)[:, 0]
 
 
-def grasped(sim: SimState, sides: Sides, name: str) -> Array:
-    """1 while each of the `sides`, which are lists of bodies, touches the object."""
+def grasped(sim: SimState, site: str, name: str, sides: Sides, near: float) -> Array:
+    """1 while the object is `near` the site and each of the `sides`, which are lists of bodies, touches it."""
 
     def by_all() -> Array:
-        return sim.xp.stack([sim.touching("body", side, other=name).any(-1) for side in sides]).all(0)
+        held = _length(sim, offset_to_object(sim, site, name)) < near
+        for side in sides:
+            held = held & sim.touching("body", side, other=name).any(-1)
+        return held
 
-    return sim.once(("grasped", str(sides), name), by_all)
+    return sim.once(("grasped", site, name, str(sides), near), by_all)
 
 
 def near_object(sim: SimState, site: str, name: str, width: float) -> Array:
@@ -34,16 +37,17 @@ def near_object(sim: SimState, site: str, name: str, width: float) -> Array:
 
 
 def squeeze_when_near(sim: SimState, site: str, name: str, near: float, action: int = -1) -> Array:
-    """How far the gripper's number in the action asks to close, from 0 to 1: positive `near` the object, else negative."""
+    """How far the action asks the gripper to close, from 0 to 1. It is negative unless the object is `near`."""
     is_near = _length(sim, offset_to_object(sim, site, name)) < near
     return (sim.action[:, action] + 1) * (is_near - 0.5)
 
 
-def lifted(sim: SimState, sides: Sides, name: str, rest: float, height: float) -> Array:
+def lifted(
+    sim: SimState, site: str, name: str, sides: Sides, near: float, rest: float, height: float
+) -> Array:
     """While the object is grasped, the share of `height` by which it is above its height at `rest`, up to 1."""
-    return grasped(sim, sides, name) * sim.xp.clip(
-        (sim.position("body", name)[:, 0, 2] - rest) / height, 0.0, 1.0
-    )
+    share = sim.xp.clip((sim.position("body", name)[:, 0, 2] - rest) / height, 0.0, 1.0)
+    return grasped(sim, site, name, sides, near) * share
 
 
 def too_low(sim: SimState, site: str, height: float) -> Array:
@@ -51,9 +55,12 @@ def too_low(sim: SimState, site: str, height: float) -> Array:
     return sim.xp.clip(4 - 4 * sim.position("site", site)[:, 0, 2] / height, 0.0, 1.0)
 
 
-def brought(sim: SimState, sides: Sides, name: str, width: float, command: str = "target") -> Array:
+def brought(
+    sim: SimState, site: str, name: str, sides: Sides, near: float, width: float, command: str = "target"
+) -> Array:
     """While the object is grasped, 1 / (1 + its distance from the commanded point / width)."""
-    return grasped(sim, sides, name) / (1 + _length(sim, object_to_target(sim, name, command)) / width)
+    distance = _length(sim, object_to_target(sim, name, command))
+    return grasped(sim, site, name, sides, near) / (1 + distance / width)
 
 
 def object_at_target(sim: SimState, name: str, tolerance: float, command: str = "target") -> Array:

@@ -17,11 +17,10 @@ class AroundClip(JointPosition):
 
     _: KW_ONLY
     clip: Clip
-    scale: Any = 0.5
 
     def targets(self, sim: SimState, action: Array, joints: list[str]) -> Array:
         columns = [self.clip.joints.index(joint) for joint in joints]
-        return _at(sim, self.clip, "joint_position", ahead=1)[:, columns] + self.scale * action
+        return _at(sim, self.clip, "joint_position", ahead=1)[:, columns] + sim.action_offsets(joints)
 
 
 def start_in_clip(sim: SimState, clip: Clip, retry: float = 0.6, noise: float = 0.05) -> None:

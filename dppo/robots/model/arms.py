@@ -242,7 +242,7 @@ def _far_end(model: mujoco.MjModel, link: int) -> np.ndarray:
     ):
         return np.zeros(3)
     reach = (
-        max(extents(model, data, geom, way[None] / distance)[0] for geom in geoms)
+        max(extents(model, data, int(geom), way[None] / distance)[0] for geom in geoms)
         - data.xpos[link] @ way / distance
     )
     return np.asarray((way / distance * reach @ data.xmat[link].reshape(3, 3)).round(4))

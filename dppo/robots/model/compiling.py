@@ -10,7 +10,7 @@ _ALWAYS_FROM_GEOMS = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE.value
 
 
 def compiled(spec: mujoco.MjSpec, source: str = "the model", looks: bool = True) -> mujoco.MjModel:
-    """Compiles a copy, since compiling changes a spec. Without `looks`, geoms that collide with nothing are left out."""
+    """Compiles a copy, since compiling changes a spec. Without `looks`, only geoms that collide are kept."""
     spec = spec.copy()
     if not looks:  # where all geoms give inertia, MuJoCo can't do without the visual ones
         spec.compiler.discardvisual = int(spec.compiler.inertiafromgeom) != _ALWAYS_FROM_GEOMS

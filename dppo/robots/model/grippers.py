@@ -68,7 +68,8 @@ def find_gripper(spec: mujoco.MjSpec, fingers: Names | None = None) -> Fingers:
     ]
     return Fingers(
         SITE,
-        *(dict(zip(names, end, strict=True)) for end in ends),
+        opened=dict(zip(names, ends[0], strict=True)),
+        closed=dict(zip(names, ends[1], strict=True)),
         sides=sides,
         geoms=[model.geom(geom).name for geom in jaws.geoms],
         width=width,

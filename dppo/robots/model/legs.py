@@ -87,7 +87,9 @@ def find_legs(
     is_guessed = home is None and home_keyframe(model) is None
     if is_guessed:
         straight, qpos = couplings.closed(qpos), _bent(model, model.qpos0, root, groups)
-        if set(couplings.followers) - set(mimics(model)):  # a linkage that is bent far comes near its dead point
+        if set(couplings.followers) - set(
+            mimics(model)
+        ):  # a linkage that is bent far comes near its dead point
             qpos = (straight + qpos) / 2
         qpos = couplings.closed(qpos, _joints_above(model, groups) - set(mimics(model)), straight)
     else:
@@ -122,7 +124,8 @@ def find_legs(
         home=qpos,
         height=height,
         mass=mass,
-        summary=f"base {base} ({mass:.3g} kg in all){turned}; feet {listed(shown)}; home pose {pose}, {height:.2f} m high",
+        summary=f"base {base} ({mass:.3g} kg in all){turned}; "
+        f"feet {listed(shown)}; home pose {pose}, {height:.2f} m high",
         joints=joints,
         other_joints=others,
         ankles=[

@@ -96,9 +96,10 @@ def _check_keyframe(model: mujoco.MjModel, qpos: np.ndarray, name: str) -> None:
             cause = "Keyframes are in radians, whatever the file's other angles are. "
             if high - low < np.radians(13):
                 cause = 'If the ranges are in radians, add <compiler angle="radian"/> to the file. '
+            cause *= int(joint.type[0] == mujoco.mjtJoint.mjJNT_HINGE.value)
             raise InputError(
                 f"the keyframe {name} puts {joint.name} at {position:g}, outside its range {low:.3g} to {high:.3g}. "
-                f"{cause * int(joint.type[0] == mujoco.mjtJoint.mjJNT_HINGE.value)}Mend it, or give a pose by joint with home=."
+                f"{cause}Mend it, or give a pose by joint with home=."
             )
 
 

@@ -33,7 +33,7 @@ def step_pattern(spec: mujoco.MjSpec, legs: Legs, lift: float) -> StepPattern:
     couplings, feet = Couplings(model), [model.geom(foot).id for foot in legs.feet]
     chains = (np.isin(model.jnt_bodyid, ancestors(model, model.geom_bodyid[foot])) for foot in feet)
     tied = [couplings.tied_to(set(np.flatnonzero(chain).tolist())) for chain in chains]
-    names, owners, moves, reach = [], [], [], 0.1 * legs.height
+    names, owners, moves, reach = list[str](), list[int](), [], 0.1 * legs.height
     for index, foot in enumerate(feet):
         own = tied[index] - tied[1 - index]
         joints = [

@@ -1,6 +1,7 @@
 """Draws the first env of a batch, from a camera that follows the robot."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -136,7 +137,7 @@ def show_first_env(simulation: Simulation, model: mujoco.MjModel, data: mujoco.M
 
 def _captioned(pixels: np.ndarray, heading: str, footnote: str) -> np.ndarray:
     image = Image.fromarray(pixels)
-    style = {"fill": "white", "stroke_width": 1, "stroke_fill": "black", "font_size": 15}
+    style: dict[str, Any] = {"fill": "white", "stroke_width": 1, "stroke_fill": "black", "font_size": 15}
     ImageDraw.Draw(image).text((8, 6), heading, **style)
     ImageDraw.Draw(image).text((8, _HEIGHT - 6), footnote, anchor="ld", **style)
     return np.asarray(image)

@@ -127,7 +127,7 @@ class _Timed(Term):
 
 
 class Command(_Timed):
-    """`[B, K]`, drawn at each reset and again after `every` seconds, or with "step" at each. Terms read it with `sim.command`."""
+    """`[B, K]`, drawn at each reset and again after `every` seconds or "step". `sim.command` reads it."""
 
 
 class Event(_Timed):

@@ -196,8 +196,12 @@ class JointPosition(_JointAction):
     relative: bool = False
     """Whether the target starts from the joint's present position, and not from home."""
     stiffness: PerName = 1.0
-    """A factor on each kp that is guessed. Its kd follows, at the same damping ratio."""
+    """A factor on each kp that is guessed. The guesses of kd and of the armature follow."""
     kind = "position"
+
+    def _motors(self, rigging: Rigging, drives: list[Drive]) -> Motors:
+        names = [drive.name for drive in drives]
+        return rigging.motors(drives, sizes=self._per_joint("stiffness", names, np.ones(len(names))))
 
     def _controls(self, rigging: Rigging, drives: list[Drive]) -> list[Control]:
         installed = super()._controls(rigging, drives)
@@ -211,11 +215,7 @@ class JointPosition(_JointAction):
     def _gains(self, rigging: Rigging, drives: list[Drive], motors: Motors) -> tuple[np.ndarray, ...]:
         names = [drive.name for drive in drives]
         scale = per_name(self.scale, names, "joint", np.full(len(names), 0.5)) * motors.lever
-        factors = np.where(
-            [drive.kp for drive in drives], 1.0, self._per_joint("stiffness", names, np.ones(len(names)))
-        )
-        kp, kd = motors.kp * factors, motors.kd * np.sqrt(factors)
-        return self._per_joint("kp", names, kp), self._per_joint("kd", names, kd), scale
+        return self._per_joint("kp", names, motors.kp), self._per_joint("kd", names, motors.kd), scale
 
 
 @dataclass

@@ -80,19 +80,35 @@ class Rigging:
         middle = self.data.subtree_com[self.model.jnt_bodyid[joint]]
         return max(2 * float(np.linalg.norm(middle - self.data.xanchor[joint])), 0.02) / lever
 
-    def motors(self, drives: list[Drive], strengths: list[tuple[float, float]] | None = None) -> Motors:
-        """`strengths` are guesses of kp and of the torque limit, in place of those from the robot's weight."""
+    def motors(
+        self,
+        drives: list[Drive],
+        strengths: list[tuple[float, float]] | None = None,
+        sizes: np.ndarray | None = None,
+    ) -> Motors:
+        """`strengths` are guesses of kp and of the torque limit, in place of those from the robot's weight.
+
+        `sizes` are factors on the guesses of kp.
+        """
         model, rows = self.model, []
         for index, drive in enumerate(drives):
             joint, lever = drive.lever(model, self.home)
             kp, max_torque = guessed_strength(model, self.data, joint)
             kp, max_torque = strengths[index] if strengths else (kp / lever**2, max_torque / lever)
-            armature = self._own_armature(drive)
+            size, armature = (
+                1.0 if sizes is None or drive.kp else float(sizes[index]),
+                self._own_armature(drive),
+            )
+            kp *= size
             if not drive.actuators:
                 armature = armature or kp / _ROTOR_FREQUENCY**2
             kp = drive.kp or kp * self.stiffness
             # A servo with no damping at all only rings.
-            kd = drive.kd if drive.kp and (drive.kd or self._own_damping(drive)) else kp * _DAMPING_SECONDS
+            kd = (
+                drive.kd
+                if drive.kp and (drive.kd or self._own_damping(drive))
+                else kp * _DAMPING_SECONDS / (size or 1) ** 0.3
+            )
             stated = min(float(np.abs(drive.torque_range).max()), drive.stall_torque or np.inf)
             is_servo = drive.kp or drive.kd
             rows.append((kp, kd, stated if is_servo or np.isfinite(stated) else max_torque, armature, lever))

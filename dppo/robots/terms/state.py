@@ -126,7 +126,7 @@ class SimState:
         return self._of_batch(self._episodes.reward_sums)[:, names.index(name)]
 
     def recall(self, name: str, size: int, lasting: bool = False) -> Array:
-        """`[B, size]`: what was remembered before this step. A new episode begins with zeros, unless it is `lasting`."""
+        """`[B, size]`: what was remembered before this step. An episode begins with zeros unless it is `lasting`."""
         return self._of_batch(self._memory(LASTING * lasting + name, size))
 
     def remember(self, name: str, values: Array, lasting: bool = False) -> None:
@@ -146,7 +146,7 @@ class SimState:
     # Random numbers
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int = 1, per_episode: bool = False) -> Array:
-        """`[B, size]`. They follow from the episode's seed, the term, the number of the call and, unless `per_episode`, the step."""
+        """`[B, size]`. They follow from the episode's seed, the term, the call and, unless `per_episode`, the step."""
         self._draws += 1
         if self._keys is None:
             keys, steps = self._of_batch(self._episodes.key), self._of_batch(self._episodes.steps)
@@ -227,7 +227,7 @@ class SimState:
         return limits[:, 0], limits[:, 1]
 
     def followers(self, joints: Names | None = None) -> list[tuple[int, int, float]]:
-        """For each joint that one of these moves through an equality: its place in `qpos`, that one's among `joints`, and the rate."""
+        """For each joint that is tied to one of these: its place in `qpos`, its leader's here, and the rate."""
         model = self._scene.model
         ids = np.arange(model.njnt)[self._scene.joint_columns(joints)[0]].tolist()
         rates = (each for each in self._scene.follower_rates if each[1] in ids)

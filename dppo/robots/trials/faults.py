@@ -97,8 +97,11 @@ def _weaknesses(motions: Motions) -> Iterator[Fault]:
     controls = [control for control, is_among in zip(motions.controls, gives, strict=True) if is_among]
     gap, tied = Couplings(motions.model).widest_gap(held.qpos[-1, 0])
     if gap > 0.005:
-        text = f"{what}, and the equality that ties {listed([motions.model.joint(j).name for j in tied])} gives by {gap:.2g}"
-        yield Fault("robot", text, 'Make it stiffer in the file, as with solimp="0.99 0.999 0.001".', is_fatal=True)
+        names = listed([motions.model.joint(joint).name for joint in tied])
+        text = f"{what}, and the equality that ties {names} gives by {gap:.2g}"
+        yield Fault(
+            "robot", text, 'Make it stiffer in the file, as with solimp="0.99 0.999 0.001".', is_fatal=True
+        )
     elif spent := [control for control in controls if _is_spent(motions, control)]:
         text = (
             f"{what}, with {listed([c.name for c in spent])} at the torque limit of {spent[0].max_torque:.3g}"

@@ -133,4 +133,4 @@ def _is_enclosed(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> bool:
     directions = _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
     reach = extents(model, data, geom, directions) + 0.005
     around = np.flatnonzero((links == links[geom]) & colliding_geoms(model))
-    return any((extents(model, data, other, directions) > reach).all() for other in around)
+    return any((extents(model, data, other, directions) > reach).all() for other in around.tolist())

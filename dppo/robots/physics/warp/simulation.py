@@ -110,8 +110,10 @@ class WarpSimulation(Simulation):
     def ray_distances(self, origins: Array, directions: Array, ids: Ids, with_objects: bool = False) -> Array:
         self.update_constants()
         self.worlds.kinematics()
-        rays = (self.xp.asarray(each).tensor for each in (origins, directions))
-        return self.storage.of(self.worlds.ray_distances(*rays, seen_groups(with_objects))).astype(float)
+        starts, ways = self.xp.asarray(origins).tensor, self.xp.asarray(directions).tensor
+        return self.storage.of(self.worlds.ray_distances(starts, ways, seen_groups(with_objects))).astype(
+            float
+        )
 
     def check_written(self, label: str, name: str, values: Array, ids: Ids) -> None:
         values = self.xp.asarray(values)
