@@ -73,6 +73,13 @@ def only_models_moved(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     return with_model_files(old, lambda _: Path("model")) == with_model_files(new, lambda _: Path("model"))
 
 
+def as_it_was_trained(env: str, robot: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The arguments under which today's Joystick is the task of a policy whose description has no held joints."""
+    if env != "Joystick" or not robot or "held" in robot:
+        return {}
+    return {"biped": False, "upper_body": "driven", "commands.velocity.standing": 0.0}
+
+
 def task_variant(env: str, arguments: Mapping[str, Any]) -> list[str]:
     """The words that tell a built-in task's runs apart in their folders' names."""
     reference = Reference.parse(env)

@@ -14,7 +14,6 @@ BIPED_PRESET: dict[str, Any] = {
     "rollout_steps": 12,
     "epochs": 5,
     "lr": 2e-3,
-    "gamma": 0.97,
 }
 
 
@@ -30,7 +29,6 @@ def teach_biped(task: MujocoTask, spec: mujoco.MjSpec, legs: Legs, gait: dict[st
     for name in ("gyro", "gravity", "joint_position", "joint_velocity", "last_action"):
         task.observations[name].history = 2
     task.observations["joint_position"].noise = 0.01
-    task.observations["clock"].params["command"] = "velocity"
 
     task.rewards |= {
         "alive": Reward(rewards.alive, 2.0),

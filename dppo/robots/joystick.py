@@ -59,7 +59,6 @@ class Joystick(MujocoTask):
         "rollout_steps": 8,
         "lr": 3e-3,
         "entropy_coef": 0.001,
-        "gamma": 0.95,
         "log_std": -1.3,
         "layer_norm": True,
         "popart": True,
@@ -104,7 +103,7 @@ class Joystick(MujocoTask):
             "joint_velocity": Observation(observations.joint_velocity, noise=1.0),
             "last_action": Observation(observations.last_action),
             "command": Observation(observations.command, name="velocity"),
-            "clock": Observation(observations.gait_clock, frequency=frequency),
+            "clock": Observation(observations.gait_clock, frequency=frequency, command="velocity"),
         }
         self.critic_observations = {
             "velocity": Observation(observations.base_linear_velocity),

@@ -10,7 +10,7 @@ import numpy as np
 
 from dppo import plugins
 from dppo.config import Config
-from dppo.config.env_arguments import with_paths_from
+from dppo.config.env_arguments import as_it_was_trained, with_paths_from
 from dppo.config.resolve import overlay
 from dppo.envs.checks.copies import IGNORES_SEED, find_coupling, ignores_seed
 from dppo.envs.checks.probe import probe
@@ -85,6 +85,8 @@ def env_for(
     if "env_kwargs" in overrides:  # the caller's paths start here, and the run's where it began
         overrides = {**overrides, "env_kwargs": with_paths_from(Path.cwd(), overrides["env_kwargs"])}
     config = Config(**overlay(policy.config.saved_values(), overrides))
+    if earlier := as_it_was_trained(config.env, policy.interface.robot):
+        config = config.replace(env_kwargs=earlier | config.env_kwargs)
     if not policy.trusted:
         refuse_foreign_env(config, overrides, policy.source)
     if policy.trusted or overrides.keys() & {"env", "wrappers"}:
