@@ -1,6 +1,6 @@
 """Trains the robot tasks with their presets, and scores each final policy on new episodes.
 
-Each repeat takes the next seed from 101 on. No setting was tuned on those. Each run takes one core,
+Each repeat takes the next seed from 201 on. No setting was tuned on those. Each run takes one core,
 and has the two shards and so the weights of a run on two ranks.
 
 track-g1 needs dance1_subject2.csv of the LAFAN1 data set as Unitree retargeted it for the G1. Its licence forbids
@@ -26,7 +26,7 @@ from benchmarks.robot_models import model_file
 from benchmarks.robot_play import play, stillness
 from dppo.envs.factory import EnvFactory
 
-FIRST_SEED = 101
+FIRST_SEED = 201
 EPISODES, PLAIN_EPISODES = 300, {"Joystick": 40, "Reach": 200}
 QUIET = {"video": False, "validate_every": 0, "tensorboard": False}
 

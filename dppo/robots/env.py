@@ -37,7 +37,7 @@ class MujocoTaskEnv(BatchedEnv):
     ) -> None:
         """`level` holds all envs at one level. With None, the curricula move each env's own.
 
-        `run_envs` is the number of envs on all ranks, by which schedules count. With 0 they are at their end.
+        `run_envs` is the number of envs on all ranks, by which schedules count. It is 0 for evaluation.
         """
         scene, num_envs, xp = simulation.scene, simulation.size, simulation.xp
         self.task, self.simulation, self.scene = task, simulation, scene
@@ -49,7 +49,11 @@ class MujocoTaskEnv(BatchedEnv):
         self.rewards, self.costs = task.labelled("rewards"), task.labelled("costs")
         self.terminations, self.metrics = task.labelled("terminations"), task.labelled("metrics")
         self.commands, self.curricula = task.labelled("commands"), task.labelled("curricula")
-        events = task.labelled("events")
+        events = {
+            label: each
+            for label, each in task.labelled("events").items()
+            if run_envs or not each.training_only
+        }
         self.reset_events = {label: event for label, event in events.items() if event.every is None}
         self.timed = {
             label: term for label, term in (self.commands | events).items() if term.every is not None

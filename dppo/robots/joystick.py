@@ -58,7 +58,6 @@ class Joystick(MujocoTask):
         "num_envs": 512,
         "rollout_steps": 8,
         "lr": 3e-3,
-        "entropy_coef": 0.001,
         "log_std": -1.3,
         "layer_norm": True,
         "popart": True,

@@ -91,7 +91,9 @@ class MujocoTask(Declaration):
 
     def why_not_independent(self) -> str | None:
         with contextlib.suppress(NonFiniteError):  # training reports it
-            if is_independent(lambda count: MujocoTaskEnv(self, CpuSimulation(self._scene, count, 1), None)):
+            if is_independent(
+                lambda count: MujocoTaskEnv(self, CpuSimulation(self._scene, count, 1), None, 1)
+            ):
                 return None
         return "a term's last bits depend on the size of its batch, as those of a matrix product do"
 

@@ -167,3 +167,8 @@ def test_stairs_and_slopes_have_their_sizes_and_the_looked_up_height_is_the_phys
 
 def test_the_export_has_the_joints_limits():
     assert Joystick().robot["joint_limits"][:3] == [[-0.8, 0.8], [-1, 2.6], [-2.7, -0.4]]
+
+
+def test_an_event_for_training_only_is_left_out_of_evaluation():
+    task = Pole(terms={"events": {"turn": Event(lambda sim: sim.write("qpos", 0.5, 0), training_only=True)}})
+    assert [started(task, evaluation=each)[1]["actor"][0, 0] for each in (False, True)] == [0.5, 0]

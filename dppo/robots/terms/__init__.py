@@ -131,7 +131,24 @@ class Command(_Timed):
 
 
 class Event(_Timed):
-    """Changes the simulation with `sim.write`: at each reset, or instead after `every` seconds or "step"."""
+    """Changes the simulation with `sim.write`: at each reset, or instead after `every` seconds or "step".
+
+    One that is for `training_only` is left out of validation, eval and videos.
+    """
+
+    settings = ("every", "training_only")
+
+    def __init__(
+        self,
+        function: Function,
+        /,
+        *,
+        every: Seconds | str | None = None,
+        training_only: bool = False,
+        **params: Any,
+    ) -> None:
+        super().__init__(function, every=every, **params)
+        self.training_only = training_only
 
 
 class Curriculum(Term):

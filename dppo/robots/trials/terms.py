@@ -18,7 +18,7 @@ _WILD_STEPS = 30
 
 
 def try_terms(task: Declaration, scene: Scene) -> MujocoTaskEnv:
-    env, everyone = MujocoTaskEnv(task, CpuSimulation(scene, _ENVS, 1), None), np.arange(_ENVS)
+    env, everyone = MujocoTaskEnv(task, CpuSimulation(scene, _ENVS, 1), None, _ENVS), np.arange(_ENVS)
     with np.errstate(all="ignore"):
         env.reset(np.ones(_ENVS, bool), everyone)
         step = env.step(np.zeros((_ENVS, scene.action_size)))
