@@ -1,4 +1,4 @@
-"""Distillation and symmetry on Joystick. Each repeat takes the next seed from 101 on, and each run takes one core.
+"""Distillation and symmetry on Joystick. Each repeat takes the next seed from 201 on, and each run takes one core.
 
 student    a teacher with a height scan on rough terrain, and then a blind student with a GRU
 plain      the first 2M steps of Joystick's preset
@@ -14,8 +14,8 @@ import torch
 import dppo
 from benchmarks import common, learning, samples
 from benchmarks.peers import walking
-from benchmarks.robot_speed import errors_of
 from benchmarks.robot_play import play
+from benchmarks.robot_speed import errors_of
 from benchmarks.robots import FIRST_SEED, QUIET, folder_of
 from benchmarks.suites import Case
 from dppo.robots import Sides

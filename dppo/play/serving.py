@@ -3,10 +3,13 @@
 import contextlib
 import io
 import ipaddress
+import re
 import socket
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
+from unittest import mock
 
 from dppo.errors import InputError
 from dppo.play.panel import Panel
@@ -15,11 +18,13 @@ from dppo.play.stage import Stage
 from dppo.policy.policy import Policy
 
 _FRAME_SECONDS, _PANEL_SECONDS, _FOLLOW_SECONDS = 1 / 30, 0.2, 3.0
+_LOCAL_PAGE = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 
 
 def open_server(host: str, port: int) -> Any:
     try:
         import viser
+        from websockets.asyncio import server as websockets
     except ImportError:
         raise InputError("dppo play needs an extra: pip install 'dppo[play]'") from None
     try:  # viser would take the next free port, which a forwarded one doesn't reach
@@ -29,9 +34,11 @@ def open_server(host: str, port: int) -> Any:
         raise InputError(
             f"can't listen on {host}, port {port}: {error.strerror}. Choose another --port or --host."
         ) from None
-    with contextlib.redirect_stdout(io.StringIO()):  # its banner
+    # Any site that the user's browser shows may connect to a port of this machine, and viser has no setting against it.
+    guarded = partial(websockets.serve, origins=[None, _LOCAL_PAGE] if _is_loopback(host, port) else None)
+    with mock.patch.object(websockets, "serve", guarded), contextlib.redirect_stdout(io.StringIO()):
         server = viser.ViserServer(host, port, label="dppo", verbose=False)
-    # Sharing would send the scene through another's server, and any page that connects could ask for it.
+    # Sharing would send the scene through another's server.
     server.request_share_url = lambda *_, **__: None
     server.gui.configure_theme(
         show_logo=False, show_share_button=False, control_layout="fixed", control_width="medium"
@@ -40,7 +47,7 @@ def open_server(host: str, port: int) -> Any:
 
 
 def directions(host: str, port: int) -> str:
-    if not ipaddress.ip_address(socket.getaddrinfo(host, port)[0][4][0]).is_loopback:
+    if not _is_loopback(host, port):
         return (
             f"Open http://{socket.gethostname()}:{port}. "
             "Anyone who can reach this port can watch and steer. Ctrl-C ends it."
@@ -79,3 +86,7 @@ def serve(server: Any, player: Player, can_follow: bool, follows: bool) -> None:
                     panel.update()
                     next_panel = now + _PANEL_SECONDS
             time.sleep(max(0.0, now + _FRAME_SECONDS - time.monotonic()))
+
+
+def _is_loopback(host: str, port: int) -> bool:
+    return ipaddress.ip_address(socket.getaddrinfo(host, port)[0][4][0]).is_loopback

@@ -86,9 +86,11 @@ class Joystick(MujocoTask):
             raise InputError(
                 f"biped must be false, or true for a robot with two feet, and this one has {len(feet)}"
             )
+        self.warnings += legs.warnings
         # Like a pendulum, a longer leg swings more slowly.
-        frequency = self.gait_frequency or round((0.53 if is_biped else 0.4) * math.sqrt(9.81 / height), 1)
-        require_number("gait_frequency", frequency, least=0)
+        natural = round((0.53 if is_biped else 0.4) * math.sqrt(9.81 / height), 1)
+        frequency = natural if self.gait_frequency is None else self.gait_frequency
+        require_number("gait_frequency", frequency, least=0.01)
         self.notes[-1] += f"; {frequency:g} gait cycles a second"
         gait = {"feet": feet, "phases": legs.phases, "frequency": frequency, "command": "velocity"}
 

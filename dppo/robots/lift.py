@@ -31,6 +31,7 @@ from dppo.robots.library import commands, events, grasping, observations, reward
 from dppo.robots.model.grippers import pointing_down
 from dppo.robots.model.pose import posed
 from dppo.robots.models import GRIPPER_ARM
+from dppo.robots.terms import require_number
 from dppo.robots.trials.gripping import check_grip
 
 CUBE = "cube"
@@ -63,6 +64,8 @@ class Lift(MujocoTask):
             self.notes.append(check_grip(self.make(1), self._site, CUBE))
 
     def setup(self, spec: mujoco.MjSpec) -> None:
+        require_number("cube_mass", self.cube_mass, least=1e-4)
+        require_number("tolerance", self.tolerance, least=1e-4)
         gripper = find_gripper(spec, self.fingers)
         self._site = site = gripper.site
         width = gripper.width

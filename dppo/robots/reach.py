@@ -25,6 +25,7 @@ from dppo.robots import (
 )
 from dppo.robots.library import commands, events, observations, rewards
 from dppo.robots.models import ARM
+from dppo.robots.terms import require_number
 
 
 class Reach(MujocoTask):
@@ -54,6 +55,7 @@ class Reach(MujocoTask):
     }
 
     def setup(self, spec: mujoco.MjSpec) -> None:
+        require_number("tolerance", self.tolerance, least=1e-4)
         arm = find_arm(spec, self.tip, self.home)
         self.home, self.tip = arm.home, arm.tip
         self.notes.append(arm.summary + "; added a floor" * add_floor(spec, arm.floor))

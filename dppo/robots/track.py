@@ -130,7 +130,8 @@ class Track(MujocoTask):
         first, whole = round(self.clip_start * self.clip_fps), (len(rows) - 1) / self.clip_fps
         if self.clip_start + (self.clip_seconds or 0.1) > whole + 1 / self.clip_fps:
             raise InputError(
-                f"the clip {file} lasts {whole:.1f} s, which is too short for this clip_start and clip_seconds"
+                f"the clip {file} lasts {whole:.3g} s at {self.clip_fps:g} rows a second, "
+                f"which is too short for this clip_start and clip_seconds"
             )
         rows = rows[first:][: round(self.clip_seconds * self.clip_fps) + 1 if self.clip_seconds else None]
         clip = fitted_clip(rows, str(file), self.clip_fps, model, legs, self.control_period)

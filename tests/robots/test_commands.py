@@ -225,7 +225,9 @@ def test_joystick_learns_to_follow_commands_and_does_so_in_plain_mujoco(tmp_path
     assert job.returncode == 0, job.stderr
     assert cli("export", "runs/Joystick-ppo-seed0", "--out", "dog.onnx").returncode == 0
     script = "import runpy, sys; sys.modules['dppo'] = None; sys.argv.pop(0); "
-    script += "runpy.run_path(sys.argv[0], run_name='__main__')"
+    script += (
+        "sys.path.append(sys.argv[0].rpartition('/')[0]); runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
     example = [ROOT / "examples" / "joystick_onnx.py", "dog.onnx", QUADRUPED, "--command", "0.6", "0", "0.6"]
     played = subprocess.run(
         [sys.executable, "-c", script, *example, "--seconds", "5"], capture_output=True, text=True

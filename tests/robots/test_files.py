@@ -12,7 +12,7 @@ from dppo.robots import find_arm, find_legs, load_model
 from dppo.robots.joystick import Joystick
 from dppo.robots.models import QUADRUPED
 from dppo.robots.reach import Reach
-from tests.robot_toys import arm_urdf, link, refusal, revolute, started, written
+from tests.robot_toys import arm_urdf, legged_xml, link, refusal, revolute, started, written
 
 BOX = trimesh.creation.box((0.06, 0.04, 0.3))
 
@@ -57,7 +57,7 @@ def test_a_package_elsewhere_is_asked_for_and_then_found(monkeypatch):
     assert "packages=FOLDER" in message and "skip_meshes=upper" in message
     for packages in ("far/away", ["far/away/parts"], {"parts": "far/away/parts"}):
         assert is_the_box(load_model(file, packages))
-    assert "'near' is none" in refusal(Reach, model=file, packages="near")
+    assert "no folder 'near'" in refusal(Reach, model=file, packages="near")
     assert "left out the meshes upper" in Reach(model=file, skip_meshes="upper").notes[0]
     monkeypatch.setenv("ROS_PACKAGE_PATH", str(Path("far/away").resolve()))
     assert is_the_box(load_model(file))
@@ -130,6 +130,7 @@ def test_xacro_is_expanded_whatever_the_file_is_called(name, monkeypatch):
     macros = written("arm_description/urdf/hand.xacro", HAND)
     assert load_model(file).body("tcp").pos[2] == 0.5
     assert load_model(file, xacro_arguments={"length": 0.1}).body("tcp").pos[2] == 0.2
+    assert "has no argument 'lenght'" in refusal(load_model, file, xacro_arguments={"lenght": 0.1})
     assert "name the file that calls them" in refusal(load_model, macros)
     monkeypatch.setitem(sys.modules, "xacrodoc", None)
     assert "pip install 'dppo[xacro]'" in refusal(load_model, file)
@@ -211,3 +212,22 @@ def test_the_saved_model_loads_in_plain_mujoco_from_any_folder():
     saved = mujoco.MjModel.from_xml_path(written("elsewhere/arm.xml", task.model_text()))
     assert saved.body_mass == pytest.approx(task.visual_model().body_mass)
     assert (saved.nu, saved.opt.timestep, saved.geom_contype.all()) == (3, 0.002, True)
+
+
+def test_a_keyframe_in_which_the_robot_lies_down_is_not_taken_for_its_stance():
+    folded = QUADRUPED.read_text().replace("0 0.8 -1.6", "0 1.35 -2.7")
+    legs = find_legs(load_model(written("dog.xml", folded)))
+    assert "since it lies down in its keyframe" in legs.summary and legs.height > 0.28
+
+
+def test_legs_that_point_up_are_refused_and_wheels_get_a_warning():
+    assert "point up" in refusal(
+        Joystick, model=written("dog.xml", legged_xml("").replace("0 0 -.2", "0 0 .2"))
+    )
+    spec = load_model(QUADRUPED)
+    for foot in [geom for geom in spec.geoms if geom.name.endswith("foot")]:
+        wheel = foot.parent.add_body(pos=foot.pos, name=f"{foot.name} wheel")
+        wheel.add_joint(name=wheel.name, axis=(0, 1, 0))
+        wheel.add_geom(type=mujoco.mjtGeom.mjGEOM_SPHERE, size=(0.04, 0, 0))
+    spec.delete(spec.keys[0])
+    assert "its feet are wheels" in find_legs(spec).warnings[0]

@@ -9,12 +9,16 @@ import sys
 import numpy as np
 import psutil
 import pytest
+import viser
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.ui import WebDriverWait
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 import dppo
 from dppo.cli import main
 from dppo.play.player import Player
+from dppo.play.serving import open_server
 from tests.support import TINY, train_tiny
 
 pytestmark = pytest.mark.slow
@@ -55,6 +59,18 @@ def test_what_cannot_be_played_is_refused(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["play", "arm", "--port", str(taken.getsockname()[1])]) == 2
     assert "Choose another --port" in capsys.readouterr().err
+
+
+def test_a_page_from_another_site_is_turned_away():
+    server = open_server("127.0.0.1", 0)
+    try:
+        url, protocols = f"ws://127.0.0.1:{server.get_port()}", [f"viser-v{viser.__version__}"]
+        with connect(url, origin="http://localhost:9000", subprotocols=protocols, proxy=None) as local:
+            assert local.recv(20)
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(url, origin="https://localhost.example", subprotocols=protocols, proxy=None)
+    finally:
+        server.stop()
 
 
 @pytest.mark.full

@@ -140,7 +140,14 @@ def test_a_single_hinged_jaw_closes_on_the_hand():
 
 def test_an_arm_without_a_gripper_or_with_too_weak_a_one_is_refused():
     assert "found no gripper" in refusal(Lift, model=ARM)
-    assert "raise actions.gripper.force or lower cube_mass" in refusal(Lift, model=GRIPPER_ARM, cube_mass=5)
+    assert "raise actions.gripper.force or lower cube_mass" in refusal(Lift, model=GRIPPER_ARM, cube_mass=3)
+    assert "fills the room between the fingers" in refusal(Lift, model=with_a_web_between_the_fingers())
+
+
+def with_a_web_between_the_fingers():
+    spec = load_model(GRIPPER_ARM)
+    spec.body("tool").add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, pos=(0, 0, 0.06), size=(0.01, 0.01, 0.03))
+    return spec
 
 
 def clip_of(rows, name="clip.csv", **how):
@@ -195,6 +202,7 @@ def changed(columns, change):
         (changed(2, lambda height: height + 0.3), "0.30 m above the floor"),
         (changed(20, lambda angle: angle - 2.1 * (np.arange(61) == 3)), "left_shoulder_pitch jumps"),
         (changed(9, lambda angle: np.where(np.arange(61) == 4, np.nan, angle)), "line 5 of the clip"),
+        (changed(0, lambda x: x + 5 * (np.arange(61) > 8)), "the base jumps by 5 m"),
         (ROWS[:1], "fewer than two frames"),
     ],
 )

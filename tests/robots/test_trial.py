@@ -13,6 +13,7 @@ from dppo.robots.models import ARM, QUADRUPED
 from dppo.robots.reach import Reach
 from tests.robot_toys import PENDULUM, Pole, refusal, started, still, written
 
+WELD = '<equality><weld name="grip" body1="m" body2="tool"/></equality>'
 CALM = {f"events.{name}": False for name in ("base", "joints", "push")}
 
 
@@ -67,6 +68,7 @@ def test_a_servo_too_stiff_for_the_fast_physics_gets_shorter_steps():
             'name="elbow" actuatorfrcrange="-.1 .1" range',
             "elbow at the torque limit of 0.1",
         ),
+        ("</worldbody>", '<body name="m" mocap="true"/></worldbody>' + WELD, "The equality grip ties it"),
         ('name="turret" class', 'name="turret" frictionloss="900" class', "the action hardly moves turret"),
     ],
 )

@@ -88,13 +88,13 @@ def fitted_clip(
     """`rows` are `fps` a second, with the joints in the model's order. The clip has a frame for each `period`."""
     root, feet, bodies = model.body(legs.base).id, legs.feet, limb_ends(model, legs.base)
     joints = [each for each in scalar_joints(model) if model.body_rootid[model.joint(each).bodyid[0]] == root]
-    _check_numbers(rows, name, fps, model, joints)
     given, times = (
         np.arange(len(rows)) / fps,
         np.arange(int((len(rows) - 1) / fps / period + 1e-9) + 1) * period,
     )
     if len(times) < 3:
         raise InputError(f"the clip {name} lasts {given[-1]:.2g} s, which is too short to follow")
+    _check_numbers(rows, name, fps, model, joints)
     turns = Slerp(given, Rotation.from_quat(rows[:, 3:7]))(times.clip(max=given[-1]))
     values = np.column_stack(
         [np.interp(times, given, column) for column in np.delete(rows, range(3, 7), 1).T]
@@ -144,6 +144,11 @@ def _check_numbers(rows: np.ndarray, name: str, fps: float, model: mujoco.MjMode
         frame = abs(lengths - 1).argmax()
         raise InputError(
             f"in frame {frame + 1} of the clip {name}, the quaternion has the length {lengths[frame]:.3g}. {_LAYOUT}"
+        )
+    steps = np.linalg.norm(np.diff(rows[:, :3], axis=0), axis=1)
+    if steps.max() * fps > _FASTEST / 3 * max(np.median(rows[:, 2]), 1):
+        raise InputError(
+            f"after frame {steps.argmax() + 1} of the clip {name}, the base jumps by {steps.max():.2g} m"
         )
     x, y, z, _ = rows[:, 3:7].T
     upright, if_w_first = np.mean(1 - 2 * (x * x + y * y)), np.mean(1 - 2 * (y * y + z * z))

@@ -79,7 +79,7 @@ def _existing(path: object, starts: Sequence[Path]) -> Path:
         for start in starts:
             if (folder := start / Path(path).expanduser()).is_dir():
                 return folder.absolute()
-    raise InputError(f"packages takes folders, and {path!r} is none")
+    raise InputError(f"packages takes folders, and there is no folder {path!r}")
 
 
 def _of_ros() -> list[Path]:

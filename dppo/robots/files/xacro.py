@@ -22,7 +22,9 @@ def has_macros(text: bytes) -> bool:
 
 def expanded(file: Path, search: Search, arguments: Mapping[str, Any] | None) -> bytes:
     if not isinstance(arguments, Mapping | None):
-        raise InputError(f"xacro_arguments must be a table of values by name, and is {arguments!r}")
+        raise InputError(
+            f"""xacro_arguments takes texts or numbers by name, such as {{"hand": "true"}}, and is {arguments}"""
+        )
     try:
         import xacro
         from xacrodoc import packages  # it lets xacro find packages without ROS
@@ -43,7 +45,8 @@ def expanded(file: Path, search: Search, arguments: Mapping[str, Any] | None) ->
     texts = {name: str(value) for name, value in (arguments or {}).items()}
     try:
         with contextlib.redirect_stderr(io.StringIO()):  # its remarks on old spellings
-            return bytes(xacro.process_file(str(file), mappings=texts).toxml("utf-8"))
+            xacro.all_includes.clear()
+            text = bytes(xacro.process_file(str(file), mappings=dict(texts)).toxml("utf-8"))
     except Exception as error:  # an expression may raise anything
         if missing:
             raise InputError(
@@ -58,6 +61,12 @@ def expanded(file: Path, search: Search, arguments: Mapping[str, Any] | None) ->
         raise InputError(f"xacro can't expand {file}: {one_line(error)}. {cure}") from None
     finally:
         packages.reset()
+    sources = b"".join(Path(each).read_bytes() for each in (file, *xacro.all_includes))
+    if unknown := [
+        name for name in texts if not re.search(rb"arg\b[^>]*\b%b\b" % re.escape(name).encode(), sources)
+    ]:
+        raise InputError(f"{file} has no argument {unknown[0]!r}")
+    return text
 
 
 def _renamed(package: str, file: Path, search: Search) -> Path | None:

@@ -201,7 +201,11 @@ def _guess_tip(model: mujoco.MjModel) -> tuple[int, np.ndarray]:
     at_the_end = [place for place in usable if depths[bodies[place]] == max(depths)]
     sites, frames = [p for p in usable if p < model.nsite], [p for p in at_the_end if p >= model.nsite]
     fixed_fingers = [p for p in frames if _FINGERS.search(names[p]) and not model.body_jntnum[bodies[p]]]
-    frames = [place for place in frames if place not in fixed_fingers or len(fixed_fingers) == 1]
+    frames = [
+        place
+        for place in frames
+        if place not in fixed_fingers or (len(fixed_fingers) == 1 and "tip" in names[place])
+    ]
     # A frame on the hand beats one on a jaw that has no telling name.
     of_hand = [
         p

@@ -79,7 +79,7 @@ def find_gripper(spec: mujoco.MjSpec, fingers: Names | None = None) -> Fingers:
 
 def _joints(model: mujoco.MjModel, fingers: Names | None) -> list[int]:
     known = scalar_joints(model)
-    if fingers:
+    if fingers is not None:
         return sorted(model.joint(known[index]).id for index in find(known, fingers, "hinge or slide joint"))
     if not (found := sorted(finger_joints(model) & {model.joint(name).id for name in known})):
         raise InputError(
@@ -109,7 +109,7 @@ class _Jaws:
         if not self.joints:
             raise InputError(
                 f"no joint of the gripper on {model.body(hand).name} has a range and moves a shape that can collide. "
-                "Name the fingers' joints with fingers=."
+                "fingers= takes the fingers' joints alone."
             )
         frame = data.xmat[hand].reshape(3, 3)
         self.approach = frame @ AXES[nearest_axis((data.geom_xpos[moving].mean(0) - data.xpos[hand]) @ frame)]

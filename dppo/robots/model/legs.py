@@ -1,11 +1,9 @@
 """Finds the base, the feet, the legs' joints and a standing pose of a legged robot."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import mujoco
 import numpy as np
-from scipy.optimize import least_squares
 
 from dppo.errors import InputError
 from dppo.robots.model.axes import AXES, nearest_axis, turn_upright
@@ -28,10 +26,9 @@ from dppo.robots.model.pose import (
     solid_geoms,
     within_limits,
 )
+from dppo.robots.model.stance import bent_legs
 
-_NEAR_LIMIT = 0.3  # rad; a joint that starts this close to a limit is taken for a straightened knee
 _DIAGONALS = np.array([[x, y, 0.0] for x in (-0.6, 0.6) for y in (-0.8, 0.8)])
-_HINGE = mujoco.mjtJoint.mjJNT_HINGE.value
 
 
 @dataclass
@@ -49,6 +46,7 @@ class Legs:
     """The base's height in the home pose."""
     mass: float
     summary: str
+    warnings: list[str]
     joints: list[str]
     """The motorized joints and tendons of the legs."""
     other_joints: list[str]
@@ -80,13 +78,15 @@ def find_legs(
         turn_upright(spec, model, root, *axes)
         model = compiled(spec, looks=False)
     couplings, qpos = Couplings(model), home_pose(model, home, root)
+    is_lying = home is None and home_keyframe(model) is not None and _lies_folded(model, qpos, root)
+    qpos = within_limits(model, model.qpos0) if is_lying else qpos
     if feet is None:
         groups = _lowest_limbs(model, posed(model, within_limits(model, qpos)), root, geoms)
     else:
         groups = _named_feet(model, feet, geoms)
-    is_guessed = home is None and home_keyframe(model) is None
+    is_guessed = is_lying or (home is None and home_keyframe(model) is None)
     if is_guessed:
-        straight, qpos = couplings.closed(qpos), _bent(model, model.qpos0, root, groups)
+        straight, qpos = couplings.closed(qpos), bent_legs(model, model.qpos0, root, groups)
         if set(couplings.followers) - set(
             mimics(model)
         ):  # a linkage that is bent far comes near its dead point
@@ -107,6 +107,7 @@ def find_legs(
     soles = [_corners(model, data, sole) for sole in soles]
     names = [model.geom(geom).name for geom in middles]
     pose = "guessed" if is_guessed else "as given" if home is not None else "from its keyframe"
+    pose += ", since it lies down in its keyframe" * is_lying
     base, mass = model.body(root).name, float(model.body_subtreemass[root])
     shown = [model.body(model.geom(name).bodyid[0]).name if "#" in name else name for name in names]
     width = float(
@@ -126,6 +127,7 @@ def find_legs(
         mass=mass,
         summary=f"base {base} ({mass:.3g} kg in all){turned}; "
         f"feet {listed(shown)}; home pose {pose}, {height:.2f} m high",
+        warnings=_doubts(model, data, middles) if feet is None else [],
         joints=joints,
         other_joints=others,
         ankles=[
@@ -166,11 +168,46 @@ def _guess_axes(
             if is_many_legged and all_hang and np.ptp(places @ AXES[up]) < 0.2 * np.ptp(places, 0).max()
             else "z"
         )
+        if up == "-z":
+            raise InputError(
+                f"the legs of {model.body(root).name} point up. Give a pose in which it stands with home=, or if the "
+                "base's z axis points down, set up=-z."
+            )
     if forward is None and str(up) in AXES:
         level = [name for name in "xyz" if not AXES[name] @ AXES[up]]
         first, second = (np.ptp(places @ AXES[name]) if is_many_legged else 0.0 for name in level)
         forward = level[int(second > 1.3 * first)]
     return str(forward), up
+
+
+def _lies_folded(model: mujoco.MjModel, qpos: np.ndarray, root: int) -> bool:
+    """Whether the base is far lower than with straight legs, or lower and resting on more than the feet."""
+    geoms, heights = solid_geoms(model, root), []
+    for pose in (model.qpos0, qpos):
+        data = posed(model, pose)
+        lows = np.array([lowest_point(model, data, geom) for geom in geoms])
+        heights.append(data.xpos[root][2] - lows.min())
+    ends = [model.body(name).id for name in limb_ends(model, model.body(root).name)]
+    others = lows[~np.isin(model.body_weldid[model.geom_bodyid[geoms]], ends)]
+    return bool(
+        heights[1] < 0.3 * heights[0]
+        or (heights[1] < 0.5 * heights[0] and (others < lows.min() + 0.05 * heights[0]).any())
+    )
+
+
+def _doubts(model: mujoco.MjModel, data: mujoco.MjData, feet: list[int]) -> list[str]:
+    joints = model.body_jntadr[model.body_weldid[model.geom_bodyid[feet]]]
+    off_axis = np.linalg.norm(
+        np.cross(data.geom_xpos[feet] - data.xanchor[joints], data.xaxis[joints]), axis=1
+    )
+    doubts = {
+        f"found {len(feet)} feet, which is unusual. If that is wrong, name them with feet=.": len(feet)
+        not in (2, 4, 6),
+        "its feet are wheels. They get position servos, so it will learn to walk on them and not to roll.": (
+            (off_axis < 0.1 * model.geom_rbound[feet]).all() and not model.jnt_limited[joints].any()
+        ),
+    }
+    return [doubt for doubt, holds in doubts.items() if holds]
 
 
 def _joints_above(model: mujoco.MjModel, feet: list[np.ndarray]) -> set[int]:
@@ -237,79 +274,6 @@ def _named_feet(model: mujoco.MjModel, feet: Names, geoms: np.ndarray) -> list[n
     named = np.unique(np.concatenate([parts[index] for index in find(known, feet, "solid geom or body")]))
     links = model.body_weldid[model.geom_bodyid[named]]
     return [named[links == link] for link in dict.fromkeys(links.tolist())]
-
-
-def _bent(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.ndarray]) -> np.ndarray:
-    """Bends each knee, and turns the leg's other joints so that its foot stays where it was, seen from above."""
-    straight, pose, is_biped = posed(model, qpos), within_limits(model, qpos), len(feet) <= 2
-    scratch = mujoco.MjData(model)
-    chains = [ancestors(model, model.geom_bodyid[foot[0]]) for foot in feet]
-    for foot, chain in zip(feet, chains, strict=True):
-        leg = set(chain) - {body for other in chains if other is not chain for body in other}
-        joints = [j for j in range(model.njnt) if model.jnt_bodyid[j] in leg and model.jnt_type[j] == _HINGE]
-        tip = min(foot, key=lambda geom: lowest_point(model, straight, geom))
-        knee, angle = _knee(model, straight, joints, tip, is_biped)
-        if knee is None:
-            continue
-        pose[model.jnt_qposadr[knee]] = angle
-        if not (others := [joint for joint in joints if joint != knee]):
-            continue
-        columns = model.jnt_qposadr[others]
-        length = float(np.linalg.norm(straight.geom_xpos[tip] - straight.xpos[root]))
-
-        def errors(
-            angles: np.ndarray, tip: int = tip, columns: np.ndarray = columns, length: float = length
-        ) -> np.ndarray:
-            scratch.qpos[:] = pose
-            scratch.qpos[columns] = angles
-            mujoco.mj_kinematics(model, scratch)
-            shift = (scratch.geom_xpos[tip] - straight.geom_xpos[tip])[:2] / length
-            turn = (scratch.geom_xmat[tip] - straight.geom_xmat[tip]) * is_biped  # flat feet stay flat
-            return np.concatenate([shift, turn, 0.02 * (angles - qpos[columns])])
-
-        limits = np.where(model.jnt_limited[others, None], model.jnt_range[others], (-np.inf, np.inf))
-        best = least_squares(errors, pose[columns], bounds=limits.T).x
-        errors(best)
-        if scratch.geom_xpos[tip][2] > straight.xanchor[joints[0]][2]:  # a folded leg has unfolded upwards
-            best = _reaching_down(errors, best, limits, scratch.geom_xpos[tip])
-        # Rounded, so that the pose doesn't depend on the solver's last bits.
-        pose[columns] = best.round(2).clip(*limits.T) + 0.0
-    return pose
-
-
-def _reaching_down(
-    errors: Callable[[np.ndarray], np.ndarray], angles: np.ndarray, limits: np.ndarray, foot: np.ndarray
-) -> np.ndarray:
-    """Solves again with the last joint half a turn away. `errors` leaves the foot's place in `foot`."""
-    solutions = []
-    for turn in (np.pi, -np.pi):
-        start = np.append(angles[:-1], angles[-1] + turn).clip(*limits.T)
-        errors(found := least_squares(errors, start, bounds=limits.T).x)
-        solutions.append((round(float(foot[2]), 2), float(abs(found).sum()), found))
-    return min(solutions, key=lambda solution: solution[:2])[2]
-
-
-def _knee(
-    model: mujoco.MjModel, data: mujoco.MjData, joints: list[int], tip: int, is_biped: bool
-) -> tuple[int | None, float]:
-    """The joint nearest to the middle of a leg and its bent angle, or None if the leg is bent already."""
-    if len(joints) < 2:
-        return None, 0.0
-    hip, foot = data.xanchor[joints[0]], data.geom_xpos[tip]
-    level = [joint for joint in joints[1:] if abs(data.xaxis[joint][2]) < 0.7] or joints[1:]
-    along = np.linalg.norm(np.diff([hip, *data.xanchor[joints], foot], axis=0), axis=1).cumsum()
-    knee = min(level, key=lambda joint: abs(along[joints.index(joint)] - along[-1] / 2))
-    start, bend = data.qpos[model.jnt_qposadr[knee]], 0.6 if is_biped else 1.4
-    low, high = model.jnt_range[knee] if model.jnt_limited[knee] else (-np.inf, np.inf)
-    if min(start - low, high - start) < _NEAR_LIMIT:
-        middle = (low + high) / 2
-        return knee, round(float(start + np.clip(middle - start, -bend, bend) if is_biped else middle), 2)
-    thigh, shank = (data.xanchor[knee] - hip), (foot - data.xanchor[knee])
-    swing = np.cross(data.xaxis[knee], shank)  # how the foot moves as the knee's angle grows
-    if abs(np.dot(thigh, swing)) > 0.35 * np.linalg.norm(thigh) * np.linalg.norm(swing):
-        return None, 0.0
-    forward = 1.0 if swing[0] >= 0 else -1.0
-    return knee, float(np.clip(start + bend * (-forward if is_biped else forward), low, high))
 
 
 def _sole(model: mujoco.MjModel, data: mujoco.MjData, foot: np.ndarray, height: float) -> np.ndarray:

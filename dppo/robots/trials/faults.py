@@ -135,6 +135,10 @@ def _stuck_joints(motions: Motions) -> Iterator[Fault]:
             "Check its friction, damping and torque limit, and what it touches in the home pose. "
             f"{control.label}.joints chooses the joints that are driven."
         )
+        model = motions.model
+        if welds := sorted(set(np.flatnonzero(model.eq_active0).tolist()) - Couplings(model).ties.keys()):
+            name = model.equality(welds[0]).name or f"number {welds[0] + 1}"
+            cure = f'The equality {name} ties it to something else, such as a mocap body: give that active="false".'
         is_fatal = motions.is_servo[worst] and progress[worst] < 0.2 and not control.is_set_by_user
         yield Fault(
             "gains" if control.has_guessed_kp else "robot",
