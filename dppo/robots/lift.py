@@ -139,7 +139,12 @@ class Lift(MujocoTask):
         }
         if self.fast_physics:
             changes = choose_fast_physics(spec, gripper.geoms, timestep=0.01)
-            self.notes.append(changes + ". fast_physics=false keeps the model's own")
+            # With other cones, what is held slowly slides out of the fingers.
+            spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10.0
+            self.notes.append(
+                changes
+                + "; for the grip, elliptic cones with impratio 10. fast_physics=false keeps the model's own"
+            )
 
     def markers(self, sim: SimState) -> list[Sphere]:
         return [Sphere(sim.command("target")[0], self.tolerance)]

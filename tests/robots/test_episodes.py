@@ -343,11 +343,11 @@ def test_randomize_changes_one_column_of_the_named_parts(column):
 
 
 def test_a_state_from_another_simulation_of_the_task_begins_new_episodes_and_keeps_the_run(
-    caplog, monkeypatch
+    capsys, monkeypatch
 ):
     options = {"env_kwargs": {"model": "gripper_arm"}}
     with monkeypatch.context() as earlier:
         earlier.setattr("dppo.robots.model.rigid.weldable", lambda *_: [])
         first = train_tiny("Reach", "run", **options)
     assert train_tiny("Reach", "run", steps=2 * first.steps, **options).steps == 2 * first.steps
-    assert "simulates the robot with other joints" in caplog.text
+    assert "simulates the robot with other joints" in "".join(capsys.readouterr())

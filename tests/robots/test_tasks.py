@@ -140,7 +140,7 @@ def test_a_single_hinged_jaw_closes_on_the_hand():
 
 def test_an_arm_without_a_gripper_or_with_too_weak_a_one_is_refused():
     assert "found no gripper" in refusal(Lift, model=ARM)
-    assert "raise actions.gripper.force or lower cube_mass" in refusal(Lift, model=GRIPPER_ARM, cube_mass=3)
+    assert "raise actions.gripper.force or lower cube_mass" in refusal(Lift, model=GRIPPER_ARM, cube_mass=1.5)
     assert "fills the room between the fingers" in refusal(Lift, model=with_a_web_between_the_fingers())
 
 

@@ -103,9 +103,10 @@ class PlainLoop:
         for index, contact in enumerate(self.data.contact):
             mujoco.mj_contactForce(self.model, self.data, index, wrench)
             for sign, geom in zip((-1, 1), contact.geom, strict=True):
-                if (name := self.model.geom(geom).name) in FEET:
-                    touching[FEET.index(name)] = True
-                    forces[FEET.index(name)] += sign * wrench[:3] @ contact.frame.reshape(3, 3)
+                leg, _, link = self.model.body(self.model.geom_bodyid[geom]).name.rpartition("_")
+                if link == "shank":  # it has the foot's geom too
+                    touching[LEGS.index(leg)] = True
+                    forces[LEGS.index(leg)] += sign * wrench[:3] @ contact.frame.reshape(3, 3)
         return touching, forces
 
     def expected(self):
@@ -146,7 +147,7 @@ class PlainLoop:
         soles = [data.geom(foot).xmat[6:] @ (math.sin(0.8), 0, math.cos(0.8)) for foot in FEET]
         ends = {
             "fell": height < 0.27 or math.acos(-down[2]) > 0.2,
-            "touched": touching[0],
+            "touched": model.geom(FEET[0]).id in data.contact.geom,
             "out_of_bounds": np.abs(data.qpos[:2]).max() > 2.5,
         }
         seen = {

@@ -35,7 +35,7 @@ def add_object(
     geom = add_solid(body, name, getattr(mujoco.mjtGeom, f"mjGEOM_{shape.upper()}"))
     geom.size[: _SHAPES[shape]], geom.mass, geom.rgba = size, mass, rgba
     # MuJoCo's contacts are as soft as their bodies are light, so fingers would sink deep into a small thing.
-    geom.solimp[:2], geom.solref[:2], geom.priority, geom.friction[0] = (0.99, 0.999), (0.02, 1.0), 2, 1.0
+    geom.solimp[:2], geom.solref[:2], geom.priority, geom.friction[0] = (0.97, 0.99), (0.02, 1.0), 2, 1.0
 
 
 def is_added_object(spec: mujoco.MjSpec, body: str) -> bool:

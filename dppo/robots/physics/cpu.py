@@ -51,6 +51,8 @@ class CpuSimulation(Simulation):
             self._note_use(name)
             self._read_only[name] = self.batch.bind(name).view()
             self._read_only[name].flags.writeable = False
+            if not self.usage.is_final and name not in STATE_FIELDS:  # it would read zero until the next step
+                self.batch.forward()
         if self._outdated_data is not None and name not in STATE_FIELDS:
             self.update_constants()
             self.batch.forward(self._outdated_data)

@@ -49,6 +49,7 @@ def check_grip(env: MujocoTaskEnv, site: str, name: str) -> str:
             f"the gripper fails its trial: the simulation diverges as it holds the {name}. Lower actions.gripper.kp "
             f"or cube_mass, or set fast_physics=false. {escape}"
         )
+    grasp = posed(scene.model, qpos[0]).site(site)  # the arm gives a little under the load
     if (slip := float(np.linalg.norm(qpos[0, pose][:3] - grasp.xpos))) > 0.75 * width:
         raise InputError(
             f"the gripper fails its trial: it closes on the {name}, and drops it. You can raise actions.gripper.force "
