@@ -3,7 +3,7 @@
 Each repeat takes the next seed from 201 on. No setting was tuned on those. Each run takes one core,
 and has the two shards and so the weights of a run on two ranks.
 
-track-g1 needs dance1_subject2.csv of the LAFAN1 data set as Unitree retargeted it for the G1. Its licence forbids
+The G1's clip is dance1_subject2.csv of the LAFAN1 data set, as Unitree retargeted it. Its licence forbids
 shipping it, so name your copy in the variable G1_CLIP.
 """
 
@@ -41,7 +41,7 @@ class Case:
 
 QUADRUPEDS = ("quadruped", "solo12", "mini-cheetah", "go2", "aliengo", "anymal-c", "b1")
 ARMS = ("arm", "panda", "ur5", "so101", "iiwa", "sawyer", "wx250s")
-DANCE = {"clip": os.environ.get("G1_CLIP"), "clip_start": 10, "clip_seconds": 10}
+DANCE = {"clip": os.environ.get("G1_CLIP"), "clip_seconds": 10}
 CASES = {
     **{name: Case("Joystick", name) for name in (*QUADRUPEDS, "humanoid", "g1")},
     "talos": Case("Joystick", "talos", options={"steps": 8_000_000}),
@@ -49,7 +49,11 @@ CASES = {
     **{name: Case("Reach", name) for name in ARMS},
     **{f"lift-{name}": Case("Lift", name) for name in ("gripper_arm", "panda", "yam")},
     "track-humanoid": Case("Track", "humanoid"),
-    **({"track-g1": Case("Track", "g1", DANCE)} if DANCE["clip"] else {}),
+    **(
+        {f"track-g1-from-{start}": Case("Track", "g1", DANCE | {"clip_start": start}) for start in (0, 10)}
+        if DANCE["clip"]
+        else {}
+    ),
 }
 
 

@@ -50,6 +50,9 @@ class MujocoTask(Declaration):
         spec.meshdir, spec.texturedir = (
             str(Path(spec.modelfiledir, folder).absolute()) for folder in (spec.meshdir, spec.texturedir)
         )
+        for body in spec.bodies:  # a flat plate's inertia would become impossible in the text's six digits
+            if body.explicitinertial and (moments := np.sort(body.inertia))[:2].sum() < 1.00005 * moments[2]:
+                body.inertia[body.inertia.argmax()] *= 0.9999
         with warnings.catch_warnings(action="ignore"):
             return str(spec.to_xml())
 

@@ -102,7 +102,7 @@ def test_an_impossible_inertia_is_mended_and_reported(stated, mended):
         "load", "fore", kind="fixed"
     )
     task = Reach(model=written("arm.urdf", arm_urdf(part)))
-    assert sorted(task.visual_model().body("load").inertia) == pytest.approx(mended, rel=1e-5)
+    assert sorted(task.visual_model().body("load").inertia) == pytest.approx(mended, rel=2e-4)
     assert task.notes[0].endswith(" load") == (list(stated) != mended)
 
 

@@ -61,7 +61,7 @@ def _mend(body: mujoco.MjsBody) -> str:
         return ""
     # Each moment is at most the sum of the other two. The smaller ones are raised as little as that needs.
     middle = max(middle, large / 2)
-    _set_moments(body, np.array([max(small, large - middle, 0.01 * large) * 1.000001, middle, large]), axes)
+    _set_moments(body, np.array([max(small, large - middle, 0.01 * large) * 1.0001, middle, large]), axes)
     return "made possible the inertia of"
 
 

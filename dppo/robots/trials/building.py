@@ -157,7 +157,9 @@ def _with_fast_physics(task: Declaration, own: _Attempt, fast: Settings, usage: 
                 )
             return motions
         first_cause = first_cause or cause
-    task.notes.append(f"the model's own physics is used after all, since with the fast one {first_cause}")
+    task.warnings.append(
+        f"the model's own physics is used after all, which is slow: with the fast one, {first_cause}"
+    )
     return None
 
 

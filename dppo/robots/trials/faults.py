@@ -31,7 +31,8 @@ def faults_of(motions: Motions) -> list[Fault]:
 
 def difference(fast: Motions, own: Motions) -> str | None:
     """The first way in which the fast physics moves the robot otherwise than its own does."""
-    gaps = abs(fast.progress - own.progress) / np.maximum(np.maximum(fast.progress, own.progress), 1e-3)
+    one, other = fast.free_progress, own.free_progress
+    gaps = abs(one - other) / np.maximum(np.maximum(one, other), 1e-3)
     if (gaps := gaps * own.is_servo).max() > 0.25:
         return f"{own.controls[gaps.argmax()].name} moves {gaps.max():.0%} more or less"
     if own.standing_height and abs(sag := _sag(fast) - _sag(own)) > 0.05 * own.standing_height:

@@ -77,17 +77,18 @@ class Motions:
     @cached_property
     def swung(self) -> Motion:
         """Some envs with the largest actions, in which nothing collides."""
-        (model, pose), signs = (
-            self._afloat(),
-            np.random.default_rng(0).choice([-1.0, 1.0], (1, _SHAKEN, len(self.controls))),
-        )
-        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
-        return self._play(model, pose, signs * self._scales * self.is_servo, DRIVE_SECONDS)
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (1, _SHAKEN, len(self.controls)))
+        return self._play(*self._afloat(collides=False), signs * self._scales * self.is_servo, DRIVE_SECONDS)
 
     @cached_property
     def progress(self) -> np.ndarray:
         """`[controls]`: how far each got. For a servo, 1 is as far as it was asked."""
         return self._progress(self.driven)
+
+    @cached_property
+    def free_progress(self) -> np.ndarray:
+        """The same where nothing collides. The fast physics is meant to lack contacts, so it is compared by this."""
+        return self._progress(self._drive(collides=False))
 
     @property
     def is_servo(self) -> np.ndarray:
@@ -154,18 +155,20 @@ class Motions:
             min(_STEP[joint.type[0] == _SLIDE], 0.3 * np.ptp(joint.range) if joint.limited[0] else np.inf)
         )
 
-    def _afloat(self) -> tuple[mujoco.MjModel, np.ndarray]:
+    def _afloat(self, collides: bool) -> tuple[mujoco.MjModel, np.ndarray]:
         model, pose = copy.copy(self.model), self.scene.home.copy()
         if self.scene.base:
             model.opt.gravity[:] = 0
             pose[self.scene.base_columns[0] + 2] += _FAR
+        if not collides:
+            model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
         return model, pose
 
-    def _drive(self) -> Motion:
+    def _drive(self, collides: bool = True) -> Motion:
         sizes = {"position": lambda c: self._asked(c), "velocity": lambda c: self._asked(c) / DRIVE_SECONDS}
         steps = [sizes[c.kind](c) if c.kind in sizes else 0.3 * abs(c.scale) for c in self.controls]
         changes = np.concatenate([np.diag(steps * self.directions), np.zeros((1, len(steps)))])
-        return self._play(*self._afloat(), changes[None], DRIVE_SECONDS)
+        return self._play(*self._afloat(collides), changes[None], DRIVE_SECONDS)
 
     def _progress(self, motion: Motion) -> np.ndarray:
         count = len(self.controls)
