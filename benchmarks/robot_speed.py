@@ -2,7 +2,7 @@
 
 layer        needs the runs of `python -m benchmarks.robots quadruped go2 rough --repeats 1`, whose policies it plays
 throughput   the first iterations of training, on both cores
-walking      training time until the errors are small; each repeat takes the next seed from 201 on
+walking      training time until the errors are small; each repeat takes the next seed from 201 on, and rsl_rl only the first
 command      the whole of `dppo train Joystick --ranks auto`, with its validations and videos
 """
 
@@ -26,7 +26,6 @@ import dppo
 from benchmarks import common, samples
 from benchmarks.peers import walking
 from benchmarks.robots import FIRST_SEED, QUIET, folder_of
-from benchmarks.throughput import prepare_peers
 from dppo.config.resolve import new_config
 from dppo.envs.checks.probe import probe
 from dppo.envs.encoded import EncodedEnv
@@ -36,7 +35,8 @@ from dppo.robots.joystick import Joystick
 CASES = dict.fromkeys(("layer", "throughput", "walking", "command"))
 CONFIG = new_config({"env": "Joystick"}, Joystick.preset)
 ITERATIONS = 25
-WALKING_SEEDS = 2
+# rsl_rl has no LayerNorm and no PopArt, which the high rate of Joystick's preset needs.
+FOR_PEERS = new_config({"env": "Joystick"}, dppo.MujocoTask.preset | {"steps": CONFIG.steps})
 # The policy's name among the runs of benchmarks.robots, whether it is trained, and the envs in one simulator.
 LAYERS = [
     ("quadruped", True, CONFIG.num_envs // 2),
@@ -148,7 +148,7 @@ def run_command() -> dict[str, Any]:
 
 
 def run_peer(python: Path, seed: int, iterations: int | None, flags: tuple[str, ...]) -> dict[str, Any]:
-    options = json.dumps(CONFIG.replace(seed=seed).saved_values())
+    options = json.dumps((CONFIG if iterations else FOR_PEERS).replace(seed=seed).saved_values())
     limit = ("--iterations", str(iterations)) if iterations else ()
     return json.loads(common.run([python, "-m", "benchmarks.peers.rsl_rl_joystick", options, *flags, *limit]))
 
@@ -171,10 +171,10 @@ def measure(case: str, repeat: int, python: Path, saved: samples.Samples) -> Non
     elif case == "command":
         if not repeat:
             add("dppo train Joystick --ranks auto", run_command)
-    elif case == "throughput" or repeat < WALKING_SEEDS:
+    else:
         seed, iterations = FIRST_SEED + repeat, ITERATIONS if case == "throughput" else None
         add("dppo", run_dppo, seed, iterations)
-        for name, flags in PEERS[case].items():
+        for name, flags in PEERS[case].items() if case == "throughput" or not repeat else ():
             add(name, run_peer, python, seed, iterations, flags)
         if case == "throughput":
             add("bare physics", measure_layer, "quadruped", False, CONFIG.num_envs, 2)
@@ -242,7 +242,7 @@ def main() -> None:
     }
     if not args.table:
         torch.set_num_threads(1)
-        python, settings = prepare_peers(None), {"preset": Joystick.preset, "iterations": ITERATIONS}
+        python, settings = Path(sys.executable), {"preset": Joystick.preset, "iterations": ITERATIONS}
         versions = common.versions() | {
             "peers": common.versions(("rsl-rl-lib", "tensordict", "torch"), python)
         }

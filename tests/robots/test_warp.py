@@ -90,7 +90,7 @@ def play(env, steps, first=0):
     [
         (Joystick, 2e-4),
         (Lift, 5e-3),
-        (Track, 5e-3),
+        (Track, 0.03),
         (Newer, 5e-3),
         (Rest, 1e-3),
         (lambda: Reach(sparse=True), 1e-4),
@@ -98,7 +98,7 @@ def play(env, steps, first=0):
     ],
 )
 def test_a_task_matches_the_c_library_over_a_short_horizon(make, tolerance, caplog):
-    """`Everything` observes contact forces of up to 100 N."""
+    """`Everything` observes contact forces of up to 100 N, and Track light ankles at 10 rad/s."""
     task = make()
     np.testing.assert_allclose(play(on_warp(task), 10), play(task.make(COUNT), 10), atol=tolerance, rtol=1e-4)
     assert "wait for the device" not in caplog.text

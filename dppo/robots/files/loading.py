@@ -102,7 +102,7 @@ def _read(
     except InputError:
         raise
     except (ValueError, OSError, mujoco.FatalError) as error:
-        raise broken(str(file), error) from None
+        raise broken(str(file), ValueError(str(error).replace(f"{file}.xml", str(file)))) from None
     return spec, is_urdf, repairs + (_swap_limits(spec) if is_urdf else [])
 
 

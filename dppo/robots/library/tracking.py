@@ -153,5 +153,5 @@ def _body_errors(sim: SimState, clip: Clip) -> Array:
 
 def _root_mean(sim: SimState, errors: Array, count: int) -> Array:
     """Each env's numbers are added in their order, whatever the array's layout and the size of the batch."""
-    squares = sim.xp.ascontiguousarray((errors * errors).reshape(sim.num_envs, -1))
+    squares = (errors * errors).reshape(sim.num_envs, -1).copy("C")
     return sim.xp.sqrt(squares.sum(-1) / count)
