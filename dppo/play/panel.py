@@ -50,9 +50,13 @@ class Panel:
         for name in self.sliders.keys() - env.steered.keys():
             self._show(name)
         ending = f"<br>The last ended by {html.escape(player.last_ending)}" * bool(player.last_ending)
+        for name, values in env.steered.items():
+            ending += (
+                f"<br>Your {html.escape(name)}: {', '.join(f'{value + 0.0:.3g}' for value in values[0])}"
+            )
         self.status.content = (
             f"<p id='status' style='margin:0 .8em'>Policy after {player.policy.steps:,} steps<br>"
-            f"Episode {player.episodes}, {env.state().time[0]:.1f} s{ending}</p>"
+            f"Episode {player.episodes}, {env.state().time[0]:.1f} s{', paused' * self.paused.value}{ending}</p>"
         )
         largest = max(1.0, *map(abs, player.rewards.values()))
         rows = (
@@ -77,11 +81,12 @@ class Panel:
         )
         self.sliders[name] = []
         for label, low, high in zip(labels, lows, highs, strict=True):
-            step = float(10 ** np.floor(np.log10(max(high - low, 1e-2) / 20)))
+            unit = float(10 ** np.floor(np.log10(max(high - low, 1e-2) / 5)))  # round ends
             ends = (
-                round(np.floor(low / step) * step, 9),
-                round(max(np.ceil(high / step) * step, low + step), 9),
+                round(np.floor(low / unit) * unit, 9),
+                round(max(np.ceil(high / unit) * unit, low + unit), 9),
             )
+            step = unit / 10
             self.sliders[name].append(slider := self.gui.add_slider(str(label), *ends, step, ends[0]))
             slider.on_update(
                 partial(self._when_user, lambda: self._steer(name, [s.value for s in self.sliders[name]]))

@@ -90,7 +90,9 @@ def test_the_page_is_steered_by_keys_follows_the_run_and_is_served_to_this_machi
             browser.get(url)
 
             def until(script):
-                WebDriverWait(browser, 120).until(lambda _: browser.execute_script(f"return {script}"))
+                WebDriverWait(browser, 120).until(
+                    lambda _: browser.execute_script(f"return {script}"), script
+                )
 
             def status(text):
                 until(f"document.getElementById('status')?.textContent.includes('{text}')")
@@ -98,10 +100,9 @@ def test_the_page_is_steered_by_keys_follows_the_run_and_is_served_to_this_machi
             status(f"Policy after {TINY['steps']:,} steps")
             until("document.getElementById('rewards').textContent.includes('foot_lift')")
             ActionChains(browser).send_keys("p").perform()
-            until("document.querySelector('input[type=checkbox]').checked")
+            status("paused")
             ActionChains(browser).send_keys("niij").perform()
-            sliders = "[...document.querySelectorAll('[role=slider]')].slice(1).map(s => +s.ariaValueNow)"
-            until(f"{sliders}.join() == '0.5,0,0.25'")
+            status("Your velocity: 0.5, 0, 0.25")
             ActionChains(browser).send_keys("r").perform()
             status(", 0.0 s")
             train_tiny("Joystick", "run", steps=2 * TINY["steps"])
