@@ -55,6 +55,8 @@ CASES = {
                 "model": "humanoid",
                 "episode_seconds": 0.2,
                 "terrain": "stairs",
+                "events.shove.every": 0.04,
+                "events.shove.after_steps": 70,
                 "actions.joints.smoothing": 0.03,
                 "observations.gyro.delay": [0, 0.06],
                 "observations.gravity.bias": 0.1,

@@ -4,8 +4,8 @@ from typing import Any
 
 import mujoco
 
-from dppo.robots import Event, JointPosition, MujocoTask, Reward
-from dppo.robots.library import events, rewards
+from dppo.robots import JointPosition, MujocoTask, Reward
+from dppo.robots.library import rewards
 from dppo.robots.model.legs import Legs
 from dppo.robots.model.steps import step_pattern
 
@@ -47,8 +47,6 @@ def teach_biped(task: MujocoTask, spec: mujoco.MjSpec, legs: Legs, gait: dict[st
         "foot_tilt": Reward(rewards.foot_tilt, -1.0, feet=feet),
         "tilt": Reward(rewards.tilt, -10.0),
     }
-    # Falls are rare under the task's own pushes, too rare to learn from.
-    task.events["shove"] = Event(events.push, every=(2.0, 4.0), speed=0.5, training_only=True)
     task.rewards["pose"].weight = 0.0  # the strides say where the legs belong
     if legs.other_joints and action.joints is None:  # the upper body is driven too
         task.rewards["pose"] = Reward(rewards.pose_error, -2.0, joints=legs.other_joints)

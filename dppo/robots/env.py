@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from dppo.robots.physics.camera import Camera
 
 log = logging.getLogger(__name__)
+_OF_A_RELEASE = ("physics", "model/", "warp/", "time of events.shove", "the steps of schedules")
+"""State that the same task may have otherwise in a checkpoint of an earlier dppo."""
 
 
 class MujocoTaskEnv(BatchedEnv):
@@ -60,7 +62,8 @@ class MujocoTaskEnv(BatchedEnv):
         }
         self.reward_weights, self.cost_weights = Weights(self.rewards.values()), Weights(self.costs.values())
         has_schedule = self.reward_weights.schedules or self.cost_weights.schedules
-        self.lifetime = xp.zeros(num_envs) if has_schedule and run_envs else None
+        waits = any(event.after_steps for event in events.values())
+        self.lifetime = xp.zeros(num_envs) if (has_schedule or waits) and run_envs else None
         """The steps of the whole run, as each env can tell them from its own."""
         self.run_envs = run_envs
         self.steered: dict[str, np.ndarray] = {}
@@ -180,8 +183,10 @@ class MujocoTaskEnv(BatchedEnv):
         arrays = self._arrays()
         saved = {name: values.shape for name, values in state.items() if name != "memory"}
         if changed := saved.items() ^ {name: values.shape for name, values in arrays.items()}.items():
-            if all(name.startswith(("physics", "model/", "warp/")) for name, _ in changed):
-                raise UnfitStateError("this release of dppo simulates the robot with other joints or fields")
+            if all(name.startswith(_OF_A_RELEASE) for name, _ in changed):
+                raise UnfitStateError(
+                    "this release of dppo simulates the robot with other joints, fields or pushes"
+                )
             parts = ", ".join(sorted(dict(changed))).replace("reward_sums", "the number of rewards")
             raise InputError(
                 f"{type(self.task).__name__} is not the task that this run began with: it differs in "
@@ -281,7 +286,10 @@ class MujocoTaskEnv(BatchedEnv):
         for label, term in self.timed.items():
             if not isinstance(term, kind):
                 continue
-            if (ids := self.simulation.select(self.due[label] <= self.episodes.steps)) is not None:
+            is_due = self.due[label] <= self.episodes.steps
+            if isinstance(term, Event) and term.after_steps and self.lifetime is not None:
+                is_due = is_due & (self.lifetime >= term.after_steps)
+            if (ids := self.simulation.select(is_due)) is not None:
                 sim = self.state(ids)
                 if isinstance(term, Command):
                     self._draw_command(label, term, sim, ids)

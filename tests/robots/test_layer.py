@@ -172,3 +172,9 @@ def test_the_export_has_the_joints_limits():
 def test_an_event_for_training_only_is_left_out_of_evaluation():
     task = Pole(terms={"events": {"turn": Event(lambda sim: sim.write("qpos", 0.5, 0), training_only=True)}})
     assert [started(task, evaluation=each)[1]["actor"][0, 0] for each in (False, True)] == [0.5, 0]
+
+
+def test_an_event_waits_for_its_steps_of_the_run():
+    turn = Event(lambda sim: sim.write("qvel", 9.0, 0), every="step", after_steps=30)
+    env = started(Pole(terms={"events": {"turn": turn}}), run_envs=10)[0]
+    assert [(env.step(still(env)), env.state().qvel[0, 0])[1] for _ in range(3)] == [0, 0, 9]

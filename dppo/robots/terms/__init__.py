@@ -133,10 +133,11 @@ class Command(_Timed):
 class Event(_Timed):
     """Changes the simulation with `sim.write`: at each reset, or instead after `every` seconds or "step".
 
-    One that is for `training_only` is left out of validation, eval and videos.
+    One that is for `training_only` is left out of validation, eval and videos. One with `every` waits until the run
+    has taken `after_steps`.
     """
 
-    settings = ("every", "training_only")
+    settings = ("every", "training_only", "after_steps")
 
     def __init__(
         self,
@@ -145,10 +146,17 @@ class Event(_Timed):
         *,
         every: Seconds | str | None = None,
         training_only: bool = False,
+        after_steps: float = 0,
         **params: Any,
     ) -> None:
         super().__init__(function, every=every, **params)
-        self.training_only = training_only
+        self.training_only, self.after_steps = training_only, after_steps
+
+    def check(self) -> None:
+        super().check()
+        require_number("after_steps", self.after_steps, least=0)
+        if self.after_steps and self.every is None:
+            raise InputError("after_steps is for an event with `every`")
 
 
 class Curriculum(Term):
