@@ -2,7 +2,7 @@
 
 layer        needs the runs of `python -m benchmarks.robots quadruped go2 rough --repeats 1`, whose policies it plays
 throughput   the first iterations of training, on both cores
-walking      training time until the errors are small; each repeat takes the next seed from 201 on, and rsl_rl only the first
+walking      training time until the errors are small; repeats take the seeds from 201 on, and rsl_rl the first
 command      the whole of `dppo train Joystick --ranks auto`, with its validations and videos
 """
 

@@ -115,7 +115,7 @@ class Metric(Term):
 
 
 class _Timed(Term):
-    settings = ("every",)
+    settings: ClassVar[tuple[str, ...]] = ("every",)
 
     def __init__(self, function: Function, /, *, every: Seconds | str | None = None, **params: Any) -> None:
         super().__init__(function, **params)
