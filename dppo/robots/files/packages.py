@@ -27,7 +27,7 @@ class Search:
             self.named, self.given = {}, [_existing(path, starts) for path in paths]
         self.above = [self.folder, *self.folder.parents]
         manifests = (level for level, parent in enumerate(self.above) if (parent / "package.xml").is_file())
-        self.own = self.above[: next(manifests, _LEVELS_TO_A_PACKAGE) + 1]
+        self.package_roots = self.above[: next(manifests, _LEVELS_TO_A_PACKAGE) + 1]
         """The folders that may be the model's own package."""
 
     def package(self, name: str) -> Path | None:
@@ -39,7 +39,7 @@ class Search:
             if (parent / name).is_dir():
                 return parent / name
         # A workspace nests its packages.
-        for parent in (*self.given, *self.above[: len(self.own) + 1]):
+        for parent in (*self.given, *self.above[: len(self.package_roots) + 1]):
             for pattern in ("*", "*/*", "*/*/*") if parent in self.given else ("*",):
                 for manifest in sorted(parent.glob(f"{pattern}/package.xml")):
                     if _declared_name(manifest.parent) == name:
@@ -70,7 +70,7 @@ class Search:
         # The package was renamed or the path is another machine's, so ever shorter ends of it are tried.
         tail = [part for part in parts if part not in ("/", "..", ".")]
         for first in range(len(tail) - 1):
-            yield from (parent.joinpath(*tail[first:]) for parent in (*self.given, *self.own))
+            yield from (parent.joinpath(*tail[first:]) for parent in (*self.given, *self.package_roots))
         yield from (parent / parts[-1] for parent in (*self.given, self.folder / subfolder))
 
 

@@ -74,4 +74,4 @@ def _renamed(package: str, file: Path, search: Search) -> Path | None:
     wanted = re.findall(
         rf"""\$\(find {re.escape(package)}\)/([^"'$]+)["']""", file.read_text(errors="replace")
     )
-    return next((folder for folder in search.own if wanted and (folder / wanted[0]).exists()), None)
+    return next((folder for folder in search.package_roots if wanted and (folder / wanted[0]).exists()), None)

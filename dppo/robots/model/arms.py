@@ -17,6 +17,7 @@ from dppo.robots.model.pose import (
     extents,
     home_keyframe,
     home_pose,
+    joints_above,
     lowest_point,
     posed,
     scalar_joints,
@@ -96,7 +97,7 @@ def find_arm(spec: mujoco.MjSpec, tip: str | None = None, home: Home = None) -> 
         tip = spec.body(tip).add_site(name=f"{tip}#tip", pos=offset, group=5).name
         shown = f"at the end of {shown}" if offset.any() else shown
         model = compiled(spec, looks=False)
-    chain = np.flatnonzero(np.isin(model.jnt_bodyid, ancestors(model, model.site(tip).bodyid[0]))).tolist()
+    chain = sorted(joints_above(model, model.site(tip).bodyid[0]))
     if not chain or not {model.joint(joint).name for joint in chain} <= set(scalar_joints(model)):
         raise InputError(
             f"an arm's tip must hang on hinges and slides alone, and {tip} doesn't. Name it with tip=."
@@ -122,16 +123,14 @@ def find_arm(spec: mujoco.MjSpec, tip: str | None = None, home: Home = None) -> 
 
 def finger_joints(model: mujoco.MjModel) -> set[int]:
     """The joints of grippers: those that are named so, and those of short links that fork from one hand."""
-    depths = [int(np.isin(model.jnt_bodyid, ancestors(model, body)).sum()) for body in range(model.nbody)]
+    depths = [len(joints_above(model, body)) for body in range(model.nbody)]
     names = {j: (model.joint(j).name, model.body(model.jnt_bodyid[j]).name) for j in range(model.njnt)}
     named = {
         j for j, (own, body) in names.items() if _FINGERS.search(f"{own} {body}") or "grip" in own.lower()
     }
     named -= {j for j, (own, _) in names.items() if "wrist" in own.lower()}  # it may carry a fixed jaw
     links = model.body_weldid[model.body_parentid[model.jnt_bodyid]]
-    above = {
-        j: set(np.flatnonzero(np.isin(model.jnt_bodyid, ancestors(model, links[j]))).tolist()) for j in names
-    }
+    above = {j: joints_above(model, links[j]) for j in names}
     below = {
         j: max(depths[body] for body in range(model.nbody) if model.jnt_bodyid[j] in ancestors(model, body))
         for j in names
@@ -188,10 +187,7 @@ def _guess_home(
 def _guess_tip(model: mujoco.MjModel) -> tuple[int, np.ndarray]:
     """Its place among the sites and then the bodies, and its offset there: a telling name, or else the last link."""
     fingers = finger_joints(model)
-    joints = [
-        set(np.flatnonzero(np.isin(model.jnt_bodyid, ancestors(model, b))).tolist())
-        for b in range(model.nbody)
-    ]
+    joints = [joints_above(model, b) for b in range(model.nbody)]
     depths = [0 if above & fingers else len(above) for above in joints]
     bodies = [*model.site_bodyid.tolist(), *range(model.nbody)]
     names = [*names_of(model, "site"), *names_of(model, "body")]

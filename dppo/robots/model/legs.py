@@ -19,6 +19,7 @@ from dppo.robots.model.pose import (
     free_joint,
     home_keyframe,
     home_pose,
+    joints_above,
     lowest_point,
     posed,
     scalar_joints,
@@ -91,7 +92,7 @@ def find_legs(
             mimics(model)
         ):  # a linkage that is bent far comes near its dead point
             qpos = (straight + qpos) / 2
-        qpos = couplings.closed(qpos, _joints_above(model, groups) - set(mimics(model)), straight)
+        qpos = couplings.closed(qpos, _leg_joints(model, groups) - set(mimics(model)), straight)
     else:
         qpos = couplings.closed(qpos)
     qpos, first = set_down(model, qpos, root), free_joint(model, root)[0]
@@ -210,16 +211,15 @@ def _doubts(model: mujoco.MjModel, data: mujoco.MjData, feet: list[int]) -> list
     return [doubt for doubt, holds in doubts.items() if holds]
 
 
-def _joints_above(model: mujoco.MjModel, feet: list[np.ndarray]) -> set[int]:
+def _leg_joints(model: mujoco.MjModel, feet: list[np.ndarray]) -> set[int]:
     """Those between the base and a foot, and the base's own."""
-    bodies = [body for foot in feet for body in ancestors(model, model.geom_bodyid[foot[0]])]
-    return set(np.flatnonzero(np.isin(model.jnt_bodyid, bodies)).tolist())
+    return {joint for foot in feet for joint in joints_above(model, model.geom_bodyid[foot[0]])}
 
 
 def _split_joints(
     model: mujoco.MjModel, couplings: Couplings, feet: list[np.ndarray]
 ) -> tuple[list[str], list[str]]:
-    drives, of_legs = drives_of(model), couplings.tied_to(_joints_above(model, feet))
+    drives, of_legs = drives_of(model), couplings.tied_to(_leg_joints(model, feet))
     names = motorized(model, drives, couplings)
     if not (joints := [name for name in names if of_legs.intersection(drives[name].joints)]):
         raise InputError("no hinge or slide of the legs has a motor. Name other feet with feet=.")

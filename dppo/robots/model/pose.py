@@ -29,6 +29,11 @@ def ancestors(model: mujoco.MjModel, body: int) -> list[int]:
     return [int(body), *ancestors(model, model.body_parentid[body])] if body else []
 
 
+def joints_above(model: mujoco.MjModel, body: int) -> set[int]:
+    """The joints that move the body: its own, and those of the bodies that carry it."""
+    return set(np.flatnonzero(np.isin(model.jnt_bodyid, ancestors(model, body))).tolist())
+
+
 def free_bodies(model: mujoco.MjModel) -> list[int]:
     """The bodies with a free joint, the one that carries the most joints first."""
     bodies = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE.value].tolist()

@@ -61,7 +61,8 @@ def choose_fast_physics(spec: mujoco.MjSpec, solid: Sequence[str], timestep: flo
 
     Returns a line that tells what changed. A task's trial takes back what the robot or a term can't do with.
     """
-    changes, model, own = [], compiled(spec), _recorded(spec)[0] if spec.text(_RECORD) else Settings.of(spec)
+    changes, model = [], compiled(spec)
+    before = _recorded(spec)[0] if spec.text(_RECORD) else Settings.of(spec)
     enough = {name: max(getattr(spec.option, name), least) for name, least in ITERATIONS.items()}
     for name, value in {"timestep": timestep, **_FAST_OPTIONS, **enough}.items():
         present = type(value)(getattr(spec.option, name))
@@ -88,7 +89,7 @@ def choose_fast_physics(spec: mujoco.MjSpec, solid: Sequence[str], timestep: flo
     partners = "the ground" + " and objects" * bool(objects)
     changes.append(f"{len(kept)} of {max(moving, len(kept))} moving geoms collide, and only with {partners}")
     record = spec.text(_RECORD) or spec.add_text(name=_RECORD)
-    record.data = json.dumps([asdict(own), asdict(Settings.of(spec))])
+    record.data = json.dumps([asdict(before), asdict(Settings.of(spec))])
     return "physics changed for speed: " + "; ".join(changes)
 
 

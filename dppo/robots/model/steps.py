@@ -9,7 +9,7 @@ from scipy.optimize import least_squares
 from dppo.robots.model.compiling import compiled
 from dppo.robots.model.couplings import Couplings
 from dppo.robots.model.legs import Legs
-from dppo.robots.model.pose import ancestors, posed, scalar_joints
+from dppo.robots.model.pose import joints_above, posed, scalar_joints
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,14 @@ class StepPattern:
 def step_pattern(spec: mujoco.MjSpec, legs: Legs, lift: float) -> StepPattern:
     model = compiled(spec, looks=False)
     couplings, feet = Couplings(model), [model.geom(foot).id for foot in legs.feet]
-    chains = (np.isin(model.jnt_bodyid, ancestors(model, model.geom_bodyid[foot])) for foot in feet)
-    tied = [couplings.tied_to(set(np.flatnonzero(chain).tolist())) for chain in chains]
+    tied = [couplings.tied_to(joints_above(model, model.geom_bodyid[foot])) for foot in feet]
     names, owners, moves, reach = list[str](), list[int](), [], 0.1 * legs.height
     for index, foot in enumerate(feet):
-        own = tied[index] - tied[1 - index]
+        of_this_leg = tied[index] - tied[1 - index]
         joints = [
-            name for name in legs.joints if name in scalar_joints(model) and model.joint(name).id in own
+            name
+            for name in legs.joints
+            if name in scalar_joints(model) and model.joint(name).id in of_this_leg
         ]
         if not joints:
             continue

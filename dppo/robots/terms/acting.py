@@ -26,14 +26,14 @@ class Acting:
         self.relative_joints = [controls[place].name for place in self.relative]
         self.lag = np.array([control.smoothing and math.exp(-dt / control.smoothing) for control in controls])
         """The share of the last target that stays in the next."""
-        self.own: dict[str, tuple[Term, list[int]]] = {}
+        self.custom_actions: dict[str, tuple[Term, list[int]]] = {}
         for label in (label for label, action in actions.items() if action.has_own_targets):
             places = [place for place, control in enumerate(controls) if control.label == label]
             first = indices[places[0]]
             inputs = slice(first, first + (actions[label].size or len(places)))
             names = [controls[place].name for place in places]
-            self.own[label] = Term(partial(_own_targets, actions[label], inputs, names)), places
-        self.is_affine = not (self.relative or self.own or self.lag.any())
+            self.custom_actions[label] = Term(partial(_own_targets, actions[label], inputs, names)), places
+        self.is_affine = not (self.relative or self.custom_actions or self.lag.any())
 
     def targets(self, action: Array, state: Callable[[], SimState]) -> Array:
         """`[B, A]` -> `[B, controls]`"""
@@ -44,7 +44,7 @@ class Acting:
         if self.relative:
             joints = self.relative_joints
             targets[:, self.relative] += sim.joint_position(joints) - sim.joint_home(joints)
-        for label, (term, places) in self.own.items():
+        for label, (term, places) in self.custom_actions.items():
             targets[:, places] = values = call_for_rows(label, term, sim, len(places))
             if isinstance(values, np.ndarray):
                 require_finite(values.T, [label] * len(places), sim)

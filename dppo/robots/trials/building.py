@@ -49,35 +49,38 @@ class _Attempt:
 
 def build(task: Declaration, spec: mujoco.MjSpec, source: str) -> Built:
     fast = speed.take_back(spec)
-    own = _with_own_physics(task, spec, source)
-    robot, prefix = own.robot, "with the model's own physics, " * bool(fast)
-    if not fast and (timestep := own.motions.model.opt.timestep) != own.settings.options["timestep"]:
+    reference = _with_own_physics(task, spec, source)
+    robot, prefix = reference.robot, "with the model's own physics, " * bool(fast)
+    if (
+        not fast
+        and (timestep := reference.motions.model.opt.timestep) != reference.settings.options["timestep"]
+    ):
         task.notes.append(
-            f"timestep {own.settings.options['timestep']:g} -> {timestep:g} s, to divide the control period"
+            f"timestep {reference.settings.options['timestep']:g} -> {timestep:g} s, to divide the control period"
         )
-    task.notes += robot.notes + [prefix + change for change in own.changes]
-    for fault in own.faults:
+    task.notes += robot.notes + [prefix + change for change in reference.changes]
+    for fault in reference.faults:
         if fault.is_fatal:
             raise InputError(
                 f"{source} fails its trial: {fault.text}. {fault.cure} To go on all the same, set trial=false."
             )
         task.warnings.append(f"in its trial, {fault.text}. {fault.cure}")
 
-    scene, usage = own.motions.whole_scene, own.motions.scene.usage
+    scene, usage = reference.motions.whole_scene, reference.motions.scene.usage
     try_terms(task, scene)
     for question in (
         sorted({*usage.contacts, *questions_of_sensors(scene.model, usage)}, key=repr) if task.trial else ()
     ):
         inspection.check_can_touch(scene.model, robot.home, question)
     usage.is_final = True
-    motions = fast and _with_fast_physics(task, own, fast, usage)
-    env = try_terms(task, motions.whole_scene if motions else robot.scene(own.settings, usage))
+    motions = fast and _with_fast_physics(task, reference, fast, usage)
+    env = try_terms(task, motions.whole_scene if motions else robot.scene(reference.settings, usage))
     if task.trial:
         check_terms_fire(task, env)
-    if task.trial and not own.faults:
-        task.notes.append(_passed(own.motions, bool(motions)))
-    own.settings.apply(robot.spec)
-    return Built(env, robot, [own.motions, motions] if motions else [own.motions])
+    if task.trial and not reference.faults:
+        task.notes.append(_passed(reference.motions, bool(motions)))
+    reference.settings.apply(robot.spec)
+    return Built(env, robot, [reference.motions, motions] if motions else [reference.motions])
 
 
 def _with_own_physics(task: Declaration, spec: mujoco.MjSpec, source: str) -> _Attempt:
@@ -139,19 +142,23 @@ def _ever_safer(settings: Settings) -> Iterator[tuple[Settings, list[str]]]:
             yield settings.with_options(timestep=timestep), [*changes, f"timestep -> {timestep:g} s"]
 
 
-def _with_fast_physics(task: Declaration, own: _Attempt, fast: Settings, usage: Usage) -> Motions | None:
+def _with_fast_physics(
+    task: Declaration, reference: _Attempt, fast: Settings, usage: Usage
+) -> Motions | None:
     """The fastest that moves the robot as its own physics does, or None."""
     first_cause = None
-    for settings, simplifies, change in _ever_closer(fast, own.settings):
-        scene, welded = own.robot.fast_scene(own.motions.scene, settings, copy.deepcopy(usage), simplifies)
-        motions = Motions(scene, own.motions.directions)
-        if not (cause := task.trial and _mismatch(motions, own)):
+    for settings, simplifies, change in _ever_closer(fast, reference.settings):
+        scene, welded = reference.robot.fast_scene(
+            reference.motions.scene, settings, copy.deepcopy(usage), simplifies
+        )
+        motions = Motions(scene, reference.motions.directions)
+        if not (cause := task.trial and _mismatch(motions, reference)):
             task.notes += [f"the fast physics takes {change}, since without that {first_cause}"] * bool(
                 first_cause
             )
             task.notes += [f"the fast physics makes rigid: {listed(welded)}"] * bool(welded)
             task.notes += _on_kept_contacts(usage)
-            if usage.reads_by_place and own.robot.held:
+            if usage.reads_by_place and reference.robot.held:
                 task.notes.append(
                     "a term reads whole fields, so the held joints are simulated, which is slower"
                 )
@@ -163,20 +170,20 @@ def _with_fast_physics(task: Declaration, own: _Attempt, fast: Settings, usage: 
     return None
 
 
-def _ever_closer(fast: Settings, own: Settings) -> Iterator[tuple[Settings, bool, str]]:
+def _ever_closer(fast: Settings, reference: Settings) -> Iterator[tuple[Settings, bool, str]]:
     """Settings, whether held joints become rigid, and the change in words."""
     yield fast, True, ""
     timestep = fast.options["timestep"]
-    while (timestep := timestep / 2) > 0.99 * own.options["timestep"]:
+    while (timestep := timestep / 2) > 0.99 * reference.options["timestep"]:
         yield fast.with_options(timestep=timestep), True, f"steps of {timestep:g} s"
-    yield replace(fast, options=own.options), True, "the model's own timestep and solver"
-    yield replace(fast, options=own.options), False, "the model's own timestep, solver and joints"
+    yield replace(fast, options=reference.options), True, "the model's own timestep and solver"
+    yield replace(fast, options=reference.options), False, "the model's own timestep, solver and joints"
 
 
-def _mismatch(fast: Motions, own: _Attempt) -> str | None:
-    known = {(fault.cause, fault.is_fatal) for fault in own.faults}
+def _mismatch(fast: Motions, reference: _Attempt) -> str | None:
+    known = {(fault.cause, fault.is_fatal) for fault in reference.faults}
     new = [fault.text for fault in faults_of(fast) if (fault.cause, fault.is_fatal) not in known]
-    return new[0] if new else None if own.faults else difference(fast, own.motions)
+    return new[0] if new else None if reference.faults else difference(fast, reference.motions)
 
 
 def _badness(attempt: _Attempt) -> tuple[bool, int]:
@@ -190,9 +197,15 @@ def _on_kept_contacts(usage: Usage) -> list[str]:
     return [f"the fast physics keeps the contacts that terms ask about, of {listed(names)}"] * bool(names)
 
 
-def _passed(own: Motions, is_fast: bool) -> str:
-    holds = "stands" if own.standing_height else "stays stable" if own.scene.base else "holds its home pose"
-    follows = f"each of its {len(own.controls)} actuators moves it"
+def _passed(reference: Motions, is_fast: bool) -> str:
+    holds = (
+        "stands"
+        if reference.standing_height
+        else "stays stable"
+        if reference.scene.base
+        else "holds its home pose"
+    )
+    follows = f"each of its {len(reference.controls)} actuators moves it"
     return (
         f"trial passed: the robot {holds}, {follows}" + ", and the fast physics agrees with its own" * is_fast
     )

@@ -20,13 +20,14 @@ def film(
     model: mujoco.MjModel, home: np.ndarray, all_motions: Sequence[Motions], marked: dict[str, list[Part]]
 ) -> Iterator[np.ndarray]:
     """Pictures of the robot's own physics, with the fast one to its right. `model` has the looks."""
-    own = all_motions[0]
+    reference = all_motions[0]
     shots = [("holds its home pose", "on_ground", 0, HOLD_SECONDS)]
     shots += [
-        (f"drives {control.name}", "driven", env, DRIVE_SECONDS) for env, control in enumerate(own.controls)
+        (f"drives {control.name}", "driven", env, DRIVE_SECONDS)
+        for env, control in enumerate(reference.controls)
     ]
     legend = "\n".join(_LEGEND[name] for name in marked)
-    with closing(Camera(model, home, own.scene.base)) as camera:
+    with closing(Camera(model, home, reference.scene.base)) as camera:
         camera.hide_terrain()
         for caption, name, env, seconds in shots:
             for share in np.linspace(0, 1, round(1.5 * seconds * FPS)):

@@ -10,7 +10,7 @@ from dppo.errors import InputError
 from dppo.robots.model.controls import Control
 from dppo.robots.model.couplings import Couplings
 from dppo.robots.model.names import listed
-from dppo.robots.model.pose import ancestors, extents, posed
+from dppo.robots.model.pose import extents, joints_above, posed
 from dppo.robots.model.scene import ContactQuestion, Part
 
 _LEAST_RANGE = np.radians(13)  # two turns in radians, read as degrees, come to 12.6
@@ -73,7 +73,7 @@ def part_overlapping_links(
 
 
 def _is_first_link(model: mujoco.MjModel, body: int) -> bool:
-    joints = np.flatnonzero(np.isin(model.jnt_bodyid, ancestors(model, body)))
+    joints = sorted(joints_above(model, body))
     return len(joints) == 1 and model.jnt_type[joints[0]] != mujoco.mjtJoint.mjJNT_FREE.value
 
 
