@@ -46,9 +46,9 @@ SHORT = {
 STEPS = ("check", "train", "resume", "eval", "video", "export")
 
 
-def install(name: str) -> Path:
-    """The Python of a venv that has the suite, and finds all else in this one."""
-    venv, packages = common.WORK / "suites" / f"venv-{name}", SUITES[name].packages
+def install(name: str, packages: tuple[str, ...]) -> Path:
+    """The Python of a venv that has these packages, and finds all else in this one."""
+    venv = common.WORK / "suites" / f"venv-{name}"
     python, stamp = venv / "bin" / "python", venv / "installed"
     if not stamp.exists() or stamp.read_text() != repr(packages):
         print(f"Installing {' '.join(packages)} into {venv}.", file=sys.stderr)
@@ -68,7 +68,7 @@ def install(name: str) -> Path:
 
 
 def measure(name: str) -> dict[str, Any]:
-    suite, python, work = SUITES[name], install(name), common.WORK / "suites" / name
+    suite, python, work = SUITES[name], install(name, SUITES[name].packages), common.WORK / "suites" / name
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     env = shlex.split(suite.env)

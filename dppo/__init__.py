@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from dppo.data.buffer import Buffer
     from dppo.envs.batched import BatchedEnv, Step
     from dppo.errors import InputError, TrainingError
-    from dppo.policy.policy import Policy, load_policy
+    from dppo.policy.loading import load_policy
+    from dppo.policy.policy import Policy
     from dppo.robots import MujocoTask
     from dppo.runs.folder import RunInfo
     from dppo.spaces.mirror import Mirror
@@ -50,7 +51,7 @@ _HOMES = {
     "Step": "dppo.envs.batched",
     "TD3": "dppo.algorithms",
     "TrainingError": "dppo.errors",
-    "load_policy": "dppo.policy.policy",
+    "load_policy": "dppo.policy.loading",
     "train": "dppo.api",
 }
 

@@ -39,6 +39,12 @@ class Reference:
         return cls(match["source"] or "", match["name"].strip(), _keywords(match["call"] or "()", text))
 
     @property
+    def title(self) -> str:
+        """Its name, unless that is the one that all of PettingZoo's factories have."""
+        is_generic = self.name == "parallel_env" and self.source
+        return Path(self.source.removesuffix(".py").replace(".", "/")).name if is_generic else self.name
+
+    @property
     def is_file(self) -> bool:
         return self.source.endswith(".py")
 

@@ -15,7 +15,15 @@ from dppo.envs.workers.batch import Workers
 from dppo.launch import assembly, job
 from tests.envs.reading import env, ordinary
 from tests.fake_gpu import FakeGpu
-from tests.support import ROOT, allowing_unread_options, tensor_toy, toy, train_tiny, without_sentinels
+from tests.support import (
+    ROOT,
+    agent_toy,
+    allowing_unread_options,
+    tensor_toy,
+    toy,
+    train_tiny,
+    without_sentinels,
+)
 
 ANYTHING = toy("Anything")
 CACHE = {"curiosity_cache": 54, "curiosity_cache_refresh": 36, "curiosity_cache_batch": 18}
@@ -228,6 +236,27 @@ CASES = {
     "several-agents": (
         BODIES,
         TRUNK | SARSA | {"agents": list("aba"), "exploration_clock": "body", "steps": 480},
+    ),
+    "mappo": (
+        agent_toy("Shifts(masks=True, clock=1e9)"),
+        {
+            "memory": "gru",
+            "frames": 2,
+            "cost_limit": 9,
+            "popart": True,
+            "stagger": True,
+            "max_episode_steps": 6,
+        },
+    ),
+    "mappo-in-torch": (agent_toy("Saved(images=True)"), TENSORS | {"overlap": True, "memory": "lstm"}),
+    "ippo": (
+        agent_toy("Counting"),
+        {
+            "centralized_critic": False,
+            "agent_groups": ["separate"],
+            "reset_mode": "rollout",
+            "validate_every": 80,
+        },
     ),
     "overlap": ("Hopper-v5", {"overlap": True, "validate_every": 80, "validation_episodes": 2}),
     "overlap-with-everything": (ANYTHING, {"overlap": True, "env_kwargs": {"masks": True}} | EVERYTHING),

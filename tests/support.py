@@ -63,6 +63,10 @@ def worker_toy(name):
     return f"{ROOT / 'tests' / 'worker_toys.py'}:{name}"
 
 
+def agent_toy(name):
+    return f"{ROOT / 'tests' / 'agent_toys.py'}:{name}"
+
+
 def tensor_toy(name):
     return f"{ROOT / 'tests' / 'tensor_toys.py'}:{name}"
 

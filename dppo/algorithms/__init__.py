@@ -41,6 +41,10 @@ _HOOKS = ("policy_loss", "actor_terms", "critic_terms", "next_values", "actor_va
 def algorithm_named(name: str) -> type[Algorithm]:
     if name in ALGORITHMS:
         return ALGORITHMS[name]
+    if name.lower() in ("mappo", "ippo"):
+        raise InputError(
+            "on an env with several agents, --algo ppo is MAPPO, and IPPO with --no-centralized-critic"
+        )
     if ":" not in name:
         known = ", ".join(ALGORITHMS)
         raise InputError(

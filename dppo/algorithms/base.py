@@ -31,7 +31,6 @@ from dppo.nets.trunk import share_trunk
 from dppo.optim.learner import Learner
 from dppo.optim.losses import Loss, ShardLosses, Terms, Update, checked_size, log_losses, mean_terms, numbers
 from dppo.parallel.reductions import Reducer
-from dppo.rollout.group import ShardGroup
 from dppo.rollout.shard import Shard
 from dppo.spaces.interface import Interface, action_facts
 from dppo.streams import streams_for
@@ -167,17 +166,14 @@ class Algorithm(ABC):
         body.shards, body.groups = [Shard(index, body.config, body.model) for index in indices], []
         for shard in body.shards:
             shard.buffer = self.make_buffer(body, shard)
-        is_apart = len(indices) == 1 or factory.why_not_independent
-        for shards in [[shard] for shard in body.shards] if is_apart else [body.shards]:
-            body.groups.append(ShardGroup(shards, factory, body.interface))
+        body.open(factory)
 
     @property
     def shards(self) -> list[tuple[Body, Shard]]:
         return [(body, shard) for body in self.bodies for shard in body.shards]
 
     def collect(self) -> Rollouts:
-        by_body = (body.collectors() for body in self.bodies)
-        return [[rollout for collector in of_body for rollout in collector.finish()] for of_body in by_body]
+        return [body.collect() for body in self.bodies]
 
     @np.errstate(all="ignore")  # what overflows is reported by name
     def iterate(self, rollouts: Rollouts, progress: float) -> None:

@@ -10,6 +10,7 @@ from torch import nn
 from dppo.config import Config
 from dppo.data.rollout import Rollout
 from dppo.data.rollout_buffer import RolloutBuffer
+from dppo.envs.factory import EnvFactory
 from dppo.nets.actor_critic import ActorCritic, Predictor, Tower
 from dppo.rollout.collector import Collector
 from dppo.rollout.group import ShardGroup
@@ -62,6 +63,16 @@ class Body:
         widths = tuple((config.critic_hidden or config.hidden) if hidden is None else hidden)
         fields, action_size = self.interface.observations.fields, self.action_size * takes_actions
         return Predictor(Tower("", fields, widths, config, action_size), outputs)
+
+    def open(self, factory: EnvFactory) -> None:
+        """Makes the envs of its shards."""
+        self.groups, is_apart = [], len(self.shards) == 1 or factory.why_not_independent
+        for shards in [[shard] for shard in self.shards] if is_apart else [self.shards]:
+            self.groups.append(ShardGroup(shards, factory, self.interface))
+
+    def collect(self) -> list[Rollout]:
+        """One for each shard."""
+        return [rollout for collector in self.collectors() for rollout in collector.finish()]
 
     def collectors(self) -> Iterator[Collector]:
         """Make all steps of one before asking for the next."""

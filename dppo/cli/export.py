@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 from pathlib import Path
+from typing import Any
 
 from dppo.cli.info import print_fields
 from dppo.cli.options import Parser, add_policy_arguments
@@ -40,6 +41,7 @@ def main(argv: list[str]) -> int:
 
     from dppo.policy.export.writing import write_native, write_onnx
     from dppo.policy.files import name_for_body, read_policy_state
+    from dppo.policy.groups import group_states
     from dppo.policy.policy import Policy
     from dppo.training.tracking.display import printing
 
@@ -59,9 +61,18 @@ def main(argv: list[str]) -> int:
         default = name_for_body(Path(name + (".onnx" if is_onnx else ".safetensors")), arguments.body)
         file = (arguments.out or default).expanduser()
         greedy = arguments.greedy or policy.config.acts_greedily
-        result = write_onnx(policy, file, greedy) if is_onnx else write_native(policy, file)
+        results: dict[str | None, dict[str, Any]] = {}
+        if is_onnx and (groups := group_states(state)):  # each agent runs its own graph
+            for group, of_group in groups.items():
+                path = name_for_body(file, group) if len(groups) > 1 else file
+                results[group] = write_onnx(Policy(of_group, arguments.encoder), path, greedy)
+        else:
+            results[None] = write_onnx(policy, file, greedy) if is_onnx else write_native(policy, file)
     if arguments.json:
-        print(json.dumps(result))
-    else:
-        print_fields({key: "; ".join(v) if isinstance(v, list) else v for key, v in result.items()})
+        print(json.dumps(results.get(None) or {"bodies": results}))
+        return 0
+    for body, result in results.items():
+        print_fields(
+            {"body": body} | {key: "; ".join(v) if isinstance(v, list) else v for key, v in result.items()}
+        )
     return 0

@@ -299,6 +299,20 @@ class MultiTaskOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MultiAgentOptions:
+    """Envs with several agents."""
+
+    agent_groups: tuple[str, ...] = option(
+        (),
+        "Who shares a policy: NAME=AGENT+AGENT, with * as a wildcard, or separate. By default, equal spaces do.",
+    )
+    centralized_critic: bool = option(
+        True,
+        "Critics see state(), or else all agents' observations (MAPPO). Without it, their agent's alone (IPPO).",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ConstraintOptions:
     """Constraints (a list takes one value for all constraints, or one each)."""
 

@@ -114,6 +114,7 @@ NEEDS = (
     Need("cnn_channels cnn_features", "dppo's own encoder", lambda f: not f.encoder),
     Need("cnn_channels cnn_features", "an image in the observation", lambda f: f.images, {"*": "hidden"}),
     Need("center_images curiosity_channels", "an image in the observation", lambda f: f.images),
+    Need("agent_groups centralized_critic", "an env with several agents", lambda f: f.has_agents),
     Need("stagger", "envs that dppo can reset one by one", lambda f: f.reset_mode == "episode" and f.can_stagger),
 )
 # fmt: on

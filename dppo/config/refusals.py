@@ -19,6 +19,7 @@ Facts = Mapping[str, Any]
 CONTINUOUS, DISCRETE = "continuous_actions", "discrete_actions"
 UNBOUNDED, MANY = "unbounded_actions", "many_actions"
 SEVERAL, NON_VECTORS = "choices_and_more", "images_or_categories"
+MULTI_AGENT = "has_agents"
 
 
 class Refusal:
@@ -67,6 +68,20 @@ REFUSALS = (
     Refusal("each body has a first hidden layer of its own and shares the rest, so it takes two or more",
             lambda f: f.multi_task == "heads" and len(f.hidden) < 2,
             lambda f: f.multi_task == "heads" and f.critic_hidden is not None and len(f.critic_hidden) < 2),
+    # Several agents in one env
+    Refusal("{env} has several agents, which learn by policy gradients on rollouts, and not by {algo}. Use --algo ppo "
+            "(MAPPO), a2c, focops or p3o, or a subclass of dppo.PPO.",
+            lambda f: f.has_agents and (f.off_policy or f.has_options or f.imitates or f.monte_carlo)),
+    Refusal("{env} has several agents, so it takes no --curiosity, --symmetry or --whole-episodes",
+            lambda f: f.has_agents and f.curiosity, lambda f: f.has_agents and f.symmetry,
+            lambda f: f.has_agents and f.whole_episodes),
+    Refusal("{env} has several agents, so it takes no --obs-keys or --critic-keys. Change their observations with "
+            "--wrappers, and give the critics more through state().",
+            lambda f: f.has_agents and f.obs_keys, lambda f: f.has_agents and f.critic_keys),
+    Refusal("a centralized critic sees more than the actor, so --shared-network needs --no-centralized-critic",
+            lambda f: f.has_agents and f.shared_network and f.centralized_critic and f.critic),
+    Refusal("an env with several agents can't be one of several envs: give it a run of its own",
+            lambda f: f.has_agents and f.envs),
     # Off-policy and value-based algorithms
     Refusal("{algo} learns from single transitions, which can't train --memory. Give it a window, as in "
             "--frames 4 --frame-encoder gru, or use --algo ppo.", lambda f: f.off_policy and f.memory),

@@ -60,7 +60,7 @@ def default_folder(given: Mapping[str, Any]) -> Path:
     """The first choice of a folder for a command without --out."""
     envs = given.get("envs") or [given.get("env") or "env"]
     named = [*envs[:_MOST_NAMED], given.get("algo", "ppo"), given.get("memory"), given.get("curiosity")]
-    parts = [Reference.parse(text).name for text in named if text]
+    parts = [Reference.parse(text).title for text in named if text]
     parts[1:1] = task_variant(envs[0], given.get("env_kwargs", {})) if len(envs) == 1 else []
     parts += [f"of{len(envs)}"] * (len(envs) > _MOST_NAMED)
     parts += [name for name in ("her", "symmetry") if given.get(name)]

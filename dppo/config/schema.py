@@ -28,6 +28,7 @@ class Config(
     groups.ValueOptions,
     groups.ExplorationOptions,
     groups.MultiTaskOptions,
+    groups.MultiAgentOptions,
     groups.ConstraintOptions,
     groups.CuriosityOptions,
     groups.ReportOptions,
@@ -68,12 +69,15 @@ class Config(
                 bodies=None,
                 agents=None,
                 multi_task="heads",
-                seed=zlib.crc32(f"{self.seed} {index}".encode()),
+                seed=self.seed_of_body(index),
                 steps=max(1, self.steps // len(self.envs)),
                 **{name: self.item_of(name, index) for name in lists},
             )
             for index, body in enumerate(self.bodies or body_names(self.envs))
         }
+
+    def seed_of_body(self, index: int) -> int:
+        return zlib.crc32(f"{self.seed} {index}".encode())
 
     @property
     def constraint_keys(self) -> tuple[str, ...]:

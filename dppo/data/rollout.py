@@ -46,6 +46,8 @@ class Rollout:
     goal_facts: np.ndarray | None = None
     """`[T, B, size]`: for --her, what compute_reward needs of each step beyond the observation."""
     env_seconds: float = 0.0
+    joint: "Rollout | None" = None
+    """In that of a group of agents: the env's own rollout, from which it was cut."""
 
     @classmethod
     def blank(

@@ -13,6 +13,7 @@ from dppo.config import Config
 from dppo.config.env_arguments import with_paths_from
 from dppo.credentials import HIDDEN
 from dppo.envs import lookup, normalizing
+from dppo.envs.adapters.multi_agent import joint_env_in
 from dppo.envs.adapters.ordinary import GymnasiumAdapter
 from dppo.envs.adapters.single import SingleEnv
 from dppo.envs.adapters.vector import VectorAdapter
@@ -313,14 +314,18 @@ class EnvFactory:
             self.seeds_generator, self.draws_in_reset = use_of_generator(env)
 
     def _single(self, **kwargs: Any) -> Env:
-        return make_env(self.source, self.kwargs | kwargs, self.config)
+        wrap_agents = partial(
+            self._with_wrappers, default_module="pettingzoo.utils.wrappers", evaluation=False
+        )
+        return make_env(self.source, self.kwargs | kwargs, self.config, wrap_agents)
 
     def _wrapped(self, env: Env, evaluation: bool) -> Env:
         if self.config.env_corrections:
             env = with_divergence_check(env)
         if self.velocity_cost:
             env = with_velocity_cost(env, self.config.velocity_limit)
-        env = self._with_wrappers(env, "gymnasium.wrappers", evaluation)
+        if not joint_env_in(env):
+            env = self._with_wrappers(env, "gymnasium.wrappers", evaluation)
         if self.config.her and not evaluation:
             env = with_goal_recorder(env)
         if self._asks_for_masks and has_mask_method(env):

@@ -6,12 +6,15 @@ from typing import Any
 import gymnasium
 from gymnasium.utils import EzPickle
 
+from dppo.envs.adapters.multi_agent import has_agents
 from dppo.envs.mujoco import are_alike, is_mujoco
 from dppo.errors import InputError
 from dppo.plugins import explain
 
 
 def check_copyable(env: Any) -> None:
+    if has_agents(env):
+        raise _refusal(env, "is a PettingZoo env that is already made")
     if not isinstance(env, gymnasium.Env):
         raise _refusal(env, "is a batch that is already made", "a function that takes num_envs and makes it")
     try:

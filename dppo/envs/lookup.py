@@ -45,7 +45,6 @@ _SAFETY_GYMNASIUM = (
     "dppo train HalfCheetah-v5 --cost-limit 25"
 )
 _RENDERERS = ("OpenGL.", "mujoco.", "dm_control._render.")
-PETTING_ZOO = "PettingZoo's multi-agent envs are not supported"
 
 
 def find(reference: Reference, threads: int) -> Source:
@@ -142,8 +141,6 @@ def _import_suite(name: str) -> None:
 def _import(reference: Reference) -> ModuleType:
     """MuJoCo and dm_control settle on a renderer when they are imported, so one must be chosen before."""
     package = reference.source.partition(".")[0]
-    if package == "pettingzoo":
-        raise InputError(PETTING_ZOO)
     if package == "safety_gymnasium" and not importlib.util.find_spec(package):
         raise InputError(_SAFETY_GYMNASIUM)
     is_our_choice = rendering.choose_mujoco_backend()

@@ -9,14 +9,21 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from dppo.config import Config
-from dppo.envs import lookup
+from dppo.config.refusals import MULTI_AGENT, check_options
 from dppo.envs.adapters.atari import make_atari
+from dppo.envs.adapters.multi_agent import JointEnv, as_parallel, has_agents
 from dppo.envs.adapters.wrappers import Env, StandardStep
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 
 
-def make_env(source: EnvSpec | Callable[..., Any], kwargs: dict[str, Any], config: Config) -> Env:
+def make_env(
+    source: EnvSpec | Callable[..., Any],
+    kwargs: dict[str, Any],
+    config: Config,
+    wrap_agents: Callable[[Any], Any],
+) -> Env:
+    """`wrap_agents` puts the user's wrappers around a PettingZoo env, before it becomes a Gymnasium one."""
     beat()
     limit = config.max_episode_steps
     if config.atari:
@@ -25,11 +32,13 @@ def make_env(source: EnvSpec | Callable[..., Any], kwargs: dict[str, Any], confi
         settings: dict[str, Any] = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
         return gymnasium.make(_with_standard_step(source), **settings)
     env = source(**kwargs)
-    if hasattr(env, "possible_agents") and not isinstance(env, gymnasium.Env):
-        raise InputError(f"{config.env} has several agents, and {lookup.PETTING_ZOO}")
+    if has_agents(env):
+        check_options(config, {MULTI_AGENT: True})
+        env = JointEnv(wrap_agents(as_parallel(env, config.env)), config, kwargs.get("render_mode"))
+        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
     if not isinstance(env, gymnasium.Env):
         raise InputError(
-            f"{config.env} made a {type(env).__name__}, not a gymnasium.Env. "
+            f"{config.env} made a {type(env).__name__}, not a gymnasium.Env or a PettingZoo env. "
             "A class or factory of batched envs must take the argument num_envs, and a MujocoTask is named "
             "by its class."
         )

@@ -9,6 +9,7 @@ from functools import partial
 from dppo import objects
 from dppo.algorithms import algorithm_named
 from dppo.algorithms.body import BodySpec
+from dppo.config.refusals import MULTI_AGENT, check_options
 from dppo.envs import lookup
 from dppo.envs.checks.independence import check_independence
 from dppo.envs.checks.learning_wrappers import check_policy_can_observe
@@ -36,7 +37,7 @@ from dppo.runs.lock import RunLock
 from dppo.training.evaluation.background import Background
 from dppo.training.evaluation.validation import Validator
 from dppo.training.evaluation.worker import Worker
-from dppo.training.team import Team
+from dppo.training.multi_agent import make_team
 from dppo.training.tracking.callbacks import Callbacks
 from dppo.training.tracking.reporter import Reporter
 from dppo.training.trainer import Trainer
@@ -60,10 +61,11 @@ def build_trainer(
     hosts = [placement.host for placement in placements]
     specs = checked_specs(plan, factories, hosts.count(hosts[world.rank]), world.is_root)
     watchdog.set_timeout(config.hang_timeout, starting=True)  # torch and CUDA load more on first use
-    team = Team(config, specs, reducer, device)
+    team = make_team(config, specs, reducer, device)
     if world.is_root and not folder.checkpoints_newest_first():
         for body in team.bodies:
             body.interface.observations.rescalings = find_offsets(factories[body.name], body.interface)
+        team.share_rescalings(from_learners=False)
         take_from_other_runs(team)
     callbacks = Callbacks(config, world, team.bodies)
     watchdog.set_timeout(config.hang_timeout, starting=config.physics == "warp")  # Warp compiles its kernels
@@ -119,6 +121,7 @@ def checked_specs(
     specs = [
         BodySpec(name, factory.config, probe(factory, treefile.copied)) for name, factory in factories.items()
     ]
+    check_options(plan.config, {MULTI_AGENT: any(spec.interface.agent_groups for spec in specs)})
     code = code_of(specs)
     specs = [
         spec._replace(interface=replace(spec.interface, code=digests(code.get(spec.name, {}))))

@@ -20,7 +20,7 @@ from dppo.parallel.connect import detect_launch
 from dppo.parallel.placement import usable_cores
 from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
-from dppo.training.team import Team
+from dppo.training.multi_agent import make_team
 
 
 def dry_run(given: Mapping[str, Any]) -> str:
@@ -35,7 +35,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
     config, factories = plan.config, env_factories(plan, workers, 1, None)
     specs = checked_specs(plan, factories, ranks_on_host, is_root=True)
     algorithm = algorithm_named(config.algo)
-    team = Team(config, specs, Reducer(World(), plan.shards), "cpu")
+    team = make_team(config, specs, Reducer(World(), plan.shards), "cpu")
     if not command.launches:
         take_from_other_runs(team)
     iterations, memory = math.ceil(config.steps / config.batch_size), bytes_per_rank(algorithm, specs, ranks)
@@ -45,7 +45,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
         f"run folder: {command.folder.label} ({'resumed' if command.launches else 'new'})",
         *(
             f"{name}{name and ' '}{kind}: {layout.space}"
-            for name, _, interface in specs
+            for name, interface in ((body.name, body.interface) for body in team.learners)
             for kind, layout in (("observations", interface.observations), ("actions", interface.actions))
         ),
         *(
@@ -54,6 +54,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
             for line in (f"path: {factory.path}", *(f"  {note}" for note in factory.notes))
         ),
         *(f"warning: {warning}" for factory in factories.values() for warning in factory.warnings),
+        *specs[0].interface.agent_notes,
         *team.gradient_notes,
         plan.preset_note or "",
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",

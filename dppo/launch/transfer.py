@@ -43,12 +43,13 @@ def take_from_other_runs(team: Team) -> None:
 def take_weights(team: Team, source: str) -> None:
     states = read_policy_states(source, "latest")
     streams = _saved_streams(Path(next(iter(states.values()))["source"]))
-    for body in team.bodies:
+    for body in team.learners:
         state = _state_for(body, states, source)
         donor = Policy(state, body.config.encoder if state["config"]["encoder"] else None)
         _take_weights(body, donor, streams.get(donor.body or "", {}), source)
     for agent in team.agents:
         agent.adopt_weights()
+    team.share_rescalings(from_learners=True)
 
 
 def _state_for(body: Body, states: dict[str | None, State], source: str) -> State:

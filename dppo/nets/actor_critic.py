@@ -110,6 +110,8 @@ class ActorCritic(nn.Module):
     """Always in eval mode: nothing in it may depend on the batch or on a global generator."""
 
     has_log_probs = True
+    log_prob_shape: tuple[int, ...] = ()
+    """Of one env's step."""
     compiled: Any = None
     """Its `CompiledModel`, where the kernels run it."""
 
@@ -131,6 +133,7 @@ class ActorCritic(nn.Module):
         sizes = vectors if config.normalize_obs else {}
         self.normalizers = nn.ModuleDict({name: Normalizer(size) for name, size in sizes.items()})
         self.towers = {ACTOR: Tower(ACTOR, interface.observations.actor_fields, config.hidden, config)}
+        self.actor_fields = list(interface.observations.actor_fields)
         self.distribution = distribution or distribution_for(interface.actions, config)
         self.policy_head = Head(self.towers[ACTOR].size, self.distribution.outputs, 0.01)
         widths = config.hidden if config.critic_hidden is None else config.critic_hidden
@@ -221,7 +224,9 @@ class ActorCritic(nn.Module):
     def log_probs(self, outputs: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """`[T, B]`, from a rollout's outputs and actions. Sigma must be the one that acted."""
         flat = (self.tensor(values).flatten(0, 1) for values in (outputs, actions))
-        return self.storage.of(self.distribution.log_prob(*flat)).reshape(actions.shape[:2])
+        return self.storage.of(self.distribution.log_prob(*flat)).reshape(
+            *actions.shape[:2], *self.log_prob_shape
+        )
 
     def forward(self, inputs: Inputs) -> tuple[ActionDistribution, dict[str, Tensor]]:
         """For a model without memory: the policy at prepared inputs `[N, ...]`, and each critic's output `[N]`."""

@@ -50,7 +50,7 @@ def compile_model(model: ActorCritic, interface: Interface) -> "CompiledModel | 
 
 class CompiledModel:
     def __init__(self, model: ActorCritic) -> None:
-        self.model, self._seen_by_actor = model, [*model.towers[ACTOR].encoder.fields, MASK]
+        self.model, self._seen_by_actor = model, [*model.actor_fields, MASK]
         self.acting_states = [name for name in model.blank_states(0) if name not in model.critic_memories]
         self._step, self._critics, self._actor = map(Rowwise, (self._act, self._values, self._log_probs))
 

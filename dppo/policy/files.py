@@ -11,6 +11,7 @@ from dppo.config.bodies import plain_name
 from dppo.config.env_arguments import anchored
 from dppo.config.files import revealed
 from dppo.errors import InputError, suggest
+from dppo.policy.groups import group_states
 from dppo.runs import treefile
 from dppo.runs.folder import POLICY, RunFolder
 from dppo.runs.settings import check_options_known
@@ -97,6 +98,10 @@ def _read_states(path: Path, checkpoint: str, trust_code: bool) -> dict[str | No
 def state_of_body(states: dict[str | None, State], body: str, run: str | Path) -> State:
     """One of what `read_policy_states(run)` gave. A lone policy answers to its env's name."""
     if None in states:
+        with malformed_as_damaged(run):
+            groups = group_states(states[None])
+        if groups:
+            return _body_named(body, {name: state for name, state in groups.items()})
         _check_own_name(body, states[None], run)
         return states[None]
     return _body_named(body, states)

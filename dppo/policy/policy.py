@@ -1,7 +1,6 @@
 """A trained policy on its own: raw observations in, the env's own actions out. It starts no MPI."""
 
 import copy
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +22,10 @@ from dppo.nets.actor_critic import ACTOR, ActorCritic, Sequences
 from dppo.nets.compiled import CompiledModel, compile_model, uses_kernels
 from dppo.nets.models import MODELS
 from dppo.nets.options import OPTION
-from dppo.policy.files import malformed_as_damaged, read_policy_state
+from dppo.policy.files import malformed_as_damaged
 from dppo.spaces import tree
 from dppo.spaces.interface import MASK, Interface
 from dppo.spaces.observations import CRITIC, Obs
-
-__all__ = ["Policy", "action_generator", "load_policy", "policy_state", "read_policy_state"]
 
 
 def policy_state(
@@ -238,27 +235,6 @@ class Policy:
             if key and self.interface.mask_source != "observation"
             else info
         )
-
-
-def load_policy(
-    run: str | Path,
-    checkpoint: str | int | None = None,
-    body: str | None = None,
-    *,
-    encoder: str | type | None = None,
-    trust_code: bool = False,
-) -> Policy:
-    """The policy of a run folder, a checkpoint folder, a policy file or an export.
-
-    For a run folder, `checkpoint` is "latest", "best" or a kept checkpoint's step count. The default is the latest,
-    or under cost limits the best that is known to keep them. `body` picks one
-    of a multi-task run's policies. A custom encoder is imported only for a run folder and its checkpoints;
-    for other files, pass your own copy as `encoder` (a class or an import path), or `trust_code=True`.
-    """
-    state = read_policy_state(run, checkpoint, body, trust_code=trust_code)
-    if doubt := state.get("doubt"):
-        warnings.warn(doubt.text, stacklevel=2)
-    return Policy(state, encoder)
 
 
 def action_generator(seed: int) -> np.random.Generator:

@@ -4,6 +4,7 @@ dppo train Track --env-kwargs model=ROBOT.xml clip=CLIP.csv clip_start=20 clip_s
 """
 
 from pathlib import Path
+from typing import Any
 
 import mujoco
 
@@ -48,6 +49,11 @@ class Track(MujocoTask):
         "layer_norm": True,
         "popart": True,
     }
+
+    @classmethod
+    def preset_for(cls, **arguments: Any) -> dict[str, Any]:
+        """A recording of a person takes longer to learn than the built-in clip."""
+        return cls.preset | ({"steps": 12_000_000} if "clip" in arguments else {})
 
     def setup(self, spec: mujoco.MjSpec) -> None:
         legs = find_legs(spec, self.base, self.feet, self.home, forward="x", up="z")

@@ -46,7 +46,7 @@ class CompiledActor:
         if ACTOR in self.states:
             rollout.actor_states = np.zeros((len(self.noise), *self.states[ACTOR].shape), np.float32)
         if model.has_log_probs:
-            rollout.log_probs = np.zeros(rollout.valid.shape, np.float32)
+            rollout.log_probs = np.zeros((*rollout.valid.shape, *model.log_prob_shape), np.float32)
 
     def act(self, t: int) -> np.ndarray:
         rollout = self.rollout

@@ -15,11 +15,12 @@ from dppo.rollout.episode_state import EpisodeState
 
 
 class Shard:
-    def __init__(self, index: int, config: Config, model: ActorCritic) -> None:
+    def __init__(self, index: int, config: Config, model: ActorCritic, agents: int = 1) -> None:
+        """In the shard of a group, each of its `agents` counts as an env."""
         assert config.shards
         self.index, self.config, self.model = index, config, model
         self.envs = share(config.num_envs, config.shards, index)
-        self.num_envs = count = len(self.envs)
+        self.num_envs = count = len(self.envs) * agents
         self.generators: dict[str, np.random.Generator] = {}
         totals = np.zeros((count, 3 + len(config.constraint_keys)))
         self.episodes = EpisodeState(np.ones(count, bool), totals, model.blank_states(count))
@@ -31,6 +32,8 @@ class Shard:
         self.losses_in_torch: set[str] = set()
         """Those that the kernels could not run for this shard. That changes the rounding, so it is saved."""
         self.metrics = MetricAccumulator()
+        self.members: dict[str, Shard] = {}
+        """If its envs have several agents, the shard of each group."""
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A generator that is the same on any rank and after a resume. Each purpose has its own."""
@@ -46,6 +49,7 @@ class Shard:
             "losses_in_torch": sorted(self.losses_in_torch),
             **self.episodes.state_dict(),
             **self.metrics.state_dict(),
+            "members": {name: member.state_dict() for name, member in self.members.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any], with_episodes: bool) -> None:
@@ -56,5 +60,7 @@ class Shard:
         self.waiting_rollout = Rollout(**waiting).to(self.model.storage) if waiting else None
         self.losses_in_torch = set(state.get("losses_in_torch", ()))
         self.metrics.load_state_dict(state)
+        for name, member in self.members.items():
+            member.load_state_dict(state["members"][name], with_episodes)
         if with_episodes:
             self.episodes = EpisodeState.from_state_dict(state, self.model)

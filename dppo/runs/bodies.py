@@ -8,10 +8,12 @@ from dppo.parallel.statistics import Row
 
 def merged_row(rows: Mapping[str, Row], averaged: str) -> Row:
     """Each body's entries as `body/NAME/KEY`, and the mean of `averaged` if every body has it."""
-    if "" in rows:
-        return rows[""]
-    merged = {f"body/{name}/{key}": value for name, row in rows.items() for key, value in row.items()}
-    if all(averaged in row for row in rows.values()):
+    merged = {
+        f"body/{name}/{key}" if name else key: value
+        for name, row in rows.items()
+        for key, value in row.items()
+    }
+    if "" not in rows and all(averaged in row for row in rows.values()):
         merged[averaged] = sum(row[averaged] for row in rows.values()) / len(rows)
     return merged
 

@@ -79,6 +79,10 @@ class Interface:
     """The digest of each file of the user's own code."""
     part_names: dict[str, list[str]] | None = None
     """For an env with a MuJoCo model: its joints and its actuators, in their order."""
+    agent_groups: dict[str, list[str]] | None = None
+    """For an env with several agents, whose spaces are then the joint ones: those that share each policy."""
+    agents: Sequence[str] = ()
+    """For one such group: its agents, in the order of their numbers."""
 
     @classmethod
     def of(
@@ -104,7 +108,7 @@ class Interface:
         critic_keys = described.get("critic_keys", ())
         interface = cls.of(next(both), next(both), described["mask_key"], config, critic_keys)
         interface.observations.load_rescalings(described.get("rescalings", {}))
-        optional = ("robot", "model_record", "mask_source", "code", "part_names")
+        optional = ("robot", "model_record", "mask_source", "code", "part_names", "agent_groups", "agents")
         return replace(interface, **{name: described[name] for name in optional if name in described})
 
     def describe(self) -> dict[str, Any]:
@@ -116,6 +120,8 @@ class Interface:
             "code": self.code,
             "rescalings": self.observations.rescalings,
             "part_names": self.part_names,
+            "agent_groups": self.agent_groups,
+            "agents": self.agents,
         }
         optional |= {"mask_source": self.mask_source} if self.mask_source != "info" else {}
         return {
@@ -128,7 +134,22 @@ class Interface:
     def mask_note(self) -> str | None:
         places = {place: f"{place}[{self.mask_key!r}]" for place in ("info", "observation")}
         places["method"] = "the env's action_masks()"
+        if self.agent_groups:
+            places["info"] = f"each agent's {self.mask_key!r}"
         return self.mask_key and f"actions are masked by {places[self.mask_source]}"
+
+    @property
+    def agent_notes(self) -> list[str]:
+        """Who shares a policy, and what the critics see."""
+        if not self.agent_groups:
+            return []
+        parts = getattr(self.observations.space, "spaces", {})
+        seen = "state()" if "state" in parts else "all agents' observations" if "present" in parts else None
+        groups = (f"the policy {name}: {', '.join(agents)}" for name, agents in self.agent_groups.items())
+        return [
+            *groups,
+            f"critics also see {seen} (MAPPO)" if seen else "each agent learns from what it sees (IPPO)",
+        ]
 
     def signature(self) -> str:
         """Equal for envs on which the same networks can run."""

@@ -42,9 +42,12 @@ class Constraint(Stream, ABC):
         return max(1 - self.progress, _LEAST_PACE)
 
     def observe(self, shards: Sequence[Shard], rollouts: Sequence[Rollout]) -> list[np.ndarray]:
-        for shard, rollout in zip(shards, rollouts, strict=True):
+        of_envs = [
+            rollout.joint or rollout for rollout in rollouts
+        ]  # a limit binds all of an env's agents together
+        for shard, rollout in zip(shards, of_envs, strict=True):
             shard.metrics.add(f"{self.name}/violation", self.gauge.excesses(rollout) > 0)
-        sums = Sums(*self.reducer.sum([self.gauge.sums(rollout) for rollout in rollouts]).tolist())
+        sums = Sums(*self.reducer.sum([self.gauge.sums(rollout) for rollout in of_envs]).tolist())
         self.gauge.update(sums, self.pace)
         self.steer(sums)
         return super().observe(shards, rollouts)

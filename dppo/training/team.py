@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from dppo.algorithms import algorithm_named
-from dppo.algorithms.body import BodySpec
+from dppo.algorithms.base import Algorithm
+from dppo.algorithms.body import Body, BodySpec
 from dppo.config import Config
 from dppo.data.rollout import Rollout
 from dppo.device.waiting import SideStream
@@ -15,20 +16,33 @@ from dppo.envs.adapters.tensors import TensorAdapter
 from dppo.envs.factory import EnvFactory
 from dppo.parallel.hosting import Hosting
 from dppo.parallel.reductions import Reducer
+from dppo.parallel.statistics import Row, Summarizer
 from dppo.rollout.collector import Interleaved
+
+Collected = Mapping[Body, Sequence[Rollout]]
+"""Each body's rollouts, one for each shard."""
 
 
 class Team:
     def __init__(self, config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> None:
         self.config, self.reducer = config, reducer
-        by_agent: dict[str, list[BodySpec]] = {}
-        for label, spec in zip(config.agents or [""] * len(specs), specs, strict=True):
-            by_agent.setdefault(label, []).append(spec)
-        make = algorithm_named(config.algo)
-        self.agents = [make(config, agent_specs, reducer, device) for agent_specs in by_agent.values()]
-        self.bodies = [body for agent in self.agents for body in agent.bodies]
+        self.agents, self.bodies = self._assemble(specs, device)
+        self.learners = [body for agent in self.agents for body in agent.bodies]
+        """The bodies that learn. Unless an env has several agents, they are the `bodies`, which have the envs."""
         self.side_stream = SideStream(self.agents[0].storage.device)
         self.gradient_notes = list(dict.fromkeys(agent.gradient_note() for agent in self.agents))
+        self._summarizers = {body: Summarizer(reducer) for body in (*self.bodies, *self.learners)}
+
+    def _assemble(self, specs: Sequence[BodySpec], device: str) -> tuple[list[Algorithm], list[Body]]:
+        by_agent: dict[str, list[BodySpec]] = {}
+        for label, spec in zip(self.config.agents or [""] * len(specs), specs, strict=True):
+            by_agent.setdefault(label, []).append(spec)
+        make = algorithm_named(self.config.algo)
+        agents = [make(self.config, agent_specs, self.reducer, device) for agent_specs in by_agent.values()]
+        return agents, [body for agent in agents for body in agent.bodies]
+
+    def share_rescalings(self, from_learners: bool) -> None:
+        """Brings the observations' offsets from the bodies to the learners, or back, where those are others."""
 
     def host(self, hosting: Hosting, factories: Mapping[str, EnvFactory]) -> None:
         """Makes this rank's shards and their envs."""
@@ -50,11 +64,17 @@ class Team:
         """Collective. Collects and learns. Returns the new rollouts, and the seconds that went into collecting."""
         if self.config.overlap:
             return self._overlapped(progress)
-        began, by_agent = time.perf_counter(), [agent.collect() for agent in self.agents]
+        began, collected = time.perf_counter(), self._collect()
         seconds = time.perf_counter() - began
-        for agent, rollouts in zip(self.agents, by_agent, strict=True):
-            agent.iterate(rollouts, progress)
-        return [rollout for by_body in by_agent for by_shard in by_body for rollout in by_shard], seconds
+        self._learn(collected, progress)
+        return [rollout for by_shard in collected.values() for rollout in by_shard], seconds
+
+    def _collect(self) -> Collected:
+        return dict(pair for agent in self.agents for pair in zip(agent.bodies, agent.collect(), strict=True))
+
+    def _learn(self, collected: Collected, progress: float) -> None:
+        for agent in self.agents:
+            agent.iterate([collected[body] for body in agent.bodies], progress)
 
     def _overlapped(self, progress: float) -> tuple[list[Rollout], float]:
         """Learns from the last iteration's rollouts, and steps the envs whenever it would wait for a rank or a GPU."""
@@ -66,20 +86,27 @@ class Team:
         collecting = Interleaved(collectors, nullcontext if has_tensor_envs else self.side_stream)
         with self.side_stream.forked():
             with self.reducer.world.meanwhile(collecting.advance):
-                for agent in self.agents:
-                    waiting = [
-                        [r for shard in body.shards if (r := shard.waiting_rollout)] for body in agent.bodies
-                    ]
-                    if all(waiting):
-                        agent.iterate(waiting, progress)
+                waiting = {
+                    body: [r for shard in body.shards if (r := shard.waiting_rollout)] for body in self.bodies
+                }
+                if all(waiting.values()):
+                    self._learn(waiting, progress)
             rollouts = collecting.finish()
         shards = (shard for body in self.bodies for shard in body.shards)
         for shard, rollout in zip(shards, rollouts, strict=True):
             shard.waiting_rollout = rollout
         return rollouts, collecting.seconds
 
-    def metrics(self) -> dict[str, dict[str, float]]:
-        return {body.name: agent.metrics(body) for agent in self.agents for body in agent.bodies}
+    def rows(self) -> dict[str, Row]:
+        """Collective. Each body's metrics since the last call."""
+        return {
+            body.name: self._summary(body) | agent.metrics(body)
+            for agent in self.agents
+            for body in agent.bodies
+        }
+
+    def _summary(self, body: Body) -> Row:
+        return self._summarizers[body]([shard.metrics for shard in body.shards])
 
     def is_finite(self) -> bool:
         return all(t.isfinite().all() for body in self.bodies for t in body.model.state_dict().values())

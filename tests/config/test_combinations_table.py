@@ -8,7 +8,7 @@ from docs import generate
 from dppo import Config, InputError
 from dppo.algorithms.dqn import DQN
 from dppo.config.algorithms import Traits
-from dppo.config.refusals import NON_VECTORS, REFUSALS, facts_of
+from dppo.config.refusals import MULTI_AGENT, NON_VECTORS, REFUSALS, facts_of
 from dppo.spaces.interface import Interface, action_facts
 from tests.support import ROOT, Rig
 
@@ -47,6 +47,7 @@ def test_refusals_ask_only_for_facts_that_exist():
         *action_facts(actions),
         "is_new_run",
         NON_VECTORS,
+        MULTI_AGENT,
         "len",
         "set",
     }

@@ -241,10 +241,6 @@ class Tuned(Signpost):
     dppo_presets = {"ppo": {"gamma": 0.5}, "a2c": {"gamma": 0.25}}  # noqa: RUF012
 
 
-class Agents:
-    possible_agents = ("one", "other")
-
-
 class _Pendulum(PendulumEnv):
     pass
 

@@ -76,8 +76,6 @@ def test_an_error_in_an_installed_env_shows_where_it_was_raised(tmp_path, capsys
     [
         ("SafetyPointGoal1-v0", "can't be installed beside dppo"),
         ("safety_gymnasium:SafetyPointGoal1-v0", "can't be installed beside dppo"),
-        ("pettingzoo.mpe.simple_v3:env", "PettingZoo's multi-agent envs are not supported"),
-        (env("Agents"), "PettingZoo's multi-agent envs are not supported"),
         ("Meta-World/MT1", "pip install metaworld"),
     ],
 )

@@ -94,3 +94,9 @@ def layers(env: Any) -> Iterator[Any]:
     yield env
     if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         yield from layers(env.env)
+    elif hasattr(
+        env, "possible_agents"
+    ):  # dppo's adapter of a PettingZoo env, and that library's own wrappers
+        inner = (getattr(env, "__dict__", {}).get(name) for name in ("parallel_env", "aec_env", "env"))
+        if (found := next((layer for layer in inner if hasattr(layer, "possible_agents")), None)) is not None:
+            yield from layers(found)

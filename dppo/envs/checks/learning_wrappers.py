@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dppo.envs.adapters.multi_agent import has_agents
 from dppo.envs.attributes import beside_first_env
 from dppo.envs.batched import closing_env
 from dppo.envs.factory import EnvFactory
@@ -53,7 +54,8 @@ def _views(batch: Any, history: int) -> list[tuple[str, str]]:
     with leaving_no_trace(chain := all_layers(batch.first_env)):
         for episode in range(_EPISODES):
             _play(chain[0], _EPISODES * history + episode, steps=1)
-        return [(type(layer).__name__, _play(layer, 0, _STEPS)) for layer in chain[::-1]]
+        playable = [layer for layer in chain if not has_agents(layer)]
+        return [(type(layer).__name__, _play(layer, 0, _STEPS)) for layer in playable[::-1]]
 
 
 def _play(env: Any, seed: int, steps: int) -> str:

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from dppo.envs.adapters.multi_agent import joint_env_in
 from dppo.envs.attributes import attribute_of, is_library
 from dppo.envs.batched import BatchedEnv, Info, closing_env, tensor_device
 from dppo.envs.checks.goal_trial import find_goal_use
@@ -42,6 +43,7 @@ def probe(factory: EnvFactory, copy_state: Callable[[Any], Any] | None = None) -
             robot=factory.definition.robot if factory.definition else None,
             model_record=factory.model_record,
             part_names=factory.part_names,
+            agent_groups=joint.groups if (joint := chain and joint_env_in(chain[0])) else None,
             wrapper_normalizes=factory.wrapper_normalizes,
             env_device=str(device) if (device := tensor_device(env)) else None,
         )

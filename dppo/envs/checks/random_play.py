@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ from dppo.errors import InputError, TrainingError
 from dppo.parallel.placement import usable_cores
 from dppo.plugins import explain
 from dppo.spaces import tree
+from dppo.spaces.agents import OBSERVATION, groups_of
 from dppo.text import counted
 
 _ENVS = 4
@@ -75,6 +77,13 @@ class EnvCheck:
         observations, actions = self.interface.observations, self.interface.actions
         fields = ", ".join(f"{name} {list(field.shape)}" for name, field in observations.fields.items())
         text = f"observations {observations.space} as {fields}; actions {actions.space}"
+        if self.interface.agent_groups:
+            groups = (group.interface for group in groups_of(self.interface, self.config))
+            lines = [
+                f"  {tree.pick(g.observations.space, (OBSERVATION,))} -> {g.actions.space}" for g in groups
+            ]
+            pairs = zip_longest(self.interface.agent_notes, lines)
+            text = "\n".join(filter(None, chain(*pairs)))
         text += f"; {self.interface.mask_note}" * bool(self.interface.mask_key)
         if self.warnings:
             return "warning", "\n".join([text, *self.warnings])

@@ -23,7 +23,11 @@ def is_mujoco(env: Env) -> bool:
 def why_not_batched(env: Env) -> str | None:
     """None if `batched_mujoco` takes the env."""
     if not is_mujoco(env):
-        return "it is an ordinary Gymnasium env"
+        return (
+            "it is a PettingZoo env"
+            if hasattr(env.unwrapped, "possible_agents")
+            else "it is an ordinary Gymnasium env"
+        )
     if too_old := why_too_old():
         return too_old
     from dppo.envs.mujoco.recognition import obstacle

@@ -11,6 +11,7 @@ from dppo.config import Config
 from dppo.config.algorithms import BUILT_IN, Traits
 from dppo.errors import InputError
 from dppo.parallel.placement import host_memory, process_memory
+from dppo.spaces.agents import groups_of
 from dppo.spaces.interface import Interface
 
 _PROCESS_BYTES = 330_000_000  # Python, torch and the simulator's libraries
@@ -24,9 +25,18 @@ _CONVOLUTION_FLOATS_PER_PIXEL = 8
 def bytes_per_rank(algorithm: type[Algorithm], specs: Sequence[BodySpec], ranks: int) -> dict[str, float]:
     """By what needs them, on the busiest rank. What the envs allocate themselves is not known."""
     total = Counter({"libraries": _PROCESS_BYTES})
-    for spec in specs:
-        total.update(_bytes_of_body(spec.config, spec.interface, algorithm.sizes(spec.config), ranks))
+    for config, interface in (learner for spec in specs for learner in _learners(spec)):
+        total.update(_bytes_of_body(config, interface, algorithm.sizes(config), ranks))
     return {name: count for name, count in total.items() if count}
+
+
+def _learners(spec: BodySpec) -> list[tuple[Config, Interface]]:
+    """Each of an env's agents needs as much as an env."""
+    _, config, interface = spec
+    if not interface.agent_groups:
+        return [(config, interface)]
+    groups = groups_of(interface, config)
+    return [(config.replace(num_envs=config.num_envs * group.size), group.interface) for group in groups]
 
 
 def network_weights(config: Config, interface: Interface) -> float:

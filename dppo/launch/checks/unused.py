@@ -7,7 +7,7 @@ from pathlib import Path
 from dppo.algorithms import algorithm_named, misspelt_methods
 from dppo.algorithms.body import BodySpec
 from dppo.config.idle import IMAGES, STAGGERS, has_users_method, idle_options
-from dppo.config.refusals import CONTINUOUS
+from dppo.config.refusals import CONTINUOUS, MULTI_AGENT
 from dppo.envs.factory import EnvFactory
 from dppo.errors import InputError
 from dppo.launch.plan import Plan
@@ -28,6 +28,7 @@ def check_all_is_used(plan: Plan, specs: Sequence[BodySpec], factories: Mapping[
     facts = {
         CONTINUOUS: any(spec.interface.actions.continuous for spec in specs),
         IMAGES: any(spec.interface.observations.has_images for spec in specs),
+        MULTI_AGENT: any(spec.interface.agent_groups for spec in specs),
         STAGGERS: any(factory.resets_single_envs for factory in factories.values()),
     }
     traits = vars(algorithm.traits) if ":" in config.algo else {}

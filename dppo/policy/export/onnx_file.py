@@ -130,6 +130,8 @@ def _label(model: onnx.ModelProto, policy: Policy, greedy: bool) -> None:
         "observation_space": str(policy.observation_space),
         "action_space": str(policy.action_space),
     }
+    if agents := policy.interface.agents:
+        notes["agents"] = json.dumps(agents)
     if policy.robot:
         notes["robot"] = json.dumps(policy.robot)
     key = policy.interface.mask_key

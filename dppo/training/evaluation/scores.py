@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dppo.errors import suggest
 
 _SCORE = re.compile(
-    r"(.*/)?(final_info/(\w*success|solved|score|episode/r|fell)|(?<!final_)info/(velocity|yaw)_error)_mean"
+    r"(.*/)?(final_info/(\w*success|solved|score|episode/r|return/[^/]+|fell)|(?<!final_)info/(velocity|yaw)_error)_mean"
 )
 LONGEST_EPISODE = 250_000
 """Where evaluation gives up on an env that has no time limit."""

@@ -82,6 +82,10 @@ def env_for(
     policy: Policy, overrides: Mapping[str, Any], episodes: int = evaluation.MOST_AT_ONCE, ranks: int = 1
 ) -> EnvFactory:
     """The policy's env with the caller's options, tried once to see that the two fit."""
+    if policy.interface.agents:
+        raise InputError(
+            f"the group {policy.body} can't play alone. Score all the groups together, without --body."
+        )
     if "env_kwargs" in overrides:  # the caller's paths start here, and the run's where it began
         overrides = {**overrides, "env_kwargs": with_paths_from(Path.cwd(), overrides["env_kwargs"])}
     config = Config(**overlay(policy.config.saved_values(), overrides))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dppo.parallel.reductions import Reducer
-from dppo.parallel.statistics import Row, Summarizer
+from dppo.parallel.statistics import Row
 from dppo.runs.bodies import merged_row
 from dppo.runs.stopping import Interrupted, Stopping, is_lack_of_time
 from dppo.training.evaluation.background import Background
@@ -31,7 +31,6 @@ class Reporter:
         self.team, self.background, self.world = team, background, team.reducer.world
         self.validator = validator = background.validator
         self.config = config = team.config
-        self.over_shards = {body.name: Summarizer(team.reducer) for body in team.bodies}
         self.over_ranks = Reducer(self.world, self.world.size)
         self.log_every = config.log_every or max(1, config.steps // _ROWS)
         default = max(config.steps // _VALIDATIONS, _LEAST_STEPS_BETWEEN_VALIDATIONS)
@@ -69,11 +68,7 @@ class Reporter:
         validate = bool(self.validate_every) and (is_last or _crossed(before, steps, self.validate_every))
         if not (is_last or validate or _crossed(before, steps, self.log_every)):
             return
-        began, gauges = time.perf_counter(), self.team.metrics()
-        rows = {}
-        for body in self.team.bodies:
-            moments = self.over_shards[body.name]([shard.metrics for shard in body.shards])
-            rows[body.name] = moments | gauges[body.name]
+        began, rows = time.perf_counter(), self.team.rows()
         row: Row = {"steps": steps, "iteration": iteration, **merged_row(rows, _RETURN), **self._times(steps)}
         ended = {name: of_body[_RETURN] for name, of_body in rows.items() if _RETURN in of_body}
         self.returns |= ended
