@@ -165,6 +165,11 @@ class FakeGpu(TorchFunctionMode):
                 self._note(BLOCKING_UPLOAD)
             elif not part.ndim or (part.dtype is torch.bool and not fills):
                 self._note(READ)
+        is_scatter = (
+            values and not fills and any(getattr(part, "dtype", None) is torch.int64 for part in parts)
+        )
+        if is_scatter and is_on_gpu(tensor) and 1 < values[0].numel() != tensor[index].numel():
+            raise RuntimeError("index_put: before torch 2.8, deterministic CUDA can't broadcast the values")
         if values and not fills and is_on_gpu(values[0]) != is_on_gpu(tensor):
             if parts and values[0].ndim:
                 raise RuntimeError("index_put: expected all tensors on the same device")

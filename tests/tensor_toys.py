@@ -114,3 +114,36 @@ class SavedVecEnv(VecEnv):
 
     def load_state_dict(self, state):
         self.position, self.episode_length_buf = state["position"], state["lengths"]
+
+
+class Staged(VecEnv):
+    """Like mjlab's: a camera group, and a reward that follows the count of all steps."""
+
+    def __init__(self, num_envs, device="cpu"):
+        super().__init__(num_envs, device)
+        self.common_step_counter = 0
+
+    def get_observations(self):
+        groups = super().get_observations()
+        return {"actor": groups["policy"], "critic": groups["critic"], "camera": self.position * 2}
+
+    def step(self, actions):
+        self.common_step_counter += 1
+        obs, reward, dones, extras = super().step(actions * 0)
+        extras["log"]["stage"] = self.common_step_counter
+        return obs, reward, dones, extras
+
+
+class OnlyOne(Staged):
+    """Like Isaac Lab's, which can't be made again in its process even after it was closed."""
+
+    one_per_process, made = True, 0
+
+    def __init__(self, num_envs, device="cpu"):
+        OnlyOne.made += 1
+        if OnlyOne.made > 1:
+            raise RuntimeError("Simulation context already exists.")
+        super().__init__(num_envs, device)
+
+    def close(self):
+        self.position = None

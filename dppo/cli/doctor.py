@@ -11,8 +11,8 @@ from dppo.launch.doctor.inspection import describe, examine
 def main(argv: list[str]) -> int:
     parser = Parser(
         prog="dppo doctor",
-        description="Check MPI, cores, GPUs and rendering. Under mpiexec or srun it checks the whole job. "
-        "Exits with 1 if ranks could not train together.",
+        description="Check MPI, cores, GPUs and rendering, and try a short run on a GPU if there is one. Under "
+        "mpiexec or srun it checks the whole job. Exits with 1 if ranks could not train together, or a trial fails.",
     )
     parser.add_argument("--json", action="store_true", help="Print the findings as JSON.")
     args = parser.parse_args(argv)

@@ -92,7 +92,12 @@ def srun_lines(request: Request) -> list[str]:
     is_known = is_wheel_library() and not request.setup
     plugin = request.mpi or (srun_plugin(mpi_library() or "") if is_known else None)
     mpi = f" --mpi={shlex.quote(plugin)}" if plugin else ""
-    return [f'srun{mpi} --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}"', "--kill-on-bad-exit=0 --wait=60"]
+    # SLURM would hide each rank's neighbours' GPUs from it, and NCCL needs to see them.
+    binding = " --gpu-bind=none" * bool(request.options.get("gpus-per-task"))
+    return [
+        f'srun{mpi}{binding} --cpus-per-task="${{SLURM_CPUS_PER_TASK:-1}}"',
+        "--kill-on-bad-exit=0 --wait=60",
+    ]
 
 
 def script_text(request: Request, stem: Path, command: Sequence[str]) -> str:

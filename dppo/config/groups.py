@@ -69,14 +69,14 @@ class EnvOptions:
     )
     max_contacts: int | None = option(
         None,
-        "Contacts for which MuJoCo Warp has room in each env.",
+        "Contacts for which MuJoCo Warp has room in each env at first.",
         least=1,
         most=100_000,
         free=True,
-        none="its guess",
+        none="from a trial",
     )
     max_constraints: int | None = option(
-        None, "The same for rows of constraints.", least=1, most=100_000, free=True, none="its guess"
+        None, "The same for rows of constraints.", least=1, most=100_000, free=True, none="from a trial"
     )
     obs_keys: tuple[str, ...] = option((), "Use only these parts of a Dict or Tuple observation (a or a/b).")
     critic_keys: tuple[str, ...] = option((), "Parts of the observation that only the critics see.")

@@ -17,6 +17,8 @@ from torch.utils._pytree import tree_map_only
 
 from dppo.device.functions import FUNCTIONS, METHODS, NUMPY_TYPES, TORCH_TYPES, UFUNCS
 
+_IN_PLACE = frozenset(("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor"))
+
 
 class DeviceArray(NDArrayOperatorsMixin):
     __slots__ = ("storage", "tensor")
@@ -103,8 +105,12 @@ class DeviceArray(NDArrayOperatorsMixin):
             self.tensor.masked_fill_(index.tensor[(..., *[None] * (self.ndim - index.ndim))], values)  # type: ignore[arg-type]
             return
         new = self.storage.tensor(values, self.dtype)
-        may_overlap = new.untyped_storage() is self.tensor.untyped_storage()
-        self.tensor[self._index(parts)] = new.clone() if may_overlap else new
+        at, may_overlap = self._index(parts), new.untyped_storage() is self.tensor.untyped_storage()
+        is_scatter = any(isinstance(part, Tensor) and part.dtype is not torch.bool for part in at)
+        if is_scatter and new.numel() > 1 and (1 in new.shape or new.ndim < self.ndim):
+            # On deterministic CUDA, torch before 2.8 fails an assertion if the values must be broadcast.
+            new = new.expand_as(self.tensor[at]).contiguous()
+        self.tensor[at] = new.clone() if may_overlap else new
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         self.storage.reads += 1
@@ -115,7 +121,13 @@ class DeviceArray(NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.__name__ not in UFUNCS or options.keys() - {"out"}:
             return self._on_host(getattr(ufunc, method), inputs, options)
         types = _resolved_types(ufunc, tuple(map(_type_of, inputs)))
-        result = self._of(UFUNCS[ufunc.__name__](*map(self.storage.tensor, inputs, types)))
+        function, operands = UFUNCS[ufunc.__name__], [*map(self.storage.tensor, inputs, types)]
+        if out is inputs[0] and out.dtype == types[0] == types[-1] and ufunc.__name__ in _IN_PLACE:
+            first, *others = operands
+            if not any(other.untyped_storage() is first.untyped_storage() for other in others):
+                function(*operands, out=first)
+                return out
+        result = self._of(function(*operands))
         if out is None:
             return result
         out[...] = result

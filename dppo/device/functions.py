@@ -87,13 +87,17 @@ def _concatenate(
 
 @_implements("clip")
 def _clip(storage: Any, x: Any, min: Any = None, max: Any = None) -> Any:
+    if type(min) is type(max) is float and x.dtype.kind == "f":
+        return x.tensor.clamp(min, max)
     x = x if min is None else np.maximum(x, min)
     return x if max is None else np.minimum(x, max)
 
 
 @_implements("copyto")
 def _copyto(storage: Any, target: Any, values: Any, *, where: Any) -> None:
-    target[...] = np.where(where, values, target)
+    new, old = storage.tensor(values, target.dtype), target.tensor
+    new = new.clone() if new.untyped_storage() is old.untyped_storage() else new
+    torch.where(storage.tensor(where, bool), new, old, out=old)
 
 
 @_implements("take")
@@ -102,7 +106,9 @@ def _take(storage: Any, x: Any, indices: Any, axis: int) -> Any:
 
 
 @_implements("full")
-def _full(storage: Any, shape: Any, fill_value: float, dtype: Any = None, order: str = "C") -> Tensor:
+def _full(
+    storage: Any, shape: Any, fill_value: float, dtype: Any = None, order: str = "C", device: None = None
+) -> Tensor:
     kind = TORCH_TYPES[np.result_type(fill_value if dtype is None else dtype)]
     return torch.full(np.broadcast_shapes(shape), fill_value, dtype=kind, device=storage.device)
 

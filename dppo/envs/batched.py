@@ -70,6 +70,12 @@ class BatchedEnv(ABC):
     critic_keys: tuple[str, ...] = ()
     """Parts of a Dict observation that only the critics see, beside those that `--critic-keys` names."""
 
+    reset_every: int = 1
+    """For a tensor env that saves its state: training on its device calls `reset` only after every so many steps.
+
+    An env whose episode has ended is not `active` until then, and gives no samples.
+    """
+
     render_fps: float | None = None
     """Steps in a second of simulated time, so that videos play at the true speed."""
 
@@ -80,6 +86,12 @@ class BatchedEnv(ABC):
     @abstractmethod
     def step(self, actions: Any, active: np.ndarray | None = None) -> Step:
         """Steps the envs. Those outside `active` are reset before their rows are used again."""
+
+    def resume_at(self, steps: int) -> None:  # noqa: B027
+        """Tells a new simulator how many steps each env has made in the run, for a curriculum that counts them.
+
+        It comes before the first reset in evaluation, and in a resume that has to start new episodes.
+        """
 
     def check_faults(self) -> None:  # noqa: B027
         """A tensor env may read its device here, and raise for a fault. It is called at least once a rollout."""

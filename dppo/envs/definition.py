@@ -14,7 +14,7 @@ class WarpSettings(NamedTuple):
     deterministic: bool = True
     max_contacts: int | None = None
     max_constraints: int | None = None
-    """Both are for each env. With None, MuJoCo Warp guesses from the model."""
+    """Both are for each env. With None, a trial finds them."""
 
 
 class EnvDefinition(ABC):

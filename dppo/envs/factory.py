@@ -39,6 +39,7 @@ from dppo.envs.workers.twin import Twin, in_a_worker
 from dppo.errors import InputError, MakeEnvError
 from dppo.parallel.watchdog import beat
 
+_ENVS_OF_A_SOLE_SIMULATOR = 32  # the most that an evaluation plays at once
 _UNLIKE_COPIES = "its copies differ from each other"
 _ABOUT_VEC_ENVS = (
     "an rsl_rl VecEnv: where its step gives no extras['final_obs'], a time limit bootstraps from the observation "
@@ -94,8 +95,15 @@ class EnvFactory:
         self.part_names: dict[str, list[str]] | None = None
         self.resets_single_envs = True
         """Whether an episode can be cut in one env alone. It is known once the env has been probed."""
+        self.is_one_per_process = lookup.is_one_per_process(self.source)
+        self.sole_simulator = _ENVS_OF_A_SOLE_SIMULATOR, 0
+        """If so, the envs and the seed with which it is made. Probes and evaluations borrow it."""
+        self.evaluated_steps = 0
+        """How many steps each training env had made when the policy that is being evaluated was saved."""
+        self.saved_critic_keys: Sequence[str] | None = None
+        """For a VecEnv, the groups that a saved policy's actor doesn't see."""
         self._why_not_batched: str | None = None
-        self._takes_tensors = self._is_vec_env = False
+        self._takes_tensors = self._is_vec_env = self.can_stagger_itself = False
         self._is_examined = self._batch_has_picture = self._batch_is_independent = False
 
     @property
@@ -167,6 +175,9 @@ class EnvFactory:
                 self.wrapper_scales_rewards
             ),
             _ABOUT_VEC_ENVS: self._is_vec_env,
+            "a process can have only one such simulator, so validation takes its scores from training's episodes": (
+                self.is_one_per_process
+            ),
             f"no env workers, because {self.workers.reason}": self.workers.reason and not self.workers.most,
         }
         return self.definition.notes if self.definition else [note for note, holds in notes.items() if holds]
@@ -353,8 +364,14 @@ class EnvFactory:
         from dppo.envs.adapters.tensors import TensorAdapter, takes_tensors
         from dppo.envs.simulators import make_simulator
 
-        arguments = self.kwargs | kwargs
-        env, self._is_vec_env = make_simulator(self.source, arguments, self.config, count, seed, self._device)
+        arguments = self.kwargs | ({} if self.is_one_per_process else kwargs)
+        sole = self.sole_simulator if self.is_one_per_process else None
+        env, self._is_vec_env = make_simulator(
+            self.source, arguments, self.config, count, seed, self._device, evaluation, sole
+        )
+        if self._is_vec_env and self.saved_critic_keys is not None:
+            env.critic_keys = tuple(self.saved_critic_keys)
+        self.can_stagger_itself = self._is_vec_env and env.staggers
         env = self._with_wrappers(env, "gymnasium.wrappers.vector", evaluation)
         self._is_examined, made = True, getattr(env, "num_envs", None)
         if made != count:
@@ -363,6 +380,8 @@ class EnvFactory:
             self._batch_has_picture = type(env).render is not BatchedEnv.render
             self._batch_is_independent = env.independent and env.reseeds
             self._takes_tensors = takes_tensors(env)
+            if evaluation and self.evaluated_steps:
+                env.resume_at(self.evaluated_steps)
             return TensorAdapter(env) if self._takes_tensors else env
         modes = getattr(env, "metadata", {}).get("render_modes", ()) if self._takes_render_mode else ()
         self._batch_has_picture = "rgb_array" in (getattr(env, "render_mode", None), *modes)

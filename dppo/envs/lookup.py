@@ -8,6 +8,7 @@ import re
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -126,6 +127,17 @@ def takes_device(source: Callable[..., Any]) -> bool:
     return device is not None and (
         device.default is device.empty or bool(re.fullmatch(r"cpu|cuda(:\d+)?", str(device.default)))
     )
+
+
+def is_one_per_process(source: Source) -> bool:
+    """Whether a factory of batched envs may be called only once. One whose file mentions Isaac Lab needn't say so."""
+    if isinstance(source, EnvSpec) or "num_envs" not in parameters(source):
+        return False
+    if (declared := getattr(source, "one_per_process", None)) is not None:
+        return bool(declared)
+    with contextlib.suppress(TypeError, OSError):  # it has no file
+        return b"isaaclab" in Path(inspect.getfile(source)).read_bytes()
+    return False
 
 
 def _import_suite(name: str) -> None:

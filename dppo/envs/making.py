@@ -1,6 +1,7 @@
 """Makes one ordinary env from an id, a class or a function, and checks that it is one."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from dppo.config.refusals import MULTI_AGENT, check_options
 from dppo.envs.adapters.atari import make_atari
 from dppo.envs.adapters.multi_agent import JointEnv, as_parallel, has_agents
 from dppo.envs.adapters.wrappers import Env, StandardStep
+from dppo.envs.mujoco.quiet import import_mujoco
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 
@@ -31,6 +33,8 @@ def make_env(
     if isinstance(source, EnvSpec):
         settings: dict[str, Any] = {"max_episode_steps": limit, "disable_env_checker": True} | kwargs
         return gymnasium.make(_with_standard_step(source), **settings)
+    if "mujoco" in sys.modules:  # or each copy would print MuJoCo's remarks on its model
+        import_mujoco()
     env = source(**kwargs)
     if has_agents(env):
         check_options(config, {MULTI_AGENT: True})

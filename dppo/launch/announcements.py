@@ -28,7 +28,7 @@ def announce_start(plan: Plan, trainer: Trainer, device: str) -> None:
     if given is not None and not config.out and label != str(first := default_folder(given)):
         log.info("It has a folder of its own, since %s holds another experiment.", first)
     for body in trainer.team.bodies:
-        for note in (*factories[body.name].notes, *body.interface.agent_notes):
+        for note in (*factories[body.name].notes, *body.interface.agent_notes, *body.interface.split_notes):
             log.info("  %s%s", body.name and f"{body.name}: ", note)
     for note in (*trainer.team.gradient_notes, *plan.notes, *notes_on_shards(ranks, trainer.team, factories)):
         log.info("%s", note)

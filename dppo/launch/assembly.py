@@ -1,8 +1,8 @@
 """Builds the trainer that a plan describes."""
 
 import math
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -25,13 +25,15 @@ from dppo.launch.checks.unused import check_all_is_used
 from dppo.launch.membership import Member
 from dppo.launch.plan import Plan
 from dppo.launch.transfer import take_from_other_runs
+from dppo.maths.shares import share
 from dppo.parallel.hosting import Hosting
 from dppo.parallel.placement import simulator_threads
 from dppo.parallel.reductions import Reducer
 from dppo.plugins import Reference
+from dppo.rollout.group import simulator_seed
 from dppo.rollout.shard import Shard
 from dppo.runs import treefile
-from dppo.runs.checkpoints import Checkpoints
+from dppo.runs.checkpoints import Checkpoints, saved_policies
 from dppo.runs.fingerprints import digests
 from dppo.runs.lock import RunLock
 from dppo.training.evaluation.background import Background
@@ -55,7 +57,7 @@ def build_trainer(
     command, config, folder = plan.command, plan.config, plan.command.folder
     world, placements, watchdog = member.world, member.placements, member.watchdog
     threads = config.sim_threads or simulator_threads(placements, world.rank)
-    factories = env_factories(plan, workers, threads, device)
+    factories = env_factories(plan, workers, threads, device, world.rank)
     # Imports are over, the env's too. From here on, slowness is a hang.
     watchdog.set_timeout(config.hang_timeout)
     hosts = [placement.host for placement in placements]
@@ -87,13 +89,32 @@ def build_trainer(
 
 
 def env_factories(
-    plan: Plan, workers: Mapping[str, Workers], threads: int, device: str | None
+    plan: Plan, workers: Mapping[str, Workers], threads: int, device: str | None, rank: int = 0
 ) -> dict[str, EnvFactory]:
-    factories = {}
-    for name, body in plan.config.by_body().items():
-        factories[name] = EnvFactory(body, threads, plan.command.first_folder, device)
-        factories[name].workers = workers[name]
+    factories, bodies = {}, plan.config.by_body()
+    for name, body in bodies.items():
+        factory = factories[name] = EnvFactory(body, threads, plan.command.first_folder, device)
+        factory.workers, factory.saved_critic_keys = workers[name], _saved_critic_keys(plan, name, factory)
+        if factory.is_one_per_process:
+            if plan.shards > plan.command.working_ranks or len(bodies) > 1:
+                raise InputError(
+                    f"a process can have only one simulator of {body.env}, so it must be the run's only env, and "
+                    f"each of the {plan.shards} shards needs a rank of its own"
+                )
+            factory.sole_simulator = len(share(body.num_envs, plan.shards, rank)), simulator_seed(body, rank)
     return factories
+
+
+def _saved_critic_keys(plan: Plan, body: str, factory: EnvFactory) -> Sequence[str] | None:
+    """A resumed actor sees the observation groups with which it began."""
+    for checkpoint in (
+        plan.command.folder.checkpoints_newest_first()
+        if factory.is_batched and not factory.definition
+        else ()
+    ):
+        with suppress(treefile.DamagedFileError):
+            return saved_policies(checkpoint)[body]["interface"].get("critic_keys", ())
+    return None
 
 
 def workers_for(plan: Plan, cores: int, ranks_on_host: int, is_in_script: bool) -> dict[str, Workers]:

@@ -12,6 +12,7 @@ import torch.utils.deterministic
 from dppo import plugins
 from dppo.algorithms import algorithm_named
 from dppo.config import Config
+from dppo.device.gpus import why_unusable
 from dppo.envs import lookup
 from dppo.envs.checks.probe import probe
 from dppo.envs.factory import EnvFactory
@@ -38,6 +39,8 @@ def choose(command: Command, config: Config, gpus_by_rank: Sequence[int]) -> Cho
     physics = _physics(config, may_use_gpu=has_gpus and config.device != "cpu")
     warp = f"Physics runs on MuJoCo Warp, because the run has {config.num_envs:,} envs and a GPU. "
     said = warp * (physics == "warp" != config.physics)
+    if config.device == "auto" and (problem := why_unusable()):
+        return Choice(False, physics, f"Training uses the CPU, because {problem}.")
     if config.device != "auto" or not any(gpus_by_rank):
         return Choice(config.device == "cuda", physics, said.strip() or None)
     if not has_gpus:
@@ -96,7 +99,9 @@ def _physics(config: Config, may_use_gpu: bool) -> str:
 def _by_work(config: Config, first_folder: str) -> tuple[bool, str]:
     flop = 0.0
     for body in config.by_body().values():
-        interface = probe(EnvFactory(body, 1, first_folder, "cuda:0"))
+        if (factory := EnvFactory(body, 1, first_folder, "cuda:0")).is_one_per_process:
+            return True, f"{body.env} runs there"
+        interface = probe(factory)
         if (interface.env_device or "cpu") != "cpu":
             return True, f"{body.env} runs there"
         if interface.observations.has_images:

@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from dppo import plugins
 from dppo.algorithms import algorithm_named
 from dppo.config.files import to_toml
 from dppo.credentials import hidden, scrubbed
+from dppo.device.gpus import usable_gpus
 from dppo.launch.assembly import checked_specs, env_factories, workers_for
 from dppo.launch.checks.footprint import bytes_per_rank, size
 from dppo.launch.command import ranks_to_start, read_command
@@ -29,7 +28,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
     command = read_command(given, ranks)
     for folder in command.import_folders:
         plugins.add_import_folder(folder)
-    plan = make_plan(command, World(), [torch.cuda.device_count()] * ranks)
+    plan = make_plan(command, World(), [usable_gpus()] * ranks)
     ranks_on_host = 1 if launch else ranks
     workers = workers_for(plan, max(1, usable_cores() // ranks_on_host), ranks_on_host, is_in_script=False)
     config, factories = plan.config, env_factories(plan, workers, 1, None)
@@ -54,7 +53,7 @@ def dry_run(given: Mapping[str, Any]) -> str:
             for line in (f"path: {factory.path}", *(f"  {note}" for note in factory.notes))
         ),
         *(f"warning: {warning}" for factory in factories.values() for warning in factory.warnings),
-        *specs[0].interface.agent_notes,
+        *(note for _, _, interface in specs for note in (*interface.agent_notes, *interface.split_notes)),
         *team.gradient_notes,
         plan.preset_note or "",
         f"parameters: {sum(parameter.numel() for parameter in parameters):,}",

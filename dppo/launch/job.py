@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from dppo.device.gpus import usable_gpus, why_unusable
 from dppo.envs.workers.batch import Workers
 from dppo.envs.workers.server import Server
 from dppo.errors import InputError
@@ -52,13 +53,15 @@ class Job(Member):
 @torch.enable_grad()
 def train(command: Command, job: Job) -> str | None:
     """Collective. Returns what stopped the run, or None if it is finished."""
-    world, gpus = job.world, torch.cuda.device_count()
+    world, gpus = job.world, usable_gpus()
     keep_freed_memory()
     plan = make_plan(command, world, world.allgather(gpus))
     config = plan.config
     with ExitStack() as stack:
         stack.callback(Server.stop)
         with world.agreeing_on_input():
+            if plan.uses_gpu and (problem := why_unusable()):
+                raise InputError(f"--device cuda: {problem}. Use --device cpu or auto.")
             device = choose_device("cuda" if plan.uses_gpu else "cpu", job.placements, world.rank, gpus)
             stack.enter_context(fixed_arithmetic(config))
             stack.enter_context(using_device(device, config))

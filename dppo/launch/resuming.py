@@ -54,6 +54,7 @@ def restore_envs(plan: Plan, trainer: Trainer, states: Sequence[dict[str, Any]],
     pace = ReplayPace(world, stopping, sum(map(events_in, by_group.values())))
     excuse = world.broadcast(_why_not_replay(plan))
     for group, group_states in by_group.items():
+        group.env.steps_made = trainer.steps // (plan.config.num_envs * len(bodies))
         if problems := group.load_state_dicts(group_states, pace.on_event, excuse):
             warnings.update(
                 f"{group.config.env} can't be restored in mid-episode: {problem}. Its episodes start again, so this "

@@ -55,6 +55,8 @@ def _why_one_simulator(config: Config, first_folder: str) -> str | None:
         return None
     if not (factory := EnvFactory(config, 1, first_folder, "cpu")).is_batched:
         return None
+    if factory.is_one_per_process:
+        return f"a process can have only one simulator of {config.env}"
     interface = probe(factory)
     reason = factory.why_not_independent and why_only_one_batch(factory, interface)
     return f"{config.env} {reason}" if reason else None

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, distributed
 
 from dppo.errors import InputError
-from dppo.parallel.world import World
+from dppo.parallel.world import AgreedInputError, World
 
 _START_UP = timedelta(minutes=2)
 _FOR_EVER = timedelta(days=365)  # the watchdog ends a job that hangs, and names the rank
@@ -59,10 +59,13 @@ def torch_collectives(world: World, hosts: Sequence[str], device: str) -> Iterat
     distributed.init_process_group(
         backend, store=store, rank=world.rank, world_size=world.size, timeout=_FOR_EVER
     )
+    # Destroying the group is a collective, so a rank that fails alone must go straight on to abort the job.
     try:
         yield TorchCollectives(world)
-    finally:
+    except AgreedInputError:
         distributed.destroy_process_group()
+        raise
+    distributed.destroy_process_group()
 
 
 def _serve(ranks: int, address: str) -> distributed.TCPStore:

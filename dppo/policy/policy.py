@@ -120,7 +120,10 @@ class Policy:
 
     def within(self, factory: EnvFactory) -> "Policy":
         """As it plays the factory's envs. If those normalize their observations, they get its statistics."""
-        factory.wrapper_statistics = self.statistics
+        factory.wrapper_statistics, factory.evaluated_steps = (
+            self.statistics,
+            self.steps // self.config.num_envs,
+        )
         if not factory.wrapper_normalizes:
             return self
         twin = copy.copy(self)

@@ -1,6 +1,7 @@
 """Runs a task's terms over a batch of simulations."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from dppo.robots.terms import EACH_STEP, Command, Event, Observation, bounds, ra
 from dppo.robots.terms.acting import Acting
 from dppo.robots.terms.calls import call, call_for_numbers, call_for_rows, require_finite
 from dppo.robots.terms.observing import ObservationGroup
+from dppo.robots.terms.randomness import Draws, Purposes
 from dppo.robots.terms.state import LASTING, EpisodeData, SimState
 from dppo.robots.terms.weights import Weights
 from dppo.spaces.mirror import Mirror
@@ -85,6 +87,7 @@ class MujocoTaskEnv(BatchedEnv):
         self.due = {label: xp.zeros(num_envs, np.int64) for label in self.timed}
         """The step at which each command is next drawn, and each event next happens."""
         self.ctrl = xp.asarray(np.tile(scene.home_ctrl, (num_envs, 1)))
+        self.purposes: dict[str, Purposes] = defaultdict(Purposes)
         self.has_diverged = False
         self.camera: Camera | None = None
 
@@ -106,9 +109,9 @@ class MujocoTaskEnv(BatchedEnv):
     def action_mirror(self) -> Mirror:
         return self.task._checked_mirrors[1]
 
-    def state(self, ids: Ids = None, is_reset: bool = False) -> SimState:
+    def state(self, ids: Ids = None, is_reset: bool = False, draws: Draws | None = None) -> SimState:
         """What terms see at this moment, of all envs or of some."""
-        return SimState(self.simulation, self.episodes, self.dt, ids, is_reset)
+        return SimState(self.simulation, self.episodes, self.dt, ids, is_reset, draws)
 
     def reset(self, mask: np.ndarray, seeds: np.ndarray) -> tuple[dict[str, np.ndarray], Info]:
         simulation, xp = self.simulation, self.simulation.xp
@@ -123,7 +126,12 @@ class MujocoTaskEnv(BatchedEnv):
 
     def step(self, actions: np.ndarray, active: np.ndarray | None = None) -> Step:
         diverged = self._simulate(actions, active)
-        sim, episodes = self.state(), self.episodes
+        draws = Draws(self.purposes["step"])
+        sim, episodes, shared = (
+            self.state(draws=draws),
+            self.episodes,
+            None if self.simulation.selects_rows else draws,
+        )
         endings = self._numbers(self.terminations, sim) != 0
         sim.terminated = terminated = endings[~self.truncates].any(0) | diverged
         truncated = endings[self.truncates].any(0) | (episodes.steps >= self.max_episode_steps)
@@ -132,14 +140,14 @@ class MujocoTaskEnv(BatchedEnv):
         if self.curricula:
             info["level"] = episodes.level.copy()
 
-        self._fire(Command)
+        self._fire(Command, shared)
         sim.commands_changed()
         for group in self.groups.values():
             group.append(self._measure(group, sim))
         if self.curricula:
             self._move_levels(sim, (terminated | truncated) & (True if active is None else active))
         sim.store_remembered()
-        self._fire(Event)  # last, so that the policy learns of a push only from its effect
+        self._fire(Event, shared)  # last, so that the policy learns of a push only from its effect
         return Step(self._observations(), reward, terminated, truncated, info)
 
     def fire_now(self, ids: np.ndarray) -> None:
@@ -208,7 +216,7 @@ class MujocoTaskEnv(BatchedEnv):
         if (level := self._wanted_level()) is not None:
             assign(episodes.level, ids, level)
         self.simulation.reset(ids)
-        sim = self.state(ids, is_reset=True)
+        sim = self.state(ids, is_reset=True, draws=Draws(self.purposes["reset"]))
         self._draw_delays(sim)
         for label, event in self.reset_events.items():
             call(label, event, sim)
@@ -281,7 +289,7 @@ class MujocoTaskEnv(BatchedEnv):
             moved = self.episodes.level + _column_sums(self._numbers(self.curricula, sim) * steps)
             self.simulation.assign(self.episodes.level, ids, self.simulation.rows(moved.clip(0.0, 1.0), ids))
 
-    def _fire(self, kind: type[Command | Event]) -> None:
+    def _fire(self, kind: type[Command | Event], draws: Draws | None = None) -> None:
         """Calls the timed terms of one kind for the envs in which they are due."""
         for label, term in self.timed.items():
             if not isinstance(term, kind):
@@ -290,7 +298,7 @@ class MujocoTaskEnv(BatchedEnv):
             if isinstance(term, Event) and term.after_steps and self.lifetime is not None:
                 is_due = is_due & (self.lifetime >= term.after_steps)
             if (ids := self.simulation.select(is_due)) is not None:
-                sim = self.state(ids)
+                sim = self.state(ids, draws=draws or Draws(self.purposes[label]))
                 if isinstance(term, Command):
                     self._draw_command(label, term, sim, ids)
                 else:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from dppo.config import Config
 from dppo.envs.batched import close_env
 from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
@@ -22,6 +23,10 @@ def columns_of(shards: Sequence[Shard]) -> list[slice]:
     return [slice(shard.envs.start - first, shard.envs.stop - first) for shard in shards]
 
 
+def simulator_seed(config: Config, first_shard: int) -> int:
+    return int(draw_seeds(generator(config.seed, "simulator", first_shard), 1)[0])
+
+
 class ShardGroup:
     """All shards of a rank if its envs are independent of each other, and otherwise one."""
 
@@ -32,8 +37,7 @@ class ShardGroup:
 
     def open(self) -> None:
         config, first = self.config, self.shards[0]
-        simulator_seed = int(draw_seeds(generator(config.seed, "simulator", first.index), 1)[0])
-        make = partial(self.factory.for_training, self.columns[-1].stop, simulator_seed)
+        make = partial(self.factory.for_training, self.columns[-1].stop, simulator_seed(config, first.index))
         encoded = EncodedEnv(make(), self.interface, config.constraint_keys, config.env, first.envs.start)
         rngs = [generator(config.seed, "episodes", shard.index) for shard in self.shards]
         self.env = ResumableEnv(encoded, self.columns, rngs, config.restore_limit, make)

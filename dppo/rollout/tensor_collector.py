@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dppo.device.array import DeviceArray
 from dppo.device.storage import Array, download_all
 from dppo.envs.adapters.tensors import DeviceEncodedEnv, TensorAdapter
 from dppo.envs.encoded import numeric_info
@@ -43,23 +44,34 @@ class TensorCollector(Collector):
         self.device_seeds = storage.put(self.seeds)
         self.rollout.starts = self.storage.put(self.rollout.starts)
         self.active = None if self.active is None else self.env.everyone.copy()
+        self.reset_every = 1 if host.journals else host.simulator.inner.reset_every
+        self.playing = None if self.reset_every == 1 else self.env.everyone.copy()
+        """The envs that don't wait for the next reset."""
         self.records: list[dict[Any, Any]] = []
         """For each step: what the host needs of it, and its observations before any reset."""
         self._record_observation(0, self.env.obs, self.rollout.starts[0])
 
     def _step_envs(self, actions: Array) -> Array:
         env, active, began = self.env, self.active, time.perf_counter()
-        step = env.step(env.storage.put(actions), active)
+        step = env.step(env.storage.put(actions), self.playing if active is None else active)
         if active is not None and self.t == self.steps - 1:
             step.ended = step.valid
         info = numeric_info(step.info)
         info |= {f"_{key}": step.info[f"_{key}"] for key in info if f"_{key}" in step.info}
         record = {name: getattr(step, name) for name in _OF_THE_ENV} | {"obs": env.obs, "actions": actions}
-        self.records.append(record | {"info": {key: values.copy() for key, values in info.items()}})
-        if active is None:
-            env.reset(step.ended, self.device_seeds[self.t])
-        else:
+        on_device = [key for key, values in info.items() if isinstance(values, DeviceArray)]
+        stacked = np.stack([info[key] for key in on_device]) if on_device else ()  # one copy for all
+        info = {key: values.copy() for key, values in info.items() if key not in on_device}
+        self.records.append(record | {"info": info | dict(zip(on_device, stacked, strict=True))})
+        if active is not None:
             self.active = active & ~step.ended
+        elif self.playing is None:
+            env.reset(step.ended, self.device_seeds[self.t])
+        elif (self.steps - 1 - self.t) % self.reset_every:
+            self.playing = self.playing & ~step.ended
+        else:
+            env.reset(step.ended | ~self.playing, self.device_seeds[self.t])
+            self.playing = np.ones_like(self.playing)
         self.rollout.env_seconds += time.perf_counter() - began
         return step.ended | ~step.valid
 

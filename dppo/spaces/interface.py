@@ -151,6 +151,19 @@ class Interface:
             f"critics also see {seen} (MAPPO)" if seen else "each agent learns from what it sees (IPPO)",
         ]
 
+    @property
+    def split_notes(self) -> list[str]:
+        """For a simulator of the user's that keeps some observations for the critics: who sees which."""
+        fields, parts = self.observations.fields, getattr(self.observations.space, "spaces", ())
+        if self.robot or not self.env_device or len(parts) < 2:
+            return []
+        used = {str(part.path[0]): name for name, field in fields.items() for part in field.parts}
+        seen = [key for key, name in used.items() if name in self.observations.actor_fields]
+        hidden = [key for key in used if key not in seen]
+        return [
+            f"the actor sees {', '.join(seen)}" + f"; the critics also see {', '.join(hidden)}" * bool(hidden)
+        ]
+
     def signature(self) -> str:
         """Equal for envs on which the same networks can run."""
         fields = {name: (f.shape, sum(f.categories)) for name, f in self.observations.fields.items()}

@@ -161,3 +161,8 @@ def test_a_missing_file_is_warned_of_and_none_is_imported(arguments, capsys, tmp
         assert main(["submit", "--dry-run", *arguments.split()]) == 0
         assert (f"there is no file {file} here" in capsys.readouterr().err) != is_there
         file.write_text("raise SystemExit(9)")
+
+
+def test_ranks_with_gpus_of_their_own_still_see_their_neighbours(script):
+    assert "--gpu-bind=none" in script("CartPole-v1", "--gpus-per-task", "1")
+    assert "--gpu-bind" not in script("CartPole-v1")

@@ -40,3 +40,16 @@ def test_the_watchdog_ends_a_job_that_hangs_in_a_gloo_all_reduce(tmp_path):
         assert "rank 1" in job.fails()
     finally:
         job.kill()
+
+
+def test_a_rank_that_fails_alone_does_not_wait_to_destroy_its_group(tmp_path):
+    """NCCL would wait there for the other ranks, and the stand-in does."""
+    script = HEADER + (
+        "import time, torch.distributed as d, dppo.training.trainer as t\n"
+        "d.destroy_process_group = lambda: time.sleep(999)\n"
+        "iterate = t.Trainer.iterate\n"
+        "t.Trainer.iterate = lambda self: 1 / 0 if self.world.rank else iterate(self)\n"
+        "train_tiny('CartPole-v1', 'run', collectives='nccl', hang_timeout=60)"
+    )
+    job = python("-c", script, ranks=2, cwd=tmp_path)
+    assert job.returncode and "ZeroDivisionError" in job.stderr and "no progress" not in job.stderr

@@ -1,11 +1,13 @@
 """Robot tasks on MuJoCo Warp's CPU back end. The first of these tests waits for its kernels to compile."""
 
+import itertools
 import json
 
 import numpy as np
 import pytest
 
 import dppo
+from benchmarks import operations
 from dppo.cli import main
 from dppo.envs.adapters.tensors import TensorAdapter
 from dppo.envs.definition import WarpSettings
@@ -17,8 +19,9 @@ from dppo.robots.reach import Reach
 from dppo.robots.track import Track
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
+from tests.fake_graphs import fake_graphs
 from tests.robot_toys import Everything, Pole
-from tests.support import ROOT, TINY, python, rows, train_tiny
+from tests.support import ROOT, TINY, Rig, python, rows, train_tiny
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800), pytest.mark.xdist_group("warp")]
 COUNT = 4
@@ -142,9 +145,55 @@ def test_diverged_physics_ends_that_episode_alone(caplog):
 
 
 @pytest.mark.parametrize(("name", "room"), [("contacts", 1), ("constraints", 4)])
-def test_an_overflow_says_what_to_raise(name, room):
-    with pytest.raises(dppo.TrainingError, match=f"room for {room} {name}.*--max-{name} {2 * room}"):
-        play(on_warp(Joystick(), **{f"max_{name}": room}), 10)
+def test_room_grows_when_a_step_lacks_it_and_a_checkpoint_keeps_it(name, room, caplog):
+    task = Joystick()
+    env, restored = (on_warp(task, **{f"max_{name}": room}) for _ in range(2))
+    assert play(env, 12)[:, :, -2].any() and f"--max-{name}" in caplog.text
+    restored.load_state_dict(treefile.copied(env.state_dict()))
+    assert getattr(restored.simulation.worlds.room, name) > room
+    later = play(env, 4, first=12)
+    assert np.array_equal(later, play(restored, 4, first=12)) and not later[:, :, -2].any()
+
+
+def test_a_humanoid_that_falls_with_all_its_collisions_has_room_from_the_start(caplog):
+    env = on_warp(Joystick(model="humanoid", fast_physics=False, **{"terminations.fell": None}))
+    play(env, 70)
+    assert env.simulation.worlds.room.constraints > 64 and "more room" not in caplog.text
+
+
+@pytest.mark.parametrize("make", [Everything, Rest, Newer, Lift, Track])
+def test_replayed_graphs_give_the_bits_of_the_terms(make, caplog):
+    task = make()
+    with fake_graphs():
+        env = on_warp(task, as_on_a_gpu=True)
+        replayed = play(env, 12)
+    assert [graph.is_replayed for graph in env.graphed.values()] == [True, True], caplog.text
+    assert np.array_equal(replayed, play(on_warp(task), 12))
+
+
+def test_a_term_with_state_of_its_own_goes_without_graphs(caplog):
+    counter = itertools.count()
+    terms = {"counted": Reward(lambda sim: sim.time + next(counter))}
+    with fake_graphs():
+        play(env := on_warp(Pole(terms={"rewards": terms}), as_on_a_gpu=True), 6)
+    assert not env.graphed["_step", 1].is_replayed and "without CUDA graphs" in caplog.text
+
+
+def test_an_env_gives_no_sample_between_the_end_of_its_episode_and_the_next_reset():
+    options = {"physics": "warp", "numpy_path": False, "rollout_steps": 30, "num_envs": 4, "log_std": 1}
+    rig = Rig("Joystick", env_kwargs={"terminations.fell.max_tilt": 0.1}, **options)
+    (rollout,) = rig.collect()
+    ended, valid = rollout.ended, rollout.valid
+    follows_a_reset = (30 - np.arange(1, 30)) % 4 == 0
+    assert np.array_equal(valid[1:], (valid & ~ended)[:-1] | follows_a_reset[:, None]) and not valid.all()
+    assert np.array_equal(rollout.starts[1:], ended | ~valid) and not rollout.signals[~valid].any()
+    last_action = np.asarray(rollout.obs["vector"])[:-1, :, 0, 30:42]
+    assert not last_action[rollout.starts[:-1] & valid].any()
+
+
+def test_a_step_of_joystick_takes_fewer_than_400_operations():
+    places, _ = operations.count("Joystick")
+    assert sum(count for (part, _), count in places.items() if part != "policy") < 400 * operations.STEPS
 
 
 def test_a_field_that_warp_shares_is_refused():
@@ -153,13 +202,14 @@ def test_a_field_that_warp_shares_is_refused():
         on_warp(task)
 
 
-@pytest.mark.parametrize("numpy_path", [True, False], ids=["host", "tensors"])
-def test_a_run_resumes_exactly_on_other_ranks(tmp_path, numpy_path):
+@pytest.mark.parametrize(("numpy_path", "seconds"), [(True, 0.2), (False, 0.2), (False, 2)])
+def test_a_run_resumes_exactly_on_other_ranks(tmp_path, numpy_path, seconds):
+    """In the longer episodes, resets wait for every fourth step."""
     options = {
         "physics": "warp",
         "shards": 2,
         "numpy_path": numpy_path,
-        "env_kwargs": {"episode_seconds": 0.2},
+        "env_kwargs": {"episode_seconds": seconds},
     }
     task = f"{ROOT}/tests/robot_toys.py:Everything"
     whole = train_tiny(task, "whole", **options)

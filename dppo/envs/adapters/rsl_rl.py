@@ -1,5 +1,6 @@
 """An env of rsl_rl's VecEnv protocol, as Isaac Lab and mjlab make them, as a tensor env."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,8 @@ from torch import Tensor
 from dppo.envs.batched import BatchedEnv, Info, Step
 from dppo.errors import InputError
 
-_ACTOR_GROUPS = ("actor", "policy")
+_PRIVILEGED = re.compile("critic|privileged|teacher", re.IGNORECASE)
+_COUNTER = "common_step_counter"  # the curricula of mjlab and Isaac Lab follow it
 _PROTOCOL = ("get_observations", "num_actions", "num_envs", "device", "step")
 Groups = dict[str, Tensor]
 
@@ -53,33 +55,64 @@ class VecEnvAdapter(BatchedEnv):
 
     reseeds = False
 
-    def __init__(self, env: Any, generators: OwnGenerators, resets_are_whole: bool) -> None:
+    def __init__(
+        self,
+        env: Any,
+        generators: OwnGenerators,
+        resets_are_whole: bool,
+        staggers: bool = False,
+        lent: int = 0,
+    ) -> None:
+        """With `lent`, the env outlives this adapter, which shows only so many of its envs."""
         if missing := [name for name in _PROTOCOL if not hasattr(env, name)]:
             raise InputError(f"{type(env).__name__} looks like a VecEnv of rsl_rl, but has no {missing[0]}")
-        self.env, self.generators, self.resets_are_whole = env, generators, resets_are_whole
-        self.num_envs, self.device = env.num_envs, env.device
+        self.env, self.generators, self.resets_are_whole, self.is_lent = (
+            env,
+            generators,
+            resets_are_whole,
+            bool(lent),
+        )
+        self.num_envs, self.device = lent or env.num_envs, env.device
         if resets_are_whole and not hasattr(env, "reset"):
             raise InputError(f"--reset-mode rollout needs a reset(), and {type(env).__name__} has none")
         self.needs_reset = True
         with generators():
             self.obs = self._groups(env.get_observations())
-        actor = next((name for name in _ACTOR_GROUPS if name in self.obs), next(iter(self.obs)))
-        self.critic_keys = tuple(name for name in self.obs if name != actor)
+        privileged = tuple(name for name in self.obs if _PRIVILEGED.search(name))
+        self.critic_keys = privileged[len(privileged) == len(self.obs) :]
         self.observation_space = spaces.Dict([(name, _box(group)) for name, group in self.obs.items()])
         self.action_space = spaces.Box(-np.inf, np.inf, (env.num_actions,), np.float32)
         self.max_episode_steps = int(torch.as_tensor(getattr(env, "max_episode_length", 0)).max()) or None
+        can_stagger = self.max_episode_steps and hasattr(env, "episode_length_buf") and not resets_are_whole
+        self.staggers = bool(staggers and can_stagger)
+        core = getattr(env, "unwrapped", env)
+        self._counter_owner = core if hasattr(core, _COUNTER) else None
         if hasattr(env, "state_dict") and hasattr(env, "load_state_dict"):
             self.state_dict, self.load_state_dict = self._state, self._load_state
 
     def reset(self, mask: Any, seeds: Any) -> tuple[Groups, Info]:
-        if (self.needs_reset or self.resets_are_whole) and hasattr(self.env, "reset"):
+        if self.needs_reset or self.resets_are_whole:
             with self.generators():
-                self.env.reset()
-                self.obs = self._groups(self.env.get_observations())
+                if hasattr(self.env, "reset"):
+                    self.env.reset()
+                    self.obs = self._groups(self.env.get_observations())
+                if (
+                    self.staggers
+                ):  # the first episodes seem to be of any age, so that they end at different steps
+                    ages = self.env.episode_length_buf
+                    drawn = torch.randint(self.max_episode_steps or 1, ages.shape, device=ages.device)
+                    self.env.episode_length_buf = drawn.to(ages.dtype)
         self.needs_reset = False
         return self.obs, {}
 
+    def resume_at(self, steps: int) -> None:
+        self.needs_reset = True
+        if self._counter_owner is not None:
+            setattr(self._counter_owner, _COUNTER, steps)
+
     def step(self, actions: Tensor, active: Any = None) -> Step:
+        if unused := self.env.num_envs - self.num_envs:
+            actions = torch.cat([actions, actions.new_zeros(unused, actions.shape[1])])
         with self.generators():
             outcome = self.env.step(actions)
         if len(outcome) != 4:
@@ -89,18 +122,23 @@ class VecEnvAdapter(BatchedEnv):
             )
         obs, reward, dones, extras = outcome
         before, self.obs = self.obs, self._groups(obs, extras)
-        ended = dones.reshape(-1).bool()
-        truncated = ended & extras["time_outs"].reshape(-1).bool() if "time_outs" in extras else ended & False
+        shown = slice(self.num_envs)
+        ended = dones.reshape(-1)[shown].bool()
+        truncated = (
+            ended & extras["time_outs"].reshape(-1)[shown].bool() if "time_outs" in extras else ended & False
+        )
         # Without a final observation, the last one that was seen is the nearest.
         finals = extras.get("final_obs", before)
-        shown = {
-            name: torch.where(ended.view(-1, *[1] * (group.ndim - 1)), finals.get(name, before[name]), group)
+        seen = {
+            name: torch.where(
+                ended.view(-1, *[1] * (group.ndim - 1)), finals.get(name, before[name])[shown], group
+            )
             for name, group in self.obs.items()
         }
-        return Step(shown, reward, ended & ~truncated, truncated, self._info(extras))
+        return Step(seen, reward[shown], ended & ~truncated, truncated, self._info(extras))
 
     def close(self) -> None:
-        if hasattr(self.env, "close"):
+        if hasattr(self.env, "close") and not self.is_lent:
             self.env.close()
 
     def _groups(self, obs: Any, extras: Mapping[str, Any] | None = None) -> Groups:
@@ -109,14 +147,14 @@ class VecEnvAdapter(BatchedEnv):
         groups = {**extras.get("observations", {}), "policy": obs} if isinstance(obs, Tensor) else obs
         if nested := [name for name, group in groups.items() if not isinstance(group, Tensor)]:
             raise InputError(f"the observation group {nested[0]!r} must be one tensor: concatenate its terms")
-        return {name: group.clone() for name, group in groups.items()}
+        return {name: group[: self.num_envs].clone() for name, group in groups.items()}
 
     def _info(self, extras: Mapping[str, Any]) -> Info:
         """Tensors with a number for each env, and the means that the env wants logged."""
         info = {
-            key: value.clone()
+            key: value[: self.num_envs].clone()
             for key, value in extras.items()
-            if isinstance(value, Tensor) and value.shape == (self.num_envs,) and key != "time_outs"
+            if isinstance(value, Tensor) and value.shape == (self.env.num_envs,) and key != "time_outs"
         }
         for key, value in extras.get("log", extras.get("episode", {})).items():
             if isinstance(value, Tensor) and not value.is_cpu:
@@ -127,9 +165,12 @@ class VecEnvAdapter(BatchedEnv):
 
     def _state(self) -> dict[str, Any]:
         generators = [state.numpy() for state in self.generators.states]
-        return {"env": self.env.state_dict(), "obs": self.obs, "generators": generators}
+        steps = int(getattr(self._counter_owner, _COUNTER, 0))
+        return {"env": self.env.state_dict(), "obs": self.obs, "generators": generators, "steps": steps}
 
     def _load_state(self, state: dict[str, Any]) -> None:
+        if self._counter_owner is not None and "steps" in state:
+            setattr(self._counter_owner, _COUNTER, state["steps"])
         self.env.load_state_dict(state["env"])
         self.obs = state["obs"]
         for index, saved in zip(range(len(self.generators.states)), state["generators"], strict=False):

@@ -20,7 +20,7 @@ from dppo.spaces.observations import Obs
 
 _DECLARED = (
     "num_envs observation_space action_space max_episode_steps reseeds independent takes_reset_options critic_keys "
-    "render_fps state_dict"
+    "render_fps state_dict resume_at"
 )
 
 

@@ -59,6 +59,12 @@ class EnvCheck:
             "resume": self._resume,
             "speed": self._speed,
         }
+        if self.factory.is_one_per_process:  # the others compare two copies
+            trials = {
+                topic: trial
+                for topic, trial in trials.items()
+                if topic not in ("copies", "seeding", "resume")
+            }
         for topic, trial in trials.items():
             with ExitStack() as self.stack:
                 try:
@@ -70,7 +76,7 @@ class EnvCheck:
 
     def _path(self) -> tuple[Verdict, str]:
         self._new_env(started=False)
-        lines = [self.factory.path, *self.factory.notes, *self.of_robot]
+        lines = [self.factory.path, *self.factory.notes, *self.interface.split_notes, *self.of_robot]
         return "warning" if self.of_robot else "ok", "\n".join(lines)
 
     def _spaces(self) -> tuple[Verdict, str]:

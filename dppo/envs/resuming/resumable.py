@@ -41,6 +41,8 @@ class ResumableEnv:
         self.earned = np.zeros((self.num_envs, 1 + len(encoded.cost_keys)))
         """The running episodes' signals, by which a replay is checked."""
         self.reset_options: dict[str, Any] | None = None
+        self.steps_made = 0
+        """By each env in the run, for a simulator that can't be restored."""
         self._adopt(encoded.env)
 
     def _adopt(self, simulator: Any) -> None:
@@ -141,6 +143,8 @@ class ResumableEnv:
                 lost[rows] = True
                 if self.journals:
                     self.journals[shard] = self._new_journal(rows)
+        if lost.all() and self.steps_made:
+            self.simulator.resume_at(self.steps_made)
         if lost.any():
             self.reset(self.encoded.everyone if lost.all() else lost)
         return problems

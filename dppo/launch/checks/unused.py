@@ -29,7 +29,9 @@ def check_all_is_used(plan: Plan, specs: Sequence[BodySpec], factories: Mapping[
         CONTINUOUS: any(spec.interface.actions.continuous for spec in specs),
         IMAGES: any(spec.interface.observations.has_images for spec in specs),
         MULTI_AGENT: any(spec.interface.agent_groups for spec in specs),
-        STAGGERS: any(factory.resets_single_envs for factory in factories.values()),
+        STAGGERS: any(
+            factory.resets_single_envs or factory.can_stagger_itself for factory in factories.values()
+        ),
     }
     traits = vars(algorithm.traits) if ":" in config.algo else {}
     for name, message in idle_options(config, plan.command.must_be_read, traits | facts, plan.asked).items():

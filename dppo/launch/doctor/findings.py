@@ -29,6 +29,8 @@ class RankFacts:
     has_gpu_driver: bool
     platform: str
     """Whatever decides how sums round: the processor's vector unit and the library versions."""
+    gpu_problem: str | None = None
+    """Why torch can't use the GPUs that it finds."""
 
 
 def hosts(ranks: Sequence[RankFacts]) -> Finding:
@@ -59,6 +61,9 @@ def cores(ranks: Sequence[RankFacts]) -> Finding:
 
 
 def gpus(ranks: Sequence[RankFacts]) -> Finding:
+    for rank in (rank for rank in ranks if rank.gpu_problem):
+        cure = "Training uses the CPU. Update the driver, or install a build of torch for an older CUDA."
+        return Finding("GPUs", "warning", f"on {rank.placement.host}, {rank.gpu_problem}", cure)
     if not any(rank.gpus for rank in ranks):
         if not any(rank.has_gpu_driver for rank in ranks):
             return Finding("GPUs", "ok", "none; training runs on the CPU")

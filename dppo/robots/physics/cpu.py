@@ -23,7 +23,7 @@ class _PortableNumpy(ModuleType):
 
 
 class CpuSimulation(Simulation):
-    storage, xp = HOST, _PortableNumpy("numpy")
+    storage, xp, selects_rows = HOST, _PortableNumpy("numpy"), True
 
     def __init__(self, scene: Scene, size: int, threads: int) -> None:
         super().__init__(scene, size)
@@ -42,6 +42,10 @@ class CpuSimulation(Simulation):
 
     def rows(self, values: np.ndarray, ids: Ids) -> np.ndarray:
         return values.view() if ids is None else values[ids]
+
+    def snapshot(self, values: np.ndarray, ids: Ids) -> np.ndarray:
+        """With the envs adjacent in memory, so that NumPy's loops run over them and not over 3 or 12 columns."""
+        return (values if ids is None else values[ids]).copy("F")
 
     def assign(self, target: np.ndarray, ids: Ids, rows: Any) -> None:
         target[slice(None) if ids is None else ids] = rows

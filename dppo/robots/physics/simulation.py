@@ -38,6 +38,8 @@ class Simulation(ABC):
     """The array library of the terms."""
     model_fields: dict[str, Array]
     """The fields of the model that each env has for itself, `[B, ...]`."""
+    selects_rows: bool
+    """Whether terms see only the envs that are concerned. Otherwise they always see all."""
 
     def __init__(self, scene: Scene, size: int) -> None:
         self.scene, self.usage, self.size = scene, scene.usage, size
@@ -53,6 +55,10 @@ class Simulation(ABC):
     @abstractmethod
     def rows(self, values: Array, ids: Ids) -> Array:
         """What terms see of `[B, ...]` in those envs, or with None in all."""
+
+    @abstractmethod
+    def snapshot(self, values: Array, ids: Ids) -> Array:
+        """The same as a copy."""
 
     @abstractmethod
     def assign(self, target: Array, ids: Ids, rows: Array) -> None:

@@ -63,6 +63,7 @@ class SimState:
         dt: float,
         ids: Ids = None,
         is_reset: bool = False,
+        draws: randomness.Draws | None = None,
     ) -> None:
         self._simulation, self._episodes, self._scene = simulation, episodes, simulation.scene
         self._ids, self._remembered = ids, dict[str, np.ndarray]()
@@ -70,7 +71,7 @@ class SimState:
         self._known: dict[Any, Array] = {}
         """What has been read or worked out since the last write."""
         self._shared: dict[Any, Array] = {}
-        self._keys: np.ndarray | None = None
+        self._random = draws or randomness.Draws(randomness.Purposes())
         self._protected: Callable[[Array], Array] = _read_only
         self._is_users = False
         self.dt, self.is_reset = dt, is_reset
@@ -148,11 +149,12 @@ class SimState:
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: int = 1, per_episode: bool = False) -> Array:
         """`[B, size]`. They follow from the episode's seed, the term, the call and, unless `per_episode`, the step."""
         self._draws += 1
-        if self._keys is None:
-            keys, steps = self._of_batch(self._episodes.key), self._of_batch(self._episodes.steps)
-            self._keys = randomness.step_keys(keys, steps)
-        keys = self._of_batch(self._episodes.key) if per_episode else self._keys
-        return randomness.unit_uniform(keys, f"{self._label} {self._draws}", size) * (high - low) + low
+        purpose = f"{self._label} {self._draws}"
+        if per_episode:
+            unit = randomness.unit_uniform(self._of_batch(self._episodes.key), purpose, size)
+        else:
+            unit = self._random.unit_uniform(self._step_keys, purpose, size)
+        return unit * (high - low) + low
 
     def normal(self, size: int = 1) -> Array:
         """`[B, size]`, standard."""
@@ -378,10 +380,12 @@ class SimState:
         self._remembered.clear()
         self._shared.clear()
 
+    def _step_keys(self) -> Array:
+        return randomness.step_keys(self._of_batch(self._episodes.key), self._of_batch(self._episodes.steps))
+
     def _field(self, name: str) -> Array:
-        """A copy with the envs adjacent in memory, so that NumPy's loops run over them and not over 3 or 12 columns."""
         if name not in self._known:
-            self._keep(name, self._simulation.rows(self._simulation.data(name), self._ids).copy("F"))
+            self._keep(name, self._simulation.snapshot(self._simulation.data(name), self._ids))
         return self._known[name]
 
     def _keep(self, key: Any, values: np.ndarray) -> None:

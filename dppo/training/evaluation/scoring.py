@@ -106,6 +106,7 @@ def env_for(
         elif not ("env" in overrides or isinstance(error, MakeEnvError)):
             error.advise("If the env has moved, name it with --env.")
         raise
+    factory.saved_critic_keys = policy.interface.env_critic_keys
     factory.evaluates_on_warp = overrides.get("physics") == "warp"
     if factory.evaluates_on_warp and not factory.definition:
         raise InputError(f"--physics warp runs a MujocoTask, such as Joystick, and {config.env} is none")

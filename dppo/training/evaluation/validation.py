@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -50,6 +51,8 @@ class BodyValidator:
         self.can_film = body.config.video and self.factory.can_render
         self.awaits_the_end = False
         """Whether its env can't be open beside the training envs, and so plays only once they are closed."""
+        self.training_scores: Row = {}
+        """If its simulator allows no second one: the scores of the latest episodes of training."""
         self.latest_terms = Terms()
         self.ignores_seed: bool | None = None
         """None until the first validation has tried it."""
@@ -82,6 +85,8 @@ class BodyValidator:
     def try_envs(self) -> str | None:
         """Returns what is wrong with --best-metric. That may come only at an episode's end, so it takes whole ones."""
         config, name = self.body.config, metric_name(self.body.config.best_metric)
+        if self.factory.is_one_per_process:
+            return None
         steps = _STEPS_TO_FIND_A_METRIC if "info/" in name else 1
         played = play_at_random(self.body.interface, self.factory, config.validation_episodes, steps)
         if "info/" not in name or name in (row := info_row(played.infos)):
@@ -101,7 +106,23 @@ class BodyValidator:
         in_turn = self.awaits_the_end or bool(self.ignores_seed)
         return Terms(in_turn, self.best if has_bar else None, step_limit)
 
+    def note_training(self, row: Row) -> None:
+        if self.factory.is_one_per_process and "episode/return_mean" in row:
+            of_episodes = {
+                name.removeprefix("episode/"): value
+                for name, value in row.items()
+                if name.startswith("episode/")
+            }
+            of_infos = {
+                name: mean for name, mean in row.items() if re.fullmatch("(final_)?info/.*_mean", name)
+            }
+            self.training_scores = {"episodes": int(of_episodes.pop("count"))} | of_episodes | of_infos
+
     def play(self, state: dict[str, Any], on_step: Callable[[], None]) -> Row:
+        if self.factory.is_one_per_process:
+            if not self.training_scores:
+                raise InputError("no episode of training has ended yet")
+            return self.training_scores
         body, config, policy = self.body, self.body.config, Policy(state)
         self.factory.wrapper_statistics = policy.statistics
         if self.awaits_the_end:

@@ -72,6 +72,8 @@ class Reporter:
         row: Row = {"steps": steps, "iteration": iteration, **merged_row(rows, _RETURN), **self._times(steps)}
         ended = {name: of_body[_RETURN] for name, of_body in rows.items() if _RETURN in of_body}
         self.returns |= ended
+        for name, validator in self.validator.by_body.items():
+            validator.note_training(rows[name])
         if ended and (mean := self._mean_return()) is not None:
             row[_RETURN] = mean
         if self.progress:
@@ -140,6 +142,9 @@ class Reporter:
         assert self.metrics
         state: dict[str, Any] = {"seconds": self.seconds, "returns": self.returns, "pending": self.pending}
         state |= {"wrapper_statistics": self.validator.wrapper_statistics(), "held": self.background.held}
+        state["training_scores"] = {
+            name: kept.training_scores for name, kept in self.validator.by_body.items()
+        }
         return state | {"metrics": self.metrics.state_dict(), "validator": self.validator.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -147,6 +152,8 @@ class Reporter:
         self.saved_lengths = state["metrics"]
         self.background.held = state.get("held") if self.world.is_root else None
         self.validator.load_state_dict(state["validator"])
+        for name, scores in state.get("training_scores", {}).items():
+            self.validator.by_body[name].training_scores = scores
         for name, statistics in state.get("wrapper_statistics", {}).items():
             self.validator.by_body[name].factory.wrapper_statistics = statistics
 

@@ -1,5 +1,6 @@
 """A task's physics on MuJoCo Warp. Nothing here reads the device but `check_faults`."""
 
+import logging
 from collections.abc import Iterable
 from functools import partial
 from types import ModuleType
@@ -17,6 +18,7 @@ from dppo.robots.model.ground import seen_groups
 from dppo.robots.model.scene import Scene
 from dppo.robots.physics import quaternions
 from dppo.robots.physics.simulation import STATE_FIELDS, Ids, Simulation
+from dppo.robots.physics.warp.room import Room
 from dppo.robots.physics.warp.worlds import Worlds
 
 _WHOLE_STATE = (*STATE_FIELDS, "time", "history", "plastic", "qacc_warmstart", "ctrl", "userdata")
@@ -25,6 +27,8 @@ _QUATERNIONS = {"xmat": "xquat", "ximat": "xiquat", "geom_xmat": "geom_xquat", "
 _CONSTRAINTS = OverflowType.NEFC | OverflowType.NJMAX_NNZ
 _CONTACTS = OverflowType.BROADPHASE | OverflowType.NARROWPHASE | OverflowType.CCD
 _OF_FIXED_SIZE = OverflowType.HFIELD | OverflowType.CONTACT_MATCH | OverflowType.TACTILE
+_MOST_ROOM = 100_000
+log = logging.getLogger(__name__)
 
 
 class _DeviceNumpy(ModuleType):
@@ -49,6 +53,7 @@ class WarpSimulation(Simulation):
     """Warp's calls work on all worlds. So terms read copies of derived fields, which a reset renews only in its own."""
 
     storage: DeviceStorage
+    selects_rows = False
 
     def __init__(self, scene: Scene, size: int, settings: WarpSettings) -> None:
         super().__init__(scene, size)
@@ -56,18 +61,35 @@ class WarpSimulation(Simulation):
         self.xp, self.reads_freely = _DeviceNumpy(self.storage), settings.device == "cpu"
         mujoco.mj_forward(scene.model, home := self._data_at_home())
         self.home, self.worlds = home, Worlds(scene.model, home, size, self.usage.model_fields, settings)
-        self.state = {name: self._live(name) for name in _WHOLE_STATE}
         self.model_fields = {
             name: self.storage.of(
                 self.worlds.tensor(name, of_model=True).view(size, *self.default(name).shape)
             )
             for name in sorted(self.usage.model_fields)
         }
+        self._view_data()
         self._home_state = {name: values[:1].copy() for name, values in self.state.items()}
-        self._derived = {name: self._read(name) for name in sorted(self.usage.data_fields)}
-        self._flags = self.storage.of(self.worlds.tensor("overflow"))
+        self._derived = {name: self._read(name).copy() for name in sorted(self.usage.data_fields)}
         self._overflows = np.zeros_like(self._flags)
-        self._non_finite: dict[tuple[str, ...], DeviceArray] = {}
+        self._sums: dict[tuple[str, ...], DeviceArray] = {}
+        """By the descriptions of its rows, the sums of a table of numbers that must be finite."""
+
+    def _view_data(self) -> None:
+        self.state = {name: self._live(name) for name in _WHOLE_STATE}
+        self._flags = self.storage.of(self.worlds.tensor("overflow"))
+
+    def make_room(self, room: Room) -> None:
+        """The worlds keep their state."""
+        kept = {name: values.copy() for name, values in self.state.items()}
+        self.worlds.make_room(room)
+        self._view_data()
+        for name, values in self.state.items():
+            values[...] = kept[name]
+        self.after_loading()
+
+    def scratch(self) -> list[Array]:
+        """What a step changes beside the state."""
+        return [*self._derived.values(), self._overflows, self._flags, *self._sums.values()]
 
     def select(self, mask: Array) -> Ids:
         mask = mask.astype(bool, copy=False)
@@ -77,8 +99,14 @@ class WarpSimulation(Simulation):
         """Terms compute in double precision on either physics."""
         return values.astype(float if values.dtype.kind == "f" else values.dtype, copy=ids is not None)
 
+    def snapshot(self, values: Array, ids: Ids) -> Array:
+        return values.astype(float if values.dtype.kind == "f" else values.dtype)
+
     def assign(self, target: Array, ids: Ids, rows: Array) -> None:
-        target[...] = rows if ids is None else np.where(ids[(..., *[None] * (target.ndim - 1))], rows, target)
+        if ids is None:
+            target[...] = rows
+        else:
+            np.copyto(target, rows, where=ids[(..., *[None] * (target.ndim - 1))])
 
     def data(self, name: str) -> Array:
         if name in STATE_FIELDS:
@@ -94,13 +122,14 @@ class WarpSimulation(Simulation):
 
     def step(self, ctrl: Array, substeps: int, active: Array) -> Array:
         self.state["ctrl"][...], self._outdated_data = ctrl, None
-        for _ in range(substeps):
-            self.worlds.step()
+        self.worlds.step(substeps)
         is_bounded = (abs(np.hstack([self.state["qpos"], self.state["qvel"]])) <= mujoco.mjMAXVAL).all(1)
-        diverged = ~is_bounded | (self._flags & int(OverflowType.BADQACC) != 0)
-        self._overflows |= self._flags * ~diverged
+        # A step that lacked room was wrong, so it ends its episode as a diverged one does.
+        diverged = ~is_bounded | (self._flags & int(OverflowType.BADQACC | _CONTACTS | _CONSTRAINTS) != 0)
+        self._overflows |= self._flags * is_bounded
         self._flags[...] = 0
-        self._derived = {name: self._read(name) for name in self._derived}
+        for name, values in self._derived.items():
+            values[...] = self._read(name)
         if (ids := self.select(diverged)) is not None:
             self._reset_state(ids)
             for name, values in self._derived.items():
@@ -116,36 +145,46 @@ class WarpSimulation(Simulation):
         )
 
     def check_written(self, label: str, name: str, values: Array, ids: Ids) -> None:
-        values = self.xp.asarray(values)
+        description = f"{label} writes a NaN or an infinity to {name}"
+        if not isinstance(values, DeviceArray):
+            values = self.xp.asarray(values)
         by_env = values if values.shape[:1] == (self.size,) else values[None]
-        is_finite = np.isfinite(by_env).reshape(len(by_env), -1).all(1)
-        self.note_faults([f"{label} writes a NaN or an infinity to {name}"], ~is_finite[None], ids)
+        self.note_numbers([description], by_env.reshape(len(by_env), -1).sum(1)[None], ids)
 
-    def note_faults(self, descriptions: Iterable[str], table: Array, ids: Ids) -> None:
-        """`table` `[N, B]` is true where the term of that row went wrong."""
-        key, found = tuple(descriptions), (table if ids is None else table & ids).any(1)
-        self._non_finite[key] = found | self._non_finite[key] if key in self._non_finite else found
+    def note_numbers(self, descriptions: Iterable[str], table: Array, ids: Ids) -> None:
+        """`table` `[N, B]` must be finite. A sum keeps any NaN or infinity until `check_faults` looks."""
+        if (key := tuple(descriptions)) not in self._sums:
+            self._sums[key] = self.xp.zeros(len(key))
+        self._sums[key] += (table if ids is None else np.where(ids, table, 0)).sum(1)
 
     def check_faults(self) -> None:
-        overflows, *found = download_all([self._overflows, *self._non_finite.values()])
-        flags, data = int(np.bitwise_or.reduce(overflows)), self.worlds.data
-        for kinds, what, room in (
-            (_CONTACTS, "contacts", data.naconmax // self.size),
-            (_CONSTRAINTS, "constraints", data.njmax),
-        ):
-            if flags & kinds:
-                raise TrainingError(
-                    f"MuJoCo Warp has room for {room} {what} an env, and a step needed more, so its physics was wrong. "
-                    f"Run the command again with --max-{what} {2 * room}; it resumes from the last checkpoint."
-                )
+        overflows, *sums = download_all([self._overflows, *self._sums.values()])
+        flags = int(np.bitwise_or.reduce(overflows))
         if flags & _OF_FIXED_SIZE:
             raise TrainingError(
                 f"a buffer of MuJoCo Warp overflowed ({OverflowType(flags & _OF_FIXED_SIZE).name}), so its physics "
                 "was wrong. Use smaller geoms or a coarser height field, or --physics cpu."
             )
-        for descriptions, rows in zip(self._non_finite, found, strict=True):
-            if rows.any():
-                raise NonFiniteError(f"the term {descriptions[rows.argmax()]}")
+        for descriptions, rows in zip(self._sums, sums, strict=True):
+            if not np.isfinite(rows).all():
+                raise NonFiniteError(f"the term {descriptions[np.isfinite(rows).argmin()]}")
+        if flags & (_CONTACTS | _CONSTRAINTS):
+            self._grow(bool(flags & _CONTACTS), bool(flags & _CONSTRAINTS))
+
+    def _grow(self, for_contacts: bool, for_constraints: bool) -> None:
+        contacts, constraints = self.worlds.room
+        room = Room(contacts * (1 + for_contacts), constraints * (1 + for_constraints))
+        if max(room) > _MOST_ROOM:
+            raise TrainingError(
+                f"MuJoCo Warp needs room for more than {_MOST_ROOM:,} contacts or constraints an env"
+            )
+        log.warning(
+            "a step needed more room than MuJoCo Warp had, which ended those episodes as diverged. It now has room "
+            "for %d contacts and %d constraints an env; --max-contacts and --max-constraints set that from the start.",
+            *room,
+        )
+        self._overflows[...] = 0
+        self.make_room(room)
 
     def state_dict(self) -> dict[str, Array]:
         parts = {"warp": self.state, "model": self.model_fields}
@@ -187,6 +226,6 @@ class WarpSimulation(Simulation):
 
     def _read(self, name: str) -> DeviceArray:
         if name not in _QUATERNIONS:
-            return self._live(name).copy()
+            return self._live(name)
         turns = self.storage.of(self.worlds.tensor(_QUATERNIONS[name]))
         return quaternions.matrices(turns.reshape(-1, 4)).reshape(self.size, -1, 9)

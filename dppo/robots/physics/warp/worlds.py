@@ -16,10 +16,12 @@ import torch
 import warp as wp
 from torch import Tensor
 
+from dppo.device.graphs import Recorder
 from dppo.envs.definition import WarpSettings
 from dppo.errors import InputError
 from dppo.parallel.watchdog import beat
 from dppo.robots.physics.simulation import changes_constants
+from dppo.robots.physics.warp.room import Room, room_needed
 
 _CONSTANTS = """body_subtreemass body_invweight0 dof_invweight0 dof_length tendon_length0 tendon_invweight0
     actuator_acc0 eq_data geom_aabb geom_rbound geom_fluid geom_size wrap_prm"""
@@ -46,9 +48,18 @@ class Worlds:
         with wp.ScopedDevice(self.device):
             self.model = _put_model(model, size, [*fields, *_CONSTANTS.split() * self.has_constants])
             self.model.opt.deterministic, self.model.opt.warn_overflow = settings.deterministic, 0
-            self.data = mjw.put_data(
-                model, home, size, nconmax=settings.max_contacts, njmax=settings.max_constraints
-            )
+            if self.device != "cpu":  # a driver from before CUDA 12.4 has no conditional nodes
+                self.model.opt.graph_conditional = wp.is_conditional_graph_supported()
+            guess, needed = mjw.put_data(model, home), room_needed(model, home)
+        self._source, self.recorder = (model, home), Recorder(torch.device(self.device))
+        contacts = settings.max_contacts or max(guess.naconmax, needed.contacts)
+        self.make_room(Room(contacts, settings.max_constraints or max(guess.njmax, needed.constraints)))
+
+    def make_room(self, room: Room) -> None:
+        """Replaces the data, so all worlds are at home again and every view of it is out of date."""
+        with wp.ScopedDevice(self.device):
+            self.data = mjw.put_data(*self._source, self.size, nconmax=room.contacts, njmax=room.constraints)
+        self.room = room
         self.graphs: dict[Callable[..., None], Any] = {}
 
     def tensor(self, name: str, of_model: bool = False) -> Tensor:
@@ -58,8 +69,8 @@ class Worlds:
             raise InputError(f"MuJoCo Warp has no field {name}. Use --physics cpu.")
         return wp.to_torch(array) if array.size else torch.zeros(self.size, 0, device=self.device)
 
-    def step(self) -> None:
-        self._launch(mjw.step)
+    def step(self, substeps: int) -> None:
+        self._launch(mjw.step, substeps)
 
     def forward(self) -> None:
         self._launch(mjw.forward)
@@ -76,15 +87,23 @@ class Worlds:
             each.float().contiguous() for each in torch.broadcast_tensors(origins, directions)
         )
         distances = origins.new_empty(origins.shape[:2])
+        self.recorder.between_graphs(partial(self._cast_rays, origins, directions, seen, distances))
+        return distances
+
+    def _cast_rays(
+        self, origins: Tensor, directions: Tensor, seen: tuple[int, ...], distances: Tensor
+    ) -> None:
         as_vectors, shape = partial(wp.from_torch, dtype=wp.vec3), tuple(distances.shape)
         with self._beside_torch():
             rays = as_vectors(origins), as_vectors(directions)
             groups, no_body = wp.types.vector(6, float)(*seen), wp.full(shape[1], -1, int)
             unused = wp.empty(shape, int), wp.empty(shape, wp.vec3)
             mjw.rays(self.model, self.data, *rays, groups, True, no_body, wp.from_torch(distances), *unused)
-        return distances
 
-    def _launch(self, function: Callable[..., None]) -> None:
+    def _launch(self, function: Callable[..., None], times: int = 1) -> None:
+        self.recorder.between_graphs(partial(self._launch_now, function, times))
+
+    def _launch_now(self, function: Callable[..., None], times: int) -> None:
         """As a graph, since Python takes far longer to launch the hundreds of kernels than they take to run."""
         if function not in self.graphs:
             with wp.ScopedDevice(self.device), wp.ScopedCapture() as capture:
@@ -92,7 +111,8 @@ class Worlds:
             self.graphs[function] = capture.graph
             beat()
         with self._beside_torch():
-            wp.capture_launch(self.graphs[function])
+            for _ in range(times):
+                wp.capture_launch(self.graphs[function])
 
     def _beside_torch(self) -> AbstractContextManager[object]:
         """In torch's stream, so that the two libraries' work stays in order."""
