@@ -54,7 +54,7 @@ class Counting(TorchDispatchMode):
 def count(name: str) -> tuple[Counter[tuple[str, str]], int]:
     """The operations of a rollout, and how often the env made the host wait in it."""
     env, arguments = CASES[name]
-    sizes = {"num_envs": 8, "shards": 1, "rollout_steps": STEPS, "physics": "warp", "numpy_path": False}
+    sizes = {"num_envs": 8, "shards": 1, "rollout_steps": STEPS, "physics": "warp", "kernels": False}
     factory = EnvFactory(config := new_config({"env": env, "env_kwargs": arguments} | sizes), device="cpu")
     with mock.patch.object(Worlds, "_launch"):
         team = Team(config, [BodySpec("", config, probe(factory))], Reducer(World(), 1), "cpu")

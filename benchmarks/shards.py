@@ -15,7 +15,7 @@ from benchmarks.throughput import NATURE_CNN, options_of
 
 THROUGHPUT = {key: own for key, own in options_of(Workload("HalfCheetah-v5")).items() if key != "ranks"}
 PIXELS = {"env": "benchmarks/tasks.py:minigrid_pixels", "num_envs": 16, "epochs": 4, "hidden": []}
-IN_TORCH = {"numpy_path": False}
+IN_TORCH = {"kernels": False}
 PRICES: dict[str, tuple[str, dict[str, Any]]] = {
     "throughput": ("HalfCheetah-v5, with the settings of the throughput tables", THROUGHPUT),
     "cheetah": ("HalfCheetah-v5", {"env": "HalfCheetah-v5"}),

@@ -8,7 +8,7 @@ from dppo.credentials import scrubbed
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_RESUMABLE = 75
-# What other libraries call dppo's options. By spelling, learning_rate is nearest to target_rate.
+# What other libraries and earlier releases call dppo's options. By spelling, learning_rate is nearest to target_rate.
 _OTHER_NAMES = {
     "learning_rate": "lr",
     "total_timesteps": "steps",
@@ -17,6 +17,8 @@ _OTHER_NAMES = {
     "batch_size": "minibatches",
     "tau": "target_rate",
     "lam": "gae_lambda",
+    "numpy_path": "kernels",
+    "no_numpy_path": "no_kernels",
 }
 
 

@@ -31,7 +31,7 @@ EVERYTHING = {"memory": "gru", "memory_size": 8, "cost_limit": 1, "curiosity": "
 DQN = {"algo": "dqn", "warmup_steps": 50, "replay_size": 60, "replay_batch": 7, "target_every": 3}
 PUCKS, TENSORS = (
     f"{ROOT}/examples/tensor_pucks.py:Pucks(length=5)",
-    {"numpy_path": False, "cnn_channels": [2], "cnn_features": 4},
+    {"kernels": False, "cnn_channels": [2], "cnn_features": 4},
 )
 SAC = {"algo": "sac", "epochs": 1, "minibatches": 1, "warmup_steps": 50, "replay_size": 60, "replay_batch": 7}
 GOALS = {"her": True, "n_steps": 2}
@@ -100,7 +100,7 @@ CASES = {
         "Pendulum-v1",
         {"state_dependent_std": True, "sigma_penalty": 0.1, "entropy_coef": 0.1},
     ),
-    "torch-path": ("Pendulum-v1", {"numpy_path": False}),
+    "torch-path": ("Pendulum-v1", {"kernels": False}),
     "beta": ("Pendulum-v1", {"distribution": "beta", "activation": "elu", "layer_norm": True}),
     "squashed-feature-norm": ("Pendulum-v1", {"distribution": "squashed", "feature_norm": True}),
     "nested-spaces": (ANYTHING, {"env_kwargs": {"obs": "nested", "action": "nested"}}),
@@ -168,7 +168,7 @@ CASES = {
         "Pendulum-v1",
         {"whole_episodes": True, "max_episode_steps": 12, "lr": 0.01},
     ),
-    "memory-in-torch": (ANYTHING, {"memory": "gru", "numpy_path": False}),
+    "memory-in-torch": (ANYTHING, {"memory": "gru", "kernels": False}),
     "a3c": ("CartPole-v1", {"algo": "a3c", "epochs": 1}),
     "reinforce": (
         "CartPole-v1",

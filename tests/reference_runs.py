@@ -51,7 +51,7 @@ CASES = {
     "portable": {
         "cnn": (
             ANYTHING,
-            {"env_kwargs": {"obs": "robot"}, "memory": "gru", "cnn_features": 32, "numpy_path": False},
+            {"env_kwargs": {"obs": "robot"}, "memory": "gru", "cnn_features": 32, "kernels": False},
         ),
         "beta-layer-norm": (
             "Pendulum-v1",

@@ -141,9 +141,9 @@ class Algorithm(ABC):
         if self.uses_kernels:
             is_users = self.config.algo not in BUILT_IN
             return f"Gradients come from compiled kernels{', where those can run the loss' * is_users}."
-        if self.config.numpy_path and self.storage is HOST and (reason := library.why_unavailable()):
+        if self.config.kernels and self.storage is HOST and (reason := library.why_unavailable()):
             log.warning("%s. All runs in torch, which is slower and rounds otherwise.", reason)
-        has_threads = self.config.numpy_path and self.storage is HOST and self.config.torch_threads > 1
+        has_threads = self.config.kernels and self.storage is HOST and self.config.torch_threads > 1
         return f"Gradients come from autograd{', since the kernels would use only one thread' * has_threads}."
 
     def rounds_alike_anywhere(self) -> bool:
@@ -314,4 +314,4 @@ class Algorithm(ABC):
 def _storage_for(config: Config, specs: Sequence[BodySpec], device: str) -> Storage:
     """On a CPU, NumPy and the kernels are quicker than torch, even with the tensors of a tensor env."""
     has_tensor_env = config.physics == "warp" or any(spec.interface.env_device for spec in specs)
-    return DeviceStorage(device) if device != "cpu" or (has_tensor_env and not config.numpy_path) else HOST
+    return DeviceStorage(device) if device != "cpu" or (has_tensor_env and not config.kernels) else HOST

@@ -12,7 +12,7 @@ import tomli_w
 
 from dppo import plugins
 from dppo.config.env_arguments import anchored
-from dppo.config.schema import OPTIONS
+from dppo.config.schema import OPTIONS, migrated
 from dppo.config.values import NestingError, check_nesting, convert, literal
 from dppo.credentials import HIDDEN, hidden
 from dppo.errors import InputError, suggest
@@ -32,13 +32,15 @@ def read_config(path: str | Path) -> dict[str, Any]:
     """The checked values that a file sets. Files that it names are looked for beside it."""
     path = Path(path).expanduser()
     values = revealed(read_toml(path), path.parent)
-    checked = checked_values(values, lambda key: f"{path}: {key}", path.parent)
+    saved: dict[str, Any] = {}
     with suppress(OSError, ValueError, LookupError, TypeError):  # then there is no run beside it
-        saved = json.loads((path.parent / MANIFEST).read_bytes())["config"]
-        repeated = (
-            name for name in saved if values.get(name) == ("none" if saved[name] is None else saved[name])
-        )
-        from_a_run.update((name, checked[name]) for name in repeated if name in checked)
+        saved = migrated(dict(json.loads((path.parent / MANIFEST).read_bytes())["config"]))
+        values = migrated(values)
+    checked = checked_values(values, lambda key: f"{path}: {key}", path.parent)
+    repeated = (
+        name for name in saved if values.get(name) == ("none" if saved[name] is None else saved[name])
+    )
+    from_a_run.update((name, checked[name]) for name in repeated if name in checked)
     return checked
 
 

@@ -141,7 +141,7 @@ class NetworkOptions:
     )
     log_std: float = option(-0.5, "Initial log sigma, with the action range as -1 to 1.", least=-20, most=5)
     state_dependent_std: bool = option(False, "The network outputs sigma.")
-    numpy_path: bool = option(
+    kernels: bool = option(
         True,
         "On a CPU, run the networks and the losses in compiled kernels, and not in torch.",
     )
@@ -170,7 +170,11 @@ class UpdateOptions:
         least=0,
         none="one optimizer for all",
     )
-    critic_steps: int = option(1, "That optimizer's steps for each of the actor's.", least=1)
+    critic_steps: int = option(
+        1,
+        "The critics' steps for each of the actor's: with `critic_lr`, or as SAC's and TD3's policy delay.",
+        least=1,
+    )
     clip: float = option(0.2, "PPO's bound on the probability ratio.", above=0)
     value_clip: float | None = option(None, "Bound on a value's change in an iteration.", above=0)
     policy_coef: float = option(1.0, "Weight of the policy loss.", least=0)

@@ -131,8 +131,12 @@ def preset_values(
         values.pop("shared_network", None)
     if not given.get("critic", True):
         values.pop("normalize_advantages", None)  # the batch's mean is then the only baseline
-        if values.get("reward_scaler") == "popart":
-            del values["reward_scaler"]
+    if values.get("reward_scaler") == "popart" and not (
+        given.get("critic", True) and given.get("popart", True)
+    ):
+        del values["reward_scaler"]
+    if given.get("reward_scaler", "popart") != "popart" or not given.get("critic", True):
+        values.pop("popart", None)
     return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
 
 

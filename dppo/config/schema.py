@@ -113,6 +113,15 @@ EARLIER_VALUES = {
 """What a stored run has for the options that are newer than it, where that is not their default."""
 
 
+RENAMED = {"numpy_path": "kernels"}
+"""The options that stored runs know by another name."""
+
+
+def migrated(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored run's options under today's names."""
+    return {RENAMED.get(name, name): value for name, value in saved.items()}
+
+
 def stored_config(saved: Mapping[str, Any]) -> Config:
     """A stored run's, which behaves as it was trained even if it is older than some options."""
-    return Config(**{**EARLIER_VALUES, **saved})
+    return Config(**{**EARLIER_VALUES, **migrated(saved)})

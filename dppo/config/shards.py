@@ -10,7 +10,7 @@ def default_shards(config: Config) -> int:
     """As many as stay cheap. Each has a gradient of its own, and outside the kernels a pass of its own."""
     is_compiled_ppo = (
         config.algo == "ppo"
-        and config.numpy_path
+        and config.kernels
         and config.distribution == "gaussian"
         and config.activation in ("tanh", "relu", "elu")
         and config.hidden

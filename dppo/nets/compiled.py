@@ -22,7 +22,7 @@ States = dict[str, np.ndarray]
 
 def uses_kernels(config: Config, device: torch.device) -> bool:
     """They would use only one of several threads."""
-    return config.numpy_path and config.torch_threads == 1 and device.type == "cpu" and library.is_available()
+    return config.kernels and config.torch_threads == 1 and device.type == "cpu" and library.is_available()
 
 
 def use_recurrence_kernel(*networks: nn.Module) -> None:

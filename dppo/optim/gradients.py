@@ -75,7 +75,7 @@ class ShardGradients:
             terms, (samples,) = losses.compute(places)
         except Unsupported:
             raise InputError(
-                f"{name} keeps a tensor between calls, and {obstacle}. Use --no-numpy-path."
+                f"{name} keeps a tensor between calls, and {obstacle}. Use --no-kernels."
             ) from None
         sums = {term: values.detach().sum() for term, (_, values) in terms.items()}
         self._refuse_idle(self._idle(terms), [sums])

@@ -10,6 +10,7 @@ from dppo import plugins
 from dppo.config.bodies import plain_name
 from dppo.config.env_arguments import anchored
 from dppo.config.files import revealed
+from dppo.config.schema import migrated
 from dppo.errors import InputError, suggest
 from dppo.policy.groups import group_states
 from dppo.runs import treefile
@@ -88,6 +89,7 @@ def _read_states(path: Path, checkpoint: str, trust_code: bool) -> dict[str | No
         # Trust follows from where the file lies, since a file can claim to be of any kind.
         run_folder = _run_around(file) if kind != "export" else None
         for state in states.values():
+            state["config"] = migrated(state["config"])
             check_options_known(state["config"], file)
             state |= {"source": str(file), "trusted": trust_code or bool(run_folder)}
             if run_folder:

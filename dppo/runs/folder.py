@@ -10,6 +10,7 @@ from typing import Any
 from dppo import objects
 from dppo.config import Config
 from dppo.config.files import MANIFEST, SECRETS, storable, to_toml
+from dppo.config.schema import RENAMED, migrated
 from dppo.credentials import hidden, scrubbed
 from dppo.errors import InputError
 from dppo.parallel import failures
@@ -102,7 +103,10 @@ class RunFolder:
             manifest = json.loads(read_bytes(self.manifest_file))
             version = int(manifest["format"])
             if version <= FORMAT:  # a newer one may be laid out otherwise
-                _ = dict(manifest["config"]), manifest["launches"][-1]
+                manifest["config"], _ = migrated(dict(manifest["config"])), manifest["launches"][-1]
+                for launch in manifest["launches"]:
+                    if "asked" in launch:
+                        launch["asked"] = [RENAMED.get(name, name) for name in launch["asked"]]
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:

@@ -105,7 +105,7 @@ def test_the_kernel_trains_as_autograd_does(algo, options):
         toy("Anything(obs='vectors', action='box')"),
         SAC | options | {"algo": algo, "optimizer_eps": 1e-3},
     )
-    compiled, plain = (Rig(env, **options, shards=2, numpy_path=path) for path in (True, False))
+    compiled, plain = (Rig(env, **options, shards=2, kernels=path) for path in (True, False))
     compiled.iterate(2), plain.iterate(2)
     assert compiled.ran_compiled()
     for ours, theirs in zip(compiled.algorithm.learners, plain.algorithm.learners, strict=True):

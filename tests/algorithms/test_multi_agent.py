@@ -113,12 +113,10 @@ def test_a_critic_sees_the_state_or_all_observations_or_only_its_agents():
     assert collected(started(agent_toy("WithState"), centralized_critic=False))[1].obs.keys() == {"vector"}
 
 
-@pytest.mark.parametrize("numpy_path", [True, False])
-def test_the_stored_log_probabilities_are_those_of_each_agents_own_policy(numpy_path):
-    team = started(
-        agent_toy("Shifts(masks=True)"), memory="lstm", frames=3, rollout_steps=9, numpy_path=numpy_path
-    )
-    assert bool(team.bodies[0].acting_model.compiled) == numpy_path
+@pytest.mark.parametrize("kernels", [True, False])
+def test_the_stored_log_probabilities_are_those_of_each_agents_own_policy(kernels):
+    team = started(agent_toy("Shifts(masks=True)"), memory="lstm", frames=3, rollout_steps=9, kernels=kernels)
+    assert bool(team.bodies[0].acting_model.compiled) == kernels
     for _ in range(2):
         for body, rollout in zip(team.learners, collected(team), strict=True):
             now = body.rollout_buffers([rollout])[0].current_log_probs().reshape(rollout.valid.shape)

@@ -23,9 +23,9 @@ def test_a_rollout_is_exactly_one_update_older_than_the_weights_that_learn_from_
     assert hashes[0] == hashes[1] and len(set(hashes)) == 3  # the first iteration has nothing to learn from
 
 
-@pytest.mark.parametrize("numpy_path", [True, False])
-def test_the_clip_is_around_the_current_policy_and_samples_are_weighted_by_the_one_that_acted(numpy_path):
-    rig = Rig("Pendulum-v1", overlap=True, normalize_advantages="none", numpy_path=numpy_path)
+@pytest.mark.parametrize("kernels", [True, False])
+def test_the_clip_is_around_the_current_policy_and_samples_are_weighted_by_the_one_that_acted(kernels):
+    rig = Rig("Pendulum-v1", overlap=True, normalize_advantages="none", kernels=kernels)
     (rollout,) = rig.collect()
     rig.model.distribution.log_std.data += 0.3
     (buffer,) = rig.advantages([rollout])

@@ -119,7 +119,7 @@ def weights_of(rig):
 
 
 def assert_follows_autograd(stock, **options):
-    ours, autograd = (learned(numpy_path=path, **options) for path in (True, False))
+    ours, autograd = (learned(kernels=path, **options) for path in (True, False))
     torch.testing.assert_close(weights_of(ours), weights_of(autograd), atol=2e-5, rtol=0)
     assert ours.ran_compiled() and (weights_of(ours) - weights_of(stock)).abs().max() > 1e-3
 
@@ -176,7 +176,7 @@ def test_one_call_of_a_loss_serves_all_shards_of_a_size_and_compiles_once(monkey
 
 def test_a_tensor_that_a_loss_keeps_has_its_last_shards_values(monkeypatch):
     monkeypatch.setitem(ALGORITHMS, "ppo", Remembering)
-    ours, autograd = (learned(numpy_path=path, shards=5).algorithm.kept for path in (True, False))
+    ours, autograd = (learned(kernels=path, shards=5).algorithm.kept for path in (True, False))
     assert {type(tensor) for tensor in ours} == {torch.Tensor}
     torch.testing.assert_close(ours, autograd)
 
@@ -184,7 +184,7 @@ def test_a_tensor_that_a_loss_keeps_has_its_last_shards_values(monkeypatch):
 def test_a_loss_that_only_torch_can_run_says_so_once(monkeypatch, caplog):
     monkeypatch.setitem(ALGORITHMS, "ppo", Picky)
     with caplog.at_level(logging.INFO):
-        ours, autograd = (learned(numpy_path=path, shards=5) for path in (True, False))
+        ours, autograd = (learned(kernels=path, shards=5) for path in (True, False))
     torch.testing.assert_close(weights_of(ours), weights_of(autograd))
     (message,) = caplog.messages
     assert "Picky.loss runs in torch alone" in message and "shape that depends on the data" in message
@@ -198,7 +198,7 @@ def test_the_manuals_classes_run_on_the_kernels_as_in_torch(monkeypatch):
         (written,) = (value for value in names.values() if isinstance(value, type))
         options = CHANGED[Pessimist] if issubclass(written, dppo.DQN) else {"algo": "ppo"}
         monkeypatch.setitem(ALGORITHMS, options["algo"], written)
-        ours, autograd = (learned(numpy_path=path, shards=2, **options) for path in (True, False))
+        ours, autograd = (learned(kernels=path, shards=2, **options) for path in (True, False))
         torch.testing.assert_close(weights_of(ours), weights_of(autograd))
         assert ours.ran_compiled()
 
@@ -283,8 +283,8 @@ def test_a_hook_that_is_added_later_is_called():
     assert calls.count(True) == 4
 
 
-@pytest.mark.parametrize("numpy_path", [True, False])
-def test_arrays_and_weights_that_are_replaced_are_followed(monkeypatch, numpy_path):
+@pytest.mark.parametrize("kernels", [True, False])
+def test_arrays_and_weights_that_are_replaced_are_followed(monkeypatch, kernels):
     class Replacing(dppo.PPO):
         def minibatch_at(self, buffers, minibatch):
             for buffer in buffers.values():
@@ -295,9 +295,9 @@ def test_arrays_and_weights_that_are_replaced_are_followed(monkeypatch, numpy_pa
             self.litter = [np.full(size, np.nan, np.float32) for size in range(200)]
             return super().minibatch_at(buffers, minibatch)
 
-    stock = learned(numpy_path=numpy_path, shards=2)
+    stock = learned(kernels=kernels, shards=2)
     monkeypatch.setitem(ALGORITHMS, "ppo", Replacing)
-    assert learned(numpy_path=numpy_path, shards=2).model.sha256() == stock.model.sha256()
+    assert learned(kernels=kernels, shards=2).model.sha256() == stock.model.sha256()
 
 
 def test_a_weight_that_is_given_other_data_is_trained_on_from_there():
@@ -324,7 +324,7 @@ def test_a_weight_that_is_given_other_data_is_trained_on_from_there():
     ],
 )
 def test_large_networks_learn_as_in_torch(env, options):
-    ours, autograd = (learned(env, numpy_path=path, lr=1e-3, shards=2, **options) for path in (True, False))
+    ours, autograd = (learned(env, kernels=path, lr=1e-3, shards=2, **options) for path in (True, False))
     assert ours.ran_compiled()
     torch.testing.assert_close(weights_of(ours), weights_of(autograd), atol=2e-6, rtol=0)
 
@@ -405,9 +405,9 @@ def test_a_term_that_draws_random_numbers_leaves_the_minibatches_alone(monkeypat
         def actor_terms(self, batch):
             return super().actor_terms(batch) | {"mine": (0.0, torch.tensor(batch.rng.random(len(batch))))}
 
-    stock = learned(numpy_path=False)
+    stock = learned(kernels=False)
     monkeypatch.setitem(ALGORITHMS, "ppo", Own)
-    assert torch.equal(learned(numpy_path=False).algorithm.learner.weights, stock.algorithm.learner.weights)
+    assert torch.equal(learned(kernels=False).algorithm.learner.weights, stock.algorithm.learner.weights)
 
 
 class WithOwnNetworks(ReplayAwr):

@@ -70,9 +70,7 @@ def rig_of(monkeypatch, algorithm, env="CartPole-v1", **options):
 )
 def test_a_declared_network_learns_as_in_torch(monkeypatch, algorithm, env, options):
     options = options | {"shards": 2, "optimizer": "torch.optim:SGD", "lr": 0.01}
-    ours, autograd = (
-        rig_of(monkeypatch, algorithm, env, numpy_path=path, **options) for path in (True, False)
-    )
+    ours, autograd = (rig_of(monkeypatch, algorithm, env, kernels=path, **options) for path in (True, False))
     first = {name: tensor.clone() for name, tensor in ours.algorithm.declared.tensors().items()}
     ours.iterate(2), autograd.iterate(2)
     learned = ours.algorithm.declared.tensors()

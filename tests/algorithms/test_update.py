@@ -146,7 +146,7 @@ def test_one_sample_batches_of_one_step_episodes_stay_finite(memory):
         {"critic": False, "minibatches": 30, "lr": 0.01},
     ],
 )
-def test_the_numpy_path_acts_learns_and_logs_as_the_torch_path(action, options):
+def test_the_kernels_act_learn_and_log_as_torch_does(action, options):
     settings = {
         "optimizer": "torch.optim:SGD",
         "lr": 0.1,
@@ -155,8 +155,7 @@ def test_the_numpy_path_acts_learns_and_logs_as_the_torch_path(action, options):
         "epochs": 3,
     } | options
     fast, plain = (
-        Rig(toy("Anything"), env_kwargs={"action": action}, numpy_path=use, **settings)
-        for use in (True, False)
+        Rig(toy("Anything"), env_kwargs={"action": action}, kernels=use, **settings) for use in (True, False)
     )
     assert fast.ran_compiled() and not plain.ran_compiled()
     torch.testing.assert_close(fast.iterate(2)[0].actions, plain.iterate(2)[0].actions, atol=1e-4, rtol=0)
@@ -220,10 +219,10 @@ def test_the_adaptive_rate_stays_put_in_iterations_without_samples():
     assert rig.algorithm.rate.value == 1e-3
 
 
-@pytest.mark.parametrize("numpy_path", [True, False])
-def test_a_time_limit_bootstraps_from_the_final_observation_and_not_the_next_episodes_first(numpy_path):
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_time_limit_bootstraps_from_the_final_observation_and_not_the_next_episodes_first(kernels):
     """An episode of three steps that is cut has the one-step advantages of the start of a longer one."""
-    options = {"gae_lambda": 0, "reward_scaler": "none", "num_envs": 1, "numpy_path": numpy_path}
+    options = {"gae_lambda": 0, "reward_scaler": "none", "num_envs": 1, "kernels": kernels}
     cut, longer = (
         estimate(Rig(toy(f"Counter(length={length}, ending='truncated')"), **options))[0].raw_advantages[:, 0]
         for length in (3, 8)

@@ -43,7 +43,7 @@ def learned_values(run):
     [
         {"algo": "dqn", "target_every": 5},
         {"algo": "double-dqn", "target_every": 1, "target_rate": 0.2, "q_loss": "huber"},
-        {"algo": "dqn", "target_every": 5, "popart": True, "numpy_path": False},
+        {"algo": "dqn", "target_every": 5, "popart": True, "kernels": False},
         {"algo": "dqn", "target_every": None, "reward_scaler": "return"},
     ],
     ids=["copy", "double-polyak", "popart", "scaled"],
@@ -110,11 +110,9 @@ def test_double_dqn_lets_the_online_network_choose(algo, expected):
 
 @pytest.mark.parametrize("q_loss", ["huber", "squared"])
 @pytest.mark.parametrize("algo", ["double-dqn", "sarsa"])
-def test_the_numpy_path_follows_autograd(algo, q_loss):
+def test_the_kernels_follow_autograd(algo, q_loss):
     options = DQN | {"algo": algo, "q_loss": q_loss, "cost_limit": 1, "popart": True, "shards": 2}
-    fast, slow = (
-        Rig(toy("Anything"), numpy_path=path, optimizer_eps=1e-3, **options) for path in (True, False)
-    )
+    fast, slow = (Rig(toy("Anything"), kernels=path, optimizer_eps=1e-3, **options) for path in (True, False))
     before = fast.algorithm.learner.weights.clone()
     for rig in (fast, slow):
         rig.iterate(2)

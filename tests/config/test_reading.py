@@ -7,7 +7,7 @@ from dppo import Config, InputError
 from dppo.cli.options import parse_train_arguments
 from dppo.config.algorithms import BUILT_IN, preset_tables
 from dppo.config.files import read_config, to_toml
-from dppo.config.resolve import new_config, resumed_config
+from dppo.config.resolve import new_config, preset_values, resumed_config
 from tests.features import AXES
 
 CLEAN = 'steps = 1000000\nlr = 0.0003\nnum_envs = 64\nhidden = [32, 16]\npopart = true\nmemory = "gru"\n'
@@ -208,3 +208,10 @@ def test_a_preset_can_build_on_the_general_one():
 def test_the_preset_follows_the_number_of_envs(given, expected):
     config = new_config({"env": "a", **given})
     assert (config.rollout_steps, config.minibatches, config.lr, config.steps) == expected
+
+
+def test_a_presets_popart_gives_way_to_either_flag_that_contradicts_it():
+    assert preset_values({"env": "a"})["reward_scaler"] == "popart"
+    assert "reward_scaler" not in preset_values({"env": "a", "popart": False})
+    assert preset_values({"env": "a"}, {"popart": True}) == {"popart": True}
+    assert preset_values({"env": "a", "reward_scaler": "return"}, {"popart": True}) == {}

@@ -15,7 +15,7 @@ from tests.support import ROOT, Rig, rows, tensor_toy, train_tiny
 
 PUCKS = f"{ROOT}/examples/tensor_pucks.py:Pucks"
 SMALL = {"cnn_channels": [2], "cnn_features": 4}
-both_paths = pytest.mark.parametrize("numpy_path", [True, False], ids=["host", "tensors"])
+both_paths = pytest.mark.parametrize("kernels", [True, False], ids=["host", "tensors"])
 
 
 @pytest.mark.slow
@@ -28,15 +28,15 @@ def test_the_tensor_path_learns():
         "minibatches": 4,
         "lr": 3e-3,
     }
-    train_tiny(PUCKS, "run", numpy_path=False, shards=1, steps=300_000, gamma=0.95, **options)
+    train_tiny(PUCKS, "run", kernels=False, shards=1, steps=300_000, gamma=0.95, **options)
     returns = [row["episode/return_mean"] for row in rows("run") if "episode/return_mean" in row]
     assert returns[0] < 10 and returns[-1] > 35
 
 
 @both_paths
-def test_a_rollout_has_final_observations_and_respects_masks(numpy_path):
-    rig = Rig(tensor_toy("Seeded(choices=3)"), numpy_path=numpy_path, rollout_steps=30, **SMALL)
-    assert (rig.model.storage is HOST) == numpy_path
+def test_a_rollout_has_final_observations_and_respects_masks(kernels):
+    rig = Rig(tensor_toy("Seeded(choices=3)"), kernels=kernels, rollout_steps=30, **SMALL)
+    assert (rig.model.storage is HOST) == kernels
     rollout = rig.collect()[0].to(HOST)
     pictures = rollout.next_obs("image/picture")[..., 0, 0, 0, 0]  # 20 times the steps that are left
     assert rollout.ended.any() and np.array_equal(pictures == 0, rollout.ended)
@@ -48,9 +48,9 @@ def test_a_rollout_has_final_observations_and_respects_masks(numpy_path):
 @pytest.mark.parametrize(
     ("fault", "named"), [("reward", "reward is nan"), ("obs", r"\['position'\]\[1\] is nan")]
 )
-def test_a_nan_names_its_env_and_place(numpy_path, fault, named):
+def test_a_nan_names_its_env_and_place(kernels, fault, named):
     with pytest.raises(dppo.TrainingError, match=f"env 2 of .*{named}"):
-        train_tiny(tensor_toy(f"Seeded(fault={fault!r})"), "run", numpy_path=numpy_path, shards=1, **SMALL)
+        train_tiny(tensor_toy(f"Seeded(fault={fault!r})"), "run", kernels=kernels, shards=1, **SMALL)
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_a_numpy_env_with_a_device_is_told_of_the_attribute(converts, message):
 
 @both_paths
 @pytest.mark.parametrize(("arguments", "last_seen"), [("", 5), ("gives_finals=True", 6), ("is_old=True", 5)])
-def test_a_vec_envs_time_limit_bootstraps_from_within_the_episode(numpy_path, arguments, last_seen):
-    rig = Rig(tensor_toy(f"VecEnv({arguments})"), numpy_path=numpy_path, rollout_steps=20, log_std=-3)
+def test_a_vec_envs_time_limit_bootstraps_from_within_the_episode(kernels, arguments, last_seen):
+    rig = Rig(tensor_toy(f"VecEnv({arguments})"), kernels=kernels, rollout_steps=20, log_std=-3)
     rollout = rig.collect()[0].to(HOST)
     assert set(rollout.obs) == {"vector", "critic_vector"} and rollout.truncated.any()
     assert (rollout.next_obs("vector")[rollout.truncated][:, 0, 0] == last_seen).all()

@@ -43,7 +43,7 @@ def total(run, metric):
         [
             ("Walk", 2, {"memory": "gru"}),
             ("SavedWalk", 5, {"overlap": True}),
-            ("Walk", 5, {"wrappers": ["NormalizeObservation"], "numpy_path": False}),
+            ("Walk", 5, {"wrappers": ["NormalizeObservation"], "kernels": False}),
         ],
         short=2,
     ),

@@ -74,7 +74,7 @@ def test_activations_are_within_a_few_last_bits_and_keep_a_nan(name, exact):
 )
 def test_they_act_and_learn_as_torch_does(env_kwargs, options):
     fast, plain = (
-        Rig(toy("Anything"), env_kwargs=env_kwargs, numpy_path=use, **SGD | options) for use in (True, False)
+        Rig(toy("Anything"), env_kwargs=env_kwargs, kernels=use, **SGD | options) for use in (True, False)
     )
     torch.testing.assert_close(fast.iterate(3)[1].actions, plain.iterate(3)[1].actions, atol=1e-4, rtol=0)
     assert fast.ran_compiled() and fast.model.compiled

@@ -17,8 +17,8 @@ TESTS_OF_KERNELS = [
     "tests/kernels/test_operations.py",
     "tests/nets/test_layers.py",
     "tests/algorithms/test_own_losses.py::test_large_networks_learn_as_in_torch",
-    "tests/algorithms/test_update.py::test_the_numpy_path_acts_learns_and_logs_as_the_torch_path",
-    "tests/algorithms/test_value_methods.py::test_the_numpy_path_follows_autograd",
+    "tests/algorithms/test_update.py::test_the_kernels_act_learn_and_log_as_torch_does",
+    "tests/algorithms/test_value_methods.py::test_the_kernels_follow_autograd",
     "tests/algorithms/test_continuous_q.py::test_the_kernel_trains_as_autograd_does",
 ]
 OVERRUN = """

@@ -103,7 +103,7 @@ def test_a_simulator_that_a_process_can_have_once_gets_one_shard_for_each_rank(t
 def test_shards_that_slow_a_launch_down_are_named():
     assert "8 shards don't divide among 6 ranks" in dry_run({"env": "CartPole-v1", "ranks": 6})
     assert "has a simulator of its own, which is slower" in dry_run({"env": toy("Cue")})
-    assert "a pass through torch for each of its 4" in dry_run({"env": "CartPole-v1", "numpy_path": False})
+    assert "a pass through torch for each of its 4" in dry_run({"env": "CartPole-v1", "kernels": False})
     assert "through torch" not in dry_run({"env": "CartPole-v1", "algo": f"{ROOT}/examples/awr.py:Awr"})
     assert "slower" not in dry_run({"env": toy("Drift")})
 

@@ -71,16 +71,16 @@ def test_only_critics_see_the_critics_keys():
     assert not torch.equal(values["reward"], other_values["reward"])
 
 
-@pytest.mark.parametrize("numpy_path", [True, False])
-def test_no_numpy_path_leaves_only_torchs_own_operations(numpy_path):
-    rig = Rig("CartPole-v1", memory="gru", curiosity="ndigo", numpy_path=numpy_path)
+@pytest.mark.parametrize("kernels", [True, False])
+def test_no_kernels_leaves_only_torchs_own_operations(kernels):
+    rig = Rig("CartPole-v1", memory="gru", curiosity="ndigo", kernels=kernels)
     memories = [
         m for net in (rig.model, rig.streams[1].networks) for m in net.modules() if isinstance(m, Memory)
     ]
     assert len(memories) >= 3
     for memory in memories:
         states = memory(torch.ones(2, 1, memory.from_input.in_features), torch.zeros(1, memory.state_size))
-        assert ("Recurrence" in repr(states.grad_fn.next_functions)) == numpy_path
+        assert ("Recurrence" in repr(states.grad_fn.next_functions)) == kernels
 
 
 def test_a_target_networks_memory_runs_on_the_kernel_too():

@@ -49,8 +49,8 @@ def test_each_robot_and_variant_gets_a_folder_of_its_own():
     assert default_folder(given | {"env": "mine.py:Joystick"}).name == "Joystick-ppo-seed0"
 
 
-def test_the_actor_is_kept_from_the_critics_group_on_the_numpy_path():
-    rigs = [Rig("Joystick", numpy_path=path, optimizer_eps=1e-3) for path in (True, False)]
+def test_the_actor_is_kept_from_the_critics_group_on_the_kernels():
+    rigs = [Rig("Joystick", kernels=path, optimizer_eps=1e-3) for path in (True, False)]
     assert {name: field.shape for name, field in rigs[0].interface.observations.fields.items()} == {
         "vector": (47,),
         "critic_vector": (8,),
@@ -64,7 +64,7 @@ def test_the_actor_is_kept_from_the_critics_group_on_the_numpy_path():
 @pytest.mark.parametrize("first", [True, False])
 def test_a_privileged_critic_learns_alike_by_hand_and_by_autograd(first):
     env = toy(f"Privileged(first={first})")
-    rigs = [Rig(env, numpy_path=path, optimizer_eps=1e-3, critic_keys="secret") for path in (True, False)]
+    rigs = [Rig(env, kernels=path, optimizer_eps=1e-3, critic_keys="secret") for path in (True, False)]
     for rig in rigs:
         rig.iterate(2)
     by_hand, by_autograd = (rig.algorithm.learner.weights.numpy() for rig in rigs)

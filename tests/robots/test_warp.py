@@ -180,7 +180,7 @@ def test_a_term_with_state_of_its_own_goes_without_graphs(caplog):
 
 
 def test_an_env_gives_no_sample_between_the_end_of_its_episode_and_the_next_reset():
-    options = {"physics": "warp", "numpy_path": False, "rollout_steps": 30, "num_envs": 4, "log_std": 1}
+    options = {"physics": "warp", "kernels": False, "rollout_steps": 30, "num_envs": 4, "log_std": 1}
     rig = Rig("Joystick", env_kwargs={"terminations.fell.max_tilt": 0.1}, **options)
     (rollout,) = rig.collect()
     ended, valid = rollout.ended, rollout.valid
@@ -202,13 +202,13 @@ def test_a_field_that_warp_shares_is_refused():
         on_warp(task)
 
 
-@pytest.mark.parametrize(("numpy_path", "seconds"), [(True, 0.2), (False, 0.2), (False, 2)])
-def test_a_run_resumes_exactly_on_other_ranks(tmp_path, numpy_path, seconds):
+@pytest.mark.parametrize(("kernels", "seconds"), [(True, 0.2), (False, 0.2), (False, 2)])
+def test_a_run_resumes_exactly_on_other_ranks(tmp_path, kernels, seconds):
     """In the longer episodes, resets wait for every fourth step."""
     options = {
         "physics": "warp",
         "shards": 2,
-        "numpy_path": numpy_path,
+        "kernels": kernels,
         "env_kwargs": {"episode_seconds": seconds},
     }
     task = f"{ROOT}/tests/robot_toys.py:Everything"

@@ -13,6 +13,7 @@ import safetensors.numpy
 
 import dppo
 from dppo.cli import main
+from dppo.config.files import read_config
 from dppo.launch.folders import unrepeated_settings
 from dppo.policy.files import EXPORT_FORMAT
 from dppo.report import processes
@@ -182,3 +183,17 @@ def test_a_command_finds_its_run_from_before_a_preset_changed():
     saved = dppo.Config(**given, **of_the_preset, multiplier="pid", shards=8).saved_values()
     assert unrepeated_settings({"config": saved, "launches": [{}]}, given) == []
     assert unrepeated_settings({"config": saved | {"epochs": 3}, "launches": [{}]}, given) == ["--epochs 3"]
+
+
+def test_a_renamed_option_keeps_its_stored_value_and_is_refused_elsewhere(tmp_path, capsys):
+    run = shutil.copytree(STORED / "format-1", tmp_path / "run")
+    edit_config(RunFolder(run), numpy_path=False)
+    config_file = run / "config.toml"
+    config_file.write_text(config_file.read_text().replace("numpy_path = true", "numpy_path = false"))
+    assert RunFolder(run).require_manifest()["config"]["kernels"] is False
+    assert read_config(config_file)["kernels"] is False
+    assert dppo.load_policy(run).config.kernels is True  # the policy's file was not edited
+
+    own_file = shutil.copy(config_file, tmp_path / "own.toml")
+    assert "Did you mean kernels?" in refusal(capsys, "train", "--config", own_file)
+    assert "Did you mean --no-kernels?" in refusal(capsys, "train", "CartPole-v1", "--no-numpy-path")
