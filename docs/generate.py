@@ -4,10 +4,9 @@ import inspect
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
-from string import Formatter
 
 from dppo.config.options import flag
-from dppo.config.refusals import REFUSALS, Refusal, refusal_of
+from dppo.config.refusals import refusal_of
 from dppo.config.resolve import show
 from dppo.config.schema import OPTIONS
 from dppo.robots.library import (
@@ -46,28 +45,24 @@ def page() -> str:
 
 def combinations_page() -> str:
     algorithms, *axes = AXES.values()
-    support = [
-        [_label(feature), *(_verdict(algorithm, feature) for algorithm in algorithms)]
-        for axis in axes
-        for feature in axis
-        if _label(feature)
-    ]
-    refusals = [[str(number), f"`{_message(refusal)}`"] for number, refusal in enumerate(REFUSALS, 1)]
-    lines = ["", "## Support", "", *_table(["", *(algorithm.name for algorithm in algorithms)], support)]
-    lines += ["", "## Refusals", "", *_table(["", "Message"], refusals)]
-    return _below_the_mark(COMBINATIONS, lines)
+    refused: dict[tuple[str, ...], list[str]] = {}
+    for feature in (feature for axis in axes for feature in axis if _label(feature)):
+        names = tuple(algorithm.name for algorithm in algorithms if _is_refused(algorithm, feature))
+        if names:
+            refused.setdefault(names, []).append(_label(feature))
+    rows = [[", ".join(names), "; ".join(labels)] for names, labels in refused.items()]
+    return _below_the_mark(COMBINATIONS, ["", *_table(["These algorithms", "Refuse"], rows)])
 
 
 def terms_page() -> str:
     lines = []
     for module in (observations, rewards, terminations, commands, events, curricula, grasping, tracking):
-        rows = [
-            [f"`{name}({_parameters(function)})`", " ".join(function.__doc__.split()).replace("|", "\\|")]
+        lines += ["", f"### {module.__name__.rpartition('.')[2]}", "", module.__doc__, ""]
+        lines += [
+            f"- `{name}({_parameters(function)})`: {' '.join(function.__doc__.split())}"
             for name, function in vars(module).items()
             if inspect.isfunction(function) and function.__module__ == module.__name__ and name[0] != "_"
         ]
-        title = module.__name__.rpartition(".")[2]
-        lines += ["", f"### {title}", "", module.__doc__, "", *_table(["Function", "Meaning"], rows)]
     return _below_the_mark(TERMS, lines)
 
 
@@ -76,9 +71,8 @@ def _parameters(function: Callable[..., object]) -> str:
     return ", ".join(str(parameter.replace(annotation=parameter.empty)) for parameter in own)
 
 
-def _verdict(algorithm: Feature, feature: Feature) -> str:
-    refusal = refusal_of(algorithm.facts | feature.facts | dict.fromkeys(feature.needs, True))
-    return f"**no** ({REFUSALS.index(refusal) + 1})" if refusal else "yes"
+def _is_refused(algorithm: Feature, feature: Feature) -> bool:
+    return bool(refusal_of(algorithm.facts | feature.facts | dict.fromkeys(feature.needs, True)))
 
 
 def _label(feature: Feature) -> str:
@@ -88,10 +82,6 @@ def _label(feature: Feature) -> str:
         for name, value in feature.options.items()
     ]
     return feature.label or " ".join(f"`{text}`" for text in flags)
-
-
-def _message(refusal: Refusal) -> str:
-    return "".join(text + (blank or "").upper() for text, blank, *_ in Formatter().parse(refusal.reason))
 
 
 def _table(header: list[str], rows: list[list[str]]) -> list[str]:

@@ -54,7 +54,9 @@ class EnvOptions:
     """Environment."""
 
     env: str = option(
-        "", "Gymnasium id, Joystick, Reach, module:Id or path/to/file.py:ClassOrFactory.", code=True
+        "",
+        "Gymnasium id, robot task such as Joystick, module:Id or path/to/file.py:ClassOrFactory.",
+        code=True,
     )
     env_kwargs: dict[str, Any] = option({}, "Arguments of the env, as key=value.")
     wrappers: tuple[str, ...] = option(

@@ -1,6 +1,6 @@
 """The one table of options that don't go together, and why.
 
-The checks at a run's start, the tables of docs/combinations.md and the test matrix all read it.
+The checks at a run's start, the table of docs/combinations.md and the test matrix all read it.
 """
 
 import re
