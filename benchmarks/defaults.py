@@ -1,5 +1,4 @@
-"""PPO's general preset on envs that played no part in tuning it, beside the defaults of dppo 0.1.0 and of
-Stable-Baselines3, at equal steps.
+"""PPO's general preset on envs that played no part in tuning it, beside Stable-Baselines3's defaults.
 
 python -m benchmarks.defaults [--only TEXT] [--table]
 
@@ -36,11 +35,10 @@ HELD_OUT = {
     "Joystick": 200_000,
 }
 SUITE, SEEDS, EPISODES = "defaults", (41, 42, 43), 20
-NOW, RELEASED, SB3 = "dppo", "dppo 0.1.0", "Stable-Baselines3"
+NOW, SB3 = "dppo", "Stable-Baselines3"
 
 
 def case_of(env: str, contender: str) -> Case:
-    """Without any preset, the options have the defaults of dppo 0.1.0."""
     general = preset_tables("ppo")[GENERAL] if contender == NOW else {}
     options = {"preset": False, "steps": HELD_OUT[env], **general}
     return Case(f"{env}, {contender}", env, options, seeds=SEEDS, episodes=EPISODES)
@@ -78,8 +76,8 @@ def random_return(name: str) -> float:
 
 def table() -> str:
     """Of the seeds that have been run."""
-    results, contenders = learning.read_results(SUITE), (NOW, RELEASED, SB3)
-    rows, scaled, ahead = [], [], np.zeros(2, int)
+    results, contenders = learning.read_results(SUITE), (NOW, SB3)
+    rows, scaled = [], []
     for env, steps in HELD_OUT.items():
         returns = [
             [run["return"] for _, run in sorted(results[f"{env}, {own}"].items())] for own in contenders
@@ -87,9 +85,7 @@ def table() -> str:
         lowest, highest = random_return(env), max(map(max, returns))
         rows.append([env, f"{steps:,}", *map(learning.summary, returns)])
         scaled.append([(np.array(own) - lowest) / (highest - lowest) for own in returns])
-        ahead += [np.mean(returns[0]) > np.mean(own) for own in returns[1:]]
     rows.append(["Interquartile mean, scaled", "", *map(with_interval, zip(*scaled, strict=True))])
-    rows.append(["Envs on which dppo is ahead", "", "", *(f"{count} of {len(HELD_OUT)}" for count in ahead)])
     return common.markdown_table(["Env", "Steps", *contenders], rows)
 
 
@@ -115,7 +111,7 @@ def main() -> None:
     )
     parser.add_argument("--table", action="store_true", help="Only print what is measured.")
     args = parser.parse_args()
-    for run in () if args.table else itertools.product(HELD_OUT, (NOW, RELEASED, SB3), SEEDS):
+    for run in () if args.table else itertools.product(HELD_OUT, (NOW, SB3), SEEDS):
         if re.search(args.only or "", ", ".join(map(str, run))):
             measure(*run)
     if not args.only:
