@@ -67,8 +67,15 @@ def add_servo(spec: mujoco.MjSpec, motor: dict) -> None:
 class Controller:
     def __init__(self, policy_file: str, model_file: str) -> None:
         self.session = onnxruntime.InferenceSession(policy_file)
-        self.robot = robot = json.loads(self.session.get_modelmeta().custom_metadata_map["robot"])
-        self.model = model = load_model(model_file, robot)
+        if "robot" not in (metadata := self.session.get_modelmeta().custom_metadata_map):
+            raise SystemExit(f"{policy_file} is not the policy of a robot task.")
+        self.robot = robot = json.loads(metadata["robot"])
+        try:
+            self.model = model = load_model(model_file, robot)
+        except ValueError as error:
+            raise SystemExit(
+                f"MuJoCo can't load {model_file}: {error}\n`dppo check --save-model FILE` writes one that it can."
+            ) from None
         self.data = mujoco.MjData(model)
         self.base = robot["base"] and self.data.joint(model.body(robot["base"]).jntadr[0])
         joints = [model.joint(name) for name in robot.get("observed_joints", robot["joint_names"])]

@@ -53,11 +53,13 @@ def algorithm_named(name: str) -> type[Algorithm]:
     found, kwargs = plugins.load(name)
     if problem := _problem_of(found):
         raise InputError(f"--algo {name} {problem}")
-    for key in kwargs:
+    for key, value in kwargs.items():
         if not hasattr(found, key):
             raise InputError(
                 f"--algo {name}: the class has no attribute {key!r} to set.{suggest(key, dir(found))}"
             )
+        if isinstance(value, str) and isinstance(getattr(found, key), int | float):
+            raise InputError(f"--algo {name}: {key} is a number, so write it without quotes")
     return type(found.__name__, (found,), kwargs | {"__module__": found.__module__})
 
 

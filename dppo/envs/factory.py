@@ -162,7 +162,8 @@ class EnvFactory:
             return self.definition.why_not_independent()
         self._get_to_know_the_env()
         if self.is_batched and not self._batch_is_independent:
-            return "its envs may depend on each other; a BatchedEnv can declare them independent"
+            cure = "; a BatchedEnv can declare them independent" * (not self._is_vec_env)
+            return f"its envs may depend on each other{cure}"
         return None
 
     @property
@@ -372,12 +373,13 @@ class EnvFactory:
         if self._is_vec_env and self.saved_critic_keys is not None:
             env.critic_keys = tuple(self.saved_critic_keys)
         self.can_stagger_itself = self._is_vec_env and env.staggers
+        lacks_picture = self._is_vec_env and not env.has_picture(self._takes_render_mode)
         env = self._with_wrappers(env, "gymnasium.wrappers.vector", evaluation)
         self._is_examined, made = True, getattr(env, "num_envs", None)
         if made != count:
             raise InputError(f"{self.config.env} was asked for num_envs={count} and made a batch of {made}")
         if isinstance(env, BatchedEnv):
-            self._batch_has_picture = type(env).render is not BatchedEnv.render
+            self._batch_has_picture = type(env).render is not BatchedEnv.render and not lacks_picture
             self._batch_is_independent = env.independent and env.reseeds
             self._takes_tensors = takes_tensors(env)
             if evaluation and self.evaluated_steps:

@@ -10,7 +10,6 @@ from dppo.envs.checks.copies import why_only_one_batch
 from dppo.envs.checks.probe import probe
 from dppo.envs.factory import EnvFactory
 from dppo.launch.command import Command
-from dppo.text import counted
 from dppo.training.team import Team
 
 _LEAST_USE_OF_RANKS = 0.85
@@ -46,7 +45,7 @@ def notes_on_shards(ranks: int, team: Team, factories: Mapping[str, EnvFactory])
         if most > 1 and (reason := factory.why_not_independent):
             yield (
                 f"Each shard of {factory.config.env} has a simulator of its own, which is slower, because {reason}. "
-                f"A new run with --shards {ranks} would have one for each of its {counted(ranks, 'rank')}."
+                f"A new run with --shards {ranks} would have only one on each rank."
             )
 
 

@@ -19,6 +19,7 @@ from dppo.rollout.agent_rollouts import rollouts_by_group
 from dppo.training.multi_agent import make_team
 from tests.agent_toys import SHIFTS, Shifts
 from tests.envs.reading import answer, printed
+from tests.policies import refusal
 from tests.support import TINY, agent_toy, rows, train_tiny
 
 LENGTH = 7
@@ -259,3 +260,9 @@ def test_public_envs_are_taken_in_each_of_their_forms(capsys):
 def test_what_cannot_work_is_refused_by_name(env, options, message):
     with pytest.raises((dppo.InputError, dppo.TrainingError), match=message):
         train_tiny(agent_toy(env) if isinstance(env, str) and ":" not in env else env, "run", **options)
+
+
+def test_an_evaluation_with_other_agents_names_them(capsys):
+    train_tiny("mpe2.simple_spread_v4:parallel_env", "run")
+    message = refusal(capsys, "eval", "run", "--env-kwargs", "N=2")
+    assert "the env has the agents agent_0, agent_1, but the policy agent_0, agent_1, agent_2" in message

@@ -494,3 +494,8 @@ def test_a_misspelt_method_is_refused_and_a_moved_file_is_asked_for(tmp_path):
     file.unlink()
     with pytest.raises(dppo.InputError, match="name it again with --algo"):
         train_tiny("CartPole-v1", tmp_path / "run")
+
+
+def test_text_for_a_numeric_attribute_is_refused():
+    with pytest.raises(dppo.InputError, match="temperature is a number"):
+        Rig("CartPole-v1", algo=f"{ROOT}/examples/awr.py:Awr(temperature='2')")

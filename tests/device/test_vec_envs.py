@@ -9,6 +9,7 @@ import pytest
 import dppo
 from dppo.envs import lookup
 from dppo.envs.adapters import rsl_rl
+from dppo.envs.factory import EnvFactory
 from dppo.plugins import Reference
 from dppo.runs.folder import RunFolder
 from tests.envs.reading import answer, printed
@@ -66,3 +67,18 @@ def test_a_simulator_that_allows_no_second_one_trains_resumes_and_is_scored(tmp_
     assert json.loads(job.stdout)["episodes"] == 20, job.stderr
     assert cli("check", tensor_toy("OnlyOne"), cwd=tmp_path).returncode == 0
     assert "needs a rank of its own" in cli(*train, "whole", "--steps", 999, cwd=tmp_path).stderr
+
+
+def test_the_env_under_the_wrapper_is_filmed_if_the_factory_takes_a_render_mode(tmp_path):
+    (tmp_path / "filmed.py").write_text(f"""
+import types, numpy as np
+from dppo import plugins
+
+def make(num_envs, render_mode=None):
+    env = plugins.load({STAGED!r})[0](num_envs)
+    env.unwrapped = types.SimpleNamespace(render=lambda: render_mode and np.full((16, 16, 3), 200, np.uint8))
+    return env
+""")
+    train_tiny("filmed.py:make", "run", video=True, validate_every=10**6)
+    assert list((tmp_path / "run" / "videos").glob("*.mp4"))
+    assert not EnvFactory(dppo.Config(env=STAGED)).can_render

@@ -231,3 +231,13 @@ def test_legs_that_point_up_are_refused_and_wheels_get_a_warning():
         wheel.add_geom(type=mujoco.mjtGeom.mjGEOM_SPHERE, size=(0.04, 0, 0))
     spec.delete(spec.keys[0])
     assert "its feet are wheels" in find_legs(spec).warnings[0]
+
+
+def test_all_objects_of_a_urdfs_obj_mesh_count():
+    halves = [trimesh.creation.box((0.06, 0.04, 0.15)).apply_translation((0, 0, z)) for z in (-0.075, 0.075)]
+    written("upper.obj", trimesh.Scene(halves).export(file_type="obj"))
+    spec = load_model(written("arm.urdf", with_mesh("upper.obj")))
+    model = spec.compile()
+    mesh = model.mesh(model.geom_dataid[model.body("upper").geomadr[0]])
+    points, faces = model.mesh_vert[mesh.vertadr[0] :], model.mesh_face[mesh.faceadr[0] :][: mesh.facenum[0]]
+    assert is_the_box(spec) and trimesh.Trimesh(points, faces).volume == pytest.approx(BOX.volume, rel=1e-4)

@@ -1,5 +1,7 @@
 """dppo tries the robot: it takes back a choice of its own that fails, and refuses a file that is at fault."""
 
+import re
+
 import av
 import mujoco
 import numpy as np
@@ -165,3 +167,15 @@ def test_check_films_the_trial_with_its_guesses_marked(capsys):
     assert len(frames) == 22 + 6 * 9 and frames[0].shape == (360, 960, 3)
     assert ((blue > red + 80) & (blue > green + 50)).sum() > 50
     assert cli.main(["check", "CartPole-v1", "--video"]) == 2
+
+
+def test_a_guessed_stance_is_put_under_the_centre_of_mass_and_a_given_one_that_tips_is_refused():
+    text = QUADRUPED.read_text().replace(
+        '0.25 0 0.02" size="0.04 0.055 0.036" mass="0.4"', '0.55 0 0.02" size="0.04 0.055 0.036" mass="8"'
+    )
+    message = refusal(Joystick, model=written("kept.xml", text))
+    assert "it tips over by" in message and "home=" in message
+    task = Joystick(
+        model=written("guessed.xml", re.sub("<keyframe>.*</keyframe>", "", text, flags=re.DOTALL))
+    )
+    assert any("the robot stands" in note for note in task.notes) and not task.warnings

@@ -85,7 +85,7 @@ class VecEnvAdapter(BatchedEnv):
         self.max_episode_steps = int(torch.as_tensor(getattr(env, "max_episode_length", 0)).max()) or None
         can_stagger = self.max_episode_steps and hasattr(env, "episode_length_buf") and not resets_are_whole
         self.staggers = bool(staggers and can_stagger)
-        core = getattr(env, "unwrapped", env)
+        self._core = core = getattr(env, "unwrapped", env)
         self._counter_owner = core if hasattr(core, _COUNTER) else None
         if hasattr(env, "state_dict") and hasattr(env, "load_state_dict"):
             self.state_dict, self.load_state_dict = self._state, self._load_state
@@ -136,6 +136,14 @@ class VecEnvAdapter(BatchedEnv):
             for name, group in self.obs.items()
         }
         return Step(seen, reward[shown], ended & ~truncated, truncated, self._info(extras))
+
+    def has_picture(self, can_choose_mode: bool) -> bool:
+        is_on = can_choose_mode or getattr(self._core, "render_mode", None) == "rgb_array"
+        return is_on and hasattr(self._core, "render") and not self.is_lent
+
+    def render(self) -> Any:
+        """The protocol has no pictures, but mjlab's env under its wrapper does."""
+        return self._core.render() if hasattr(self._core, "render") else None
 
     def close(self) -> None:
         if hasattr(self.env, "close") and not self.is_lent:

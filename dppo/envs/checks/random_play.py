@@ -107,9 +107,13 @@ class EnvCheck:
         outcomes = list(self._walk(env, self.steps))
         rewards = np.array([outcome.signals[:, 0] for outcome in outcomes])
         endings = sum(int(outcome.ended.sum()) for outcome in outcomes)
-        text = f"finite over {rewards.size:,} steps; rewards from {rewards.min():.3g} to {rewards.max():.3g}"
+        whose = "the team's summed " * bool(self.interface.agent_groups)
+        text = f"finite over {rewards.size:,} steps; {whose}rewards from {rewards.min():.3g} to {rewards.max():.3g}"
         if not endings and not env.simulator.max_episode_steps:
-            return "warning", f"{text}; no episode ended and there is no time limit (--max-episode-steps)"
+            return (
+                "warning",
+                f"{text}; no episode ended in those, and dppo knows of no time limit (--max-episode-steps)",
+            )
         return "ok", f"{text}; {counted(endings, 'episode')} ended"
 
     def _costs(self) -> tuple[Verdict, str]:

@@ -75,7 +75,7 @@ def load(
         _part_base_from_first_links(spec)
         for mimic in spec.equalities:  # gears and linkages hardly give
             mimic.solimp[:2] = 0.99, 0.999
-    repairs += repair_meshes(spec, source, search, skip_meshes)
+    repairs += repair_meshes(spec, source, search, skip_meshes, is_urdf)
     repairs += repair_inertias(spec, source, is_urdf)
     return Loaded(spec, source, is_urdf, repairs)
 

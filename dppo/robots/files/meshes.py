@@ -1,6 +1,7 @@
 """Finds a model's meshes, and converts those that MuJoCo can't read."""
 
 import logging
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -17,7 +18,9 @@ _SHELL = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
 _LEAST_THICKNESS = 1e-4  # m
 
 
-def repair_meshes(spec: mujoco.MjSpec, source: str, search: Search, skipped: Names | None) -> list[str]:
+def repair_meshes(
+    spec: mujoco.MjSpec, source: str, search: Search, skipped: Names | None, is_urdf: bool
+) -> list[str]:
     """A mesh that can't be had is left out if it is only for the looks. Returns what was done."""
     done, users = defaultdict(list), defaultdict(list)
     for geom in spec.geoms:
@@ -34,7 +37,7 @@ def repair_meshes(spec: mujoco.MjSpec, source: str, search: Search, skipped: Nam
             continue
         solid = [geom for geom in users[name] if _is_solid(spec, geom)]
         try:
-            if _make_readable(mesh, search, spec.strippath, must_collide=bool(solid)):
+            if _make_readable(mesh, search, spec.strippath, bool(solid), is_urdf):
                 done["converted the meshes"].append(name)
         except InputError as error:
             if needed := solid or [geom for geom in users[name] if _has_mass(spec, geom)]:
@@ -63,14 +66,17 @@ def check_mesh_sizes(model: mujoco.MjModel, source: str) -> None:
         )
 
 
-def _make_readable(mesh: mujoco.MjsMesh, search: Search, strip_path: bool, must_collide: bool) -> bool:
+def _make_readable(
+    mesh: mujoco.MjsMesh, search: Search, strip_path: bool, must_collide: bool, is_urdf: bool
+) -> bool:
     """Returns whether it had to be converted."""
     folder = mesh.compiler.meshdir
     file = (strip_path and search.file(Path(mesh.file).name, folder)) or search.file(mesh.file, folder)
     if not file:
         raise InputError(f"there is no file {mesh.file}. Say which folder has it with packages=FOLDER.")
     mesh.file = str(file)
-    if _compiles(mesh, must_collide):
+    # An MJCF's author saw what MuJoCo makes of its meshes, and a URDF's did not.
+    if not (is_urdf and _has_several_objects(file)) and _compiles(mesh, must_collide):
         return False
     points, faces = _read(file, must_collide)
     mesh.file, mesh.content_type = "", ""
@@ -78,6 +84,13 @@ def _make_readable(mesh: mujoco.MjsMesh, search: Search, strip_path: bool, must_
     if not _compiles(mesh, must_collide):
         mesh.inertia = _SHELL  # it encloses no volume
     return True
+
+
+def _has_several_objects(file: Path) -> bool:
+    """MuJoCo reads only the first object's faces from an OBJ file, such as one piece of a convex decomposition."""
+    if file.suffix.lower() != ".obj":
+        return False
+    return sum(b"\nf " in part for part in re.split(rb"\n[og]\b", file.read_bytes())) > 1
 
 
 def _compiles(mesh: mujoco.MjsMesh, must_collide: bool) -> bool:

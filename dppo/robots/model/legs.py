@@ -27,7 +27,7 @@ from dppo.robots.model.pose import (
     solid_geoms,
     within_limits,
 )
-from dppo.robots.model.stance import bent_legs
+from dppo.robots.model.stance import bent_legs, centred
 
 _DIAGONALS = np.array([[x, y, 0.0] for x in (-0.6, 0.6) for y in (-0.8, 0.8)])
 
@@ -88,6 +88,7 @@ def find_legs(
     is_guessed = is_lying or (home is None and home_keyframe(model) is None)
     if is_guessed:
         straight, qpos = couplings.closed(qpos), bent_legs(model, model.qpos0, root, groups)
+        qpos = centred(model, qpos, root, groups) if len(groups) > 3 else qpos
         if set(couplings.followers) - set(
             mimics(model)
         ):  # a linkage that is bent far comes near its dead point

@@ -9,6 +9,7 @@ from scipy.optimize import least_squares
 from dppo.robots.model.pose import ancestors, lowest_point, posed, within_limits
 
 _NEAR_LIMIT = 0.3  # rad; a joint that starts this close to a limit is taken for a straightened knee
+_OFF_CENTRE = 0.25  # of the span of the feet
 _HINGE = mujoco.mjtJoint.mjJNT_HINGE.value
 
 
@@ -18,8 +19,7 @@ def bent_legs(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.
     scratch = mujoco.MjData(model)
     chains = [ancestors(model, model.geom_bodyid[foot[0]]) for foot in feet]
     for foot, chain in zip(feet, chains, strict=True):
-        leg = set(chain) - {body for other in chains if other is not chain for body in other}
-        joints = [j for j in range(model.njnt) if model.jnt_bodyid[j] in leg and model.jnt_type[j] == _HINGE]
+        joints = _hinges_of_leg(model, chain, chains)
         tip = min(foot, key=lambda geom: lowest_point(model, straight, geom))
         knee, angle = _knee(model, straight, joints, tip, is_biped)
         if knee is None:
@@ -40,7 +40,7 @@ def bent_legs(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.
             turn = (scratch.geom_xmat[tip] - straight.geom_xmat[tip]) * is_biped  # flat feet stay flat
             return np.concatenate([shift, turn, 0.02 * (angles - qpos[columns])])
 
-        limits = np.where(model.jnt_limited[others, None], model.jnt_range[others], (-np.inf, np.inf))
+        limits = _limits(model, others)
         best = least_squares(errors, pose[columns], bounds=limits.T).x
         errors(best)
         if scratch.geom_xpos[tip][2] > straight.xanchor[joints[0]][2]:  # a folded leg has unfolded upwards
@@ -48,6 +48,43 @@ def bent_legs(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.
         # Rounded, so that the pose doesn't depend on the solver's last bits.
         pose[columns] = best.round(2).clip(*limits.T) + 0.0
     return pose
+
+
+def centred(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.ndarray]) -> np.ndarray:
+    """Moves the feet under the centre of mass, if the robot would otherwise be near to tipping over."""
+    data, scratch, pose = posed(model, qpos), mujoco.MjData(model), qpos.copy()
+    tips = [min(foot, key=lambda geom: lowest_point(model, data, geom)) for foot in feet]
+    places, centre = data.geom_xpos[tips], data.subtree_com[root]
+    shift = centre[:2] - (places.min(0) + places.max(0))[:2] / 2
+    if (abs(shift) < _OFF_CENTRE * np.ptp(places[:, :2], axis=0)).all():
+        return qpos
+    chains = [ancestors(model, model.geom_bodyid[tip]) for tip in tips]
+    for tip, chain in zip(tips, chains, strict=True):
+        if not (joints := _hinges_of_leg(model, chain, chains)):
+            continue
+        columns = model.jnt_qposadr[joints]
+
+        def errors(angles: np.ndarray, tip: int = tip, columns: np.ndarray = columns) -> np.ndarray:
+            scratch.qpos[:] = pose
+            scratch.qpos[columns] = angles
+            mujoco.mj_kinematics(model, scratch)
+            miss = scratch.geom_xpos[tip] - data.geom_xpos[tip] - [*shift, 0]
+            return np.concatenate(
+                [miss / np.linalg.norm(centre - places[0]), 0.02 * (angles - qpos[columns])]
+            )
+
+        limits = _limits(model, joints)
+        pose[columns] = least_squares(errors, pose[columns], bounds=limits.T).x.round(2).clip(*limits.T) + 0.0
+    return pose
+
+
+def _hinges_of_leg(model: mujoco.MjModel, chain: list[int], chains: list[list[int]]) -> list[int]:
+    leg = set(chain) - {body for other in chains if other is not chain for body in other}
+    return [j for j in range(model.njnt) if model.jnt_bodyid[j] in leg and model.jnt_type[j] == _HINGE]
+
+
+def _limits(model: mujoco.MjModel, joints: list[int]) -> np.ndarray:
+    return np.where(model.jnt_limited[joints, None], model.jnt_range[joints], (-np.inf, np.inf))
 
 
 def _reaching_down(

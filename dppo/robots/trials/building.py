@@ -119,7 +119,9 @@ def _made_stable(task: Declaration, robot: Robot) -> _Attempt:
         motions = Motions(robot.scene(tried, Usage()))
         why = [f"{', '.join(changed)}, since {attempts[0].faults[0].text}"] if attempts else []
         attempts.append(
-            _Attempt(robot, tried, motions, faults_of(motions) if task.trial else [], changes + why)
+            _Attempt(
+                robot, tried, motions, faults_of(motions, _feet(task)) if task.trial else [], changes + why
+            )
         )
         if not any(fault.cause == "steps" for fault in attempts[-1].faults):
             return attempts[-1]
@@ -152,7 +154,7 @@ def _with_fast_physics(
             reference.motions.scene, settings, copy.deepcopy(usage), simplifies
         )
         motions = Motions(scene, reference.motions.directions)
-        if not (cause := task.trial and _mismatch(motions, reference)):
+        if not (cause := task.trial and _mismatch(motions, reference, _feet(task))):
             task.notes += [f"the fast physics takes {change}, since without that {first_cause}"] * bool(
                 first_cause
             )
@@ -180,9 +182,13 @@ def _ever_closer(fast: Settings, reference: Settings) -> Iterator[tuple[Settings
     yield replace(fast, options=reference.options), False, "the model's own timestep, solver and joints"
 
 
-def _mismatch(fast: Motions, reference: _Attempt) -> str | None:
+def _feet(task: Declaration) -> int:
+    return len(task.marked.get("feet", ()))
+
+
+def _mismatch(fast: Motions, reference: _Attempt, feet: int) -> str | None:
     known = {(fault.cause, fault.is_fatal) for fault in reference.faults}
-    new = [fault.text for fault in faults_of(fast) if (fault.cause, fault.is_fatal) not in known]
+    new = [fault.text for fault in faults_of(fast, feet) if (fault.cause, fault.is_fatal) not in known]
     return new[0] if new else None if reference.faults else difference(fast, reference.motions)
 
 

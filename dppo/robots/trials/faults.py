@@ -12,6 +12,7 @@ from dppo.robots.model.names import listed
 from dppo.robots.trials.motions import Motion, Motions
 
 _SHAKE = 0.3  # rad/s between two turning points of a joint's velocity
+_MOST_TIPPING = 0.5  # rad
 _MOST_TURNS = 7  # in the last 0.2 s of a steady target
 
 
@@ -24,9 +25,11 @@ class Fault:
     is_fatal: bool = False
 
 
-def faults_of(motions: Motions) -> list[Fault]:
+def faults_of(motions: Motions, feet: int) -> list[Fault]:
     """The robot's strength can't be judged in a simulation that is unstable."""
-    return list(_instabilities(motions)) or [*_weaknesses(motions), *_stuck_joints(motions)]
+    if instabilities := list(_instabilities(motions)):
+        return instabilities
+    return [*(list(_weaknesses(motions)) or _tipping(motions, feet)), *_stuck_joints(motions)]
 
 
 def difference(fast: Motions, own: Motions) -> str | None:
@@ -50,7 +53,9 @@ def _instabilities(motions: Motions) -> Iterator[Fault]:
         return
     if scene.base:
         heights = held.qpos[:, 0, scene.base_columns[0] + 2]
-        if (rise := heights.max() - heights[0]) > 0.15 * (motions.standing_height or abs(heights[0]) + 0.1):
+        rise, speed = heights.max() - heights[0], held.qvel[:, 0, scene.base_columns[1] + 2].max()
+        is_sudden = speed**2 > 0.5 * 9.81 * rise  # a robot that tips over its feet rises too, but slowly
+        if is_sudden and rise > 0.15 * (motions.standing_height or abs(heights[0]) + 0.1):
             yield Fault("steps", f"with no action the robot is thrown {rise:.2f} m into the air", cure)
     if names := _chattering(motions, motions.driven) or _chattering(motions, motions.swung):
         yield Fault("steps", f"{listed(names)} chatter or ring under a steady target", cure)
@@ -115,6 +120,22 @@ def _weaknesses(motions: Motions) -> Iterator[Fault]:
         text = f"{what}, most of all at {listed([control.name for control in controls])}"
         is_fatal = bool(height) and not first.is_set_by_user
         yield Fault(cause, text, f"Raise {first.label}.{gain}, or give another pose with home=.", is_fatal)
+
+
+def _tipping(motions: Motions, feet: int) -> Iterator[Fault]:
+    """On two feet, or without position servos, it takes a policy to stay up."""
+    if feet < 3 or not motions.scene.base or any(control.kind != "position" for control in motions.controls):
+        return
+    first = motions.scene.base_columns[0] + 3
+    start, end = motions.on_ground.qpos[[0, -1], 0, first : first + 4]
+    if (angle := 2 * np.arccos(min(abs(start @ end), 1.0))) > _MOST_TIPPING:
+        control = motions.controls[0]
+        yield Fault(
+            "gains" if control.has_guessed_kp else "robot",
+            f"the robot can't stand: it tips over by {angle:.1f} rad in its home pose",
+            "Give a pose with the feet around its centre of mass, with home=.",
+            is_fatal=not control.is_set_by_user,
+        )
 
 
 def _is_spent(motions: Motions, control: Control) -> bool:

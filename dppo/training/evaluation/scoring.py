@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +118,11 @@ def env_for(
         log.warning("%s", warning)
     if interface.signature() != policy.interface.signature():
         sides = interface, policy.interface
+        found, known = (sorted(chain(*(side.agent_groups or {}).values())) for side in sides)
+        if found != known:
+            raise InputError(
+                f"the env has the agents {', '.join(found) or 'none'}, but the policy {', '.join(known) or 'none'}"
+            )
         has, wants = (f"{side.observations.space} -> {side.actions.space}" for side in sides)
         raise InputError(" ".join(f"the env has the spaces {has}, but the policy {wants}".split()))
     if problem := misfit(policy.interface, interface, by_position=False):
