@@ -195,7 +195,9 @@ class Joystick(MujocoTask):
 
     def markers(self, sim: SimState) -> list[Arrow]:
         """The commanded velocity in green, and the actual one in blue."""
-        start, axes = sim.base_position[0] * (1.0, 1.0, 1.75), sim.base_rotation[0, :, :2]
+        lift = -0.85 if self._is_biped else 0.75  # above a biped's base is its trunk, which would hide them
+        start = sim.base_position[0] + (0.0, 0.0, lift * sim.base_height[0])
+        axes = sim.base_rotation[0, :, :2]
         wanted, actual = sim.command("velocity")[0, :2], sim.base_linear_velocity[0, :2]
         blue = (0.2, 0.4, 0.9, 1.0)
         return [Arrow(start, start + axes @ wanted), Arrow(start, start + axes @ actual, blue)]
