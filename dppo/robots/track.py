@@ -41,7 +41,7 @@ class Track(MujocoTask):
     fast_physics = True
     min_reward = 0.0
     preset = MujocoTask.preset | {
-        "steps": 4_000_000,
+        "steps": 8_000_000,
         "epochs": 5,
         "lr": 1.5e-3,
         "entropy_coef": 0.001,
