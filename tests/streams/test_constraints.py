@@ -36,7 +36,9 @@ def test_the_multiplier_doesnt_depend_on_the_costs_units(target):
 
 def rollout_with(costs):
     episodes = np.array([[1, 0, cost] for cost in costs]).reshape(-1, 3)
-    return SimpleNamespace(episodes=episodes, signals=np.zeros((1, 1, 2)), valid=np.ones((1, 1), bool))
+    return SimpleNamespace(
+        joint=None, episodes=episodes, signals=np.zeros((1, 1, 2)), valid=np.ones((1, 1), bool)
+    )
 
 
 @pytest.mark.parametrize(("kind", "multiplier"), [("lagrangian", 0.1 + 0.1 + 0.6), ("fixed", 1)])
