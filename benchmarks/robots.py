@@ -1,7 +1,7 @@
 """Trains the robot tasks with their presets, and scores each final policy on new episodes.
 
-Each repeat takes the next seed from 201 on. No setting was tuned on those. Each run takes one core,
-and has the two shards and so the weights of a run on two ranks.
+Each repeat takes the next seed from 201 on, or from 301 for Track. No setting was tuned on those. Each run takes one
+core, and has the two shards and so the weights of a run on two ranks.
 
 The G1's clip is dance1_subject2.csv of the LAFAN1 data set, as Unitree retargeted it. Its licence forbids
 shipping it, so name your copy in the variable G1_CLIP.
@@ -37,6 +37,11 @@ class Case:
     model: str
     arguments: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def first_seed(self) -> int:
+        # Track's length was chosen on the usual seeds.
+        return FIRST_SEED + 100 * (self.env == "Track")
 
 
 QUADRUPEDS = ("quadruped", "solo12", "mini-cheetah", "go2", "aliengo", "anymal-c", "b1")
@@ -153,10 +158,8 @@ def main() -> None:
         saved = samples.Samples(
             args.file, {"episodes": EPISODES, "plain_episodes": PLAIN_EPISODES}, args.fresh
         )
-        seeds = range(FIRST_SEED, FIRST_SEED + args.repeats)
-        wanted = [
-            (name, seed) for seed in seeds for name in args.cases if not saved.has(case=name, seed=seed)
-        ]
+        runs = [(name, CASES[name].first_seed + n) for n in range(args.repeats) for name in args.cases]
+        wanted = [(name, seed) for name, seed in runs if not saved.has(case=name, seed=seed)]
         files = {name: model_file(CASES[name].model) for name in args.cases}
         with ProcessPoolExecutor(common.cores(), get_context("spawn")) as pool:
             for done in as_completed(pool.submit(measure, *run, files[run[0]]) for run in wanted):
