@@ -129,13 +129,13 @@ def preset_values(
             values.pop(key, None)
     if given.get("critic_hidden") is not None or given.get("critic_lr") is not None:
         values.pop("shared_network", None)
-    if not given.get("critic", True):
+    lacks_critic = not given.get("critic", True)
+    if lacks_critic:
         values.pop("normalize_advantages", None)  # the batch's mean is then the only baseline
-    if values.get("reward_scaler") == "popart" and not (
-        given.get("critic", True) and given.get("popart", True)
-    ):
+    # Two options turn PopArt on, so a no to either one overrules the preset's other.
+    if (lacks_critic or not given.get("popart", True)) and values.get("reward_scaler") == "popart":
         del values["reward_scaler"]
-    if given.get("reward_scaler", "popart") != "popart" or not given.get("critic", True):
+    if lacks_critic or given.get("reward_scaler", "popart") != "popart":
         values.pop("popart", None)
     return checked_values(values, lambda key: f"preset {algo}/{env}: {key}", Path.cwd())
 

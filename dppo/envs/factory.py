@@ -362,18 +362,19 @@ class EnvFactory:
         return env
 
     def _users_batch(self, count: int, seed: int, evaluation: bool, **kwargs: Any) -> BatchedEnv:
+        from dppo.envs.adapters.rsl_rl import VecEnvAdapter
         from dppo.envs.adapters.tensors import TensorAdapter, takes_tensors
         from dppo.envs.simulators import make_simulator
 
         arguments = self.kwargs | ({} if self.is_one_per_process else kwargs)
         sole = self.sole_simulator if self.is_one_per_process else None
-        env, self._is_vec_env = make_simulator(
-            self.source, arguments, self.config, count, seed, self._device, evaluation, sole
-        )
-        if self._is_vec_env and self.saved_critic_keys is not None:
-            env.critic_keys = tuple(self.saved_critic_keys)
-        self.can_stagger_itself = self._is_vec_env and env.staggers
-        lacks_picture = self._is_vec_env and not env.has_picture(self._takes_render_mode)
+        env = make_simulator(self.source, arguments, self.config, count, seed, self._device, evaluation, sole)
+        lacks_picture = False
+        if isinstance(env, VecEnvAdapter):
+            self._is_vec_env, self.can_stagger_itself = True, env.staggers
+            lacks_picture = not env.has_picture(self._takes_render_mode)
+            if self.saved_critic_keys is not None:
+                env.critic_keys = tuple(self.saved_critic_keys)
         env = self._with_wrappers(env, "gymnasium.wrappers.vector", evaluation)
         self._is_examined, made = True, getattr(env, "num_envs", None)
         if made != count:

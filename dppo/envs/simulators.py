@@ -30,8 +30,8 @@ def make_simulator(
     device: str | None,
     evaluation: bool,
     sole: tuple[int, int] | None,
-) -> tuple[Any, bool]:
-    """Also returns whether it is an rsl_rl VecEnv.
+) -> Any:
+    """An rsl_rl VecEnv comes in its adapter.
 
     `sole` holds the envs and the seed with which a simulator that allows no second one is made for the whole process.
     """
@@ -40,7 +40,7 @@ def make_simulator(
     if "num_envs" in kwargs:
         raise InputError("dppo gives each shard its own num_envs: set the total with --num-envs")
     if isinstance(source, EnvSpec):
-        return gymnasium.make_vec(source, count, "vector_entry_point", **kwargs), False
+        return gymnasium.make_vec(source, count, "vector_entry_point", **kwargs)
     takes_seed = "seed" in lookup.parameters(source)
     if takes_seed and "seed" in kwargs:
         raise InputError("dppo gives each shard its own seed: set the run's with --seed")
@@ -55,9 +55,9 @@ def make_simulator(
     if sole:
         env = _sole(f"{config.env} {kwargs}", count, lambda: make(*sole, generators_for(sole[1])))
     elif not is_vec_env(env := make(count, seed, generators)):
-        return env, False
+        return env
     staggers = config.stagger and not evaluation
-    return VecEnvAdapter(env, generators, config.reset_mode == "rollout", staggers, count * bool(sole)), True
+    return VecEnvAdapter(env, generators, config.reset_mode == "rollout", staggers, count * bool(sole))
 
 
 def _sole(name: str, count: int, make: Callable[[], Any]) -> Any:

@@ -27,6 +27,7 @@ from dppo.robots.files.clips import fitted_clip, read_rows
 from dppo.robots.library import events, observations, rewards, tracking
 from dppo.robots.model.compiling import compiled
 from dppo.robots.model.legs import Legs
+from dppo.robots.model.pose import scalar_joints
 from dppo.robots.models import HUMANOID, HUMANOID_CLIP
 from dppo.robots.terms import require_number
 
@@ -125,7 +126,8 @@ class Track(MujocoTask):
             self.notes.append(f"{changes}. fast_physics=false keeps the model's own")
 
     def _read_clip(self, model: mujoco.MjModel, legs: Legs) -> tracking.Clip:
-        if Path(str(self.clip)) == HUMANOID_CLIP and self.model_record["file"] != str(HUMANOID.resolve()):
+        is_built_in = Path(str(self.clip)) == HUMANOID_CLIP
+        if is_built_in and scalar_joints(model) != scalar_joints(mujoco.MjModel.from_xml_path(str(HUMANOID))):
             raise InputError(
                 "the built-in clip is for the built-in humanoid. Name one for this robot with clip=FILE.csv."
             )

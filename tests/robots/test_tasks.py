@@ -9,7 +9,7 @@ from dppo.robots import find_gripper, load_model
 from dppo.robots.joystick import Joystick
 from dppo.robots.library import rewards, tracking
 from dppo.robots.lift import Lift
-from dppo.robots.models import ARM, GRIPPER_ARM, HUMANOID_CLIP
+from dppo.robots.models import ARM, GRIPPER_ARM, HUMANOID, HUMANOID_CLIP
 from dppo.robots.track import Track
 from tests.robot_toys import arm_urdf, link, refusal, revolute, started, still, written
 from tests.support import train_tiny
@@ -216,4 +216,9 @@ def test_a_clip_from_a_spreadsheet_reads_like_a_clean_one():
     assert Track(clip=saved).model_record == Track(clip=clip_of(ROWS)).model_record != Track().model_record
     assert "commas between them" in refusal(Track, clip=written("german.csv", "0,1;0,2;0,3\n" * 5))
     assert "too short for this clip_start" in refusal(Track, clip="clip.csv", clip_start=5)
+
+
+def test_the_built_in_clip_serves_a_copy_of_the_humanoid_and_no_other_robot():
+    copy = Track(model=written("mine.xml", HUMANOID.read_text()), clip_seconds=1)
+    assert copy.model_record["checksums"]["clip"] == Track(clip_seconds=1).model_record["checksums"]["clip"]
     assert "Name one for this robot" in refusal(Track, model="quadruped")

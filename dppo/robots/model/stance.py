@@ -13,10 +13,42 @@ _OFF_CENTRE = 0.25  # of the span of the feet
 _HINGE = mujoco.mjtJoint.mjJNT_HINGE.value
 
 
+class _Leg:
+    """Turns some joints of `pose` to make `miss` small, and keeps them near their angles in `usual`."""
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        joints: list[int],
+        pose: np.ndarray,
+        usual: np.ndarray,
+        miss: Callable[[mujoco.MjData], np.ndarray],
+    ) -> None:
+        self.model, self.data, self.pose, self.miss = model, mujoco.MjData(model), pose, miss
+        self.columns = model.jnt_qposadr[joints]
+        self.usual = usual[self.columns]
+        self.limits = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], (-np.inf, np.inf)).T
+
+    def posed(self, angles: np.ndarray) -> mujoco.MjData:
+        self.data.qpos[:] = self.pose
+        self.data.qpos[self.columns] = angles
+        mujoco.mj_kinematics(self.model, self.data)
+        return self.data
+
+    def solved(self, start: np.ndarray) -> np.ndarray:
+        def errors(angles: np.ndarray) -> np.ndarray:
+            return np.concatenate([self.miss(self.posed(angles)), 0.02 * (angles - self.usual)])
+
+        return np.asarray(least_squares(errors, start, bounds=self.limits).x)
+
+    def keep(self, angles: np.ndarray) -> None:
+        """Rounded, so that the pose doesn't depend on the solver's last bits."""
+        self.pose[self.columns] = angles.round(2).clip(*self.limits) + 0.0
+
+
 def bent_legs(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.ndarray]) -> np.ndarray:
     """Bends each knee, and turns the leg's other joints so that its foot stays where it was, seen from above."""
     straight, pose, is_biped = posed(model, qpos), within_limits(model, qpos), len(feet) <= 2
-    scratch = mujoco.MjData(model)
     chains = [ancestors(model, model.geom_bodyid[foot[0]]) for foot in feet]
     for foot, chain in zip(feet, chains, strict=True):
         joints = _hinges_of_leg(model, chain, chains)
@@ -27,54 +59,40 @@ def bent_legs(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.
         pose[model.jnt_qposadr[knee]] = angle
         if not (others := [joint for joint in joints if joint != knee]):
             continue
-        columns = model.jnt_qposadr[others]
         length = float(np.linalg.norm(straight.geom_xpos[tip] - straight.xpos[root]))
 
-        def errors(
-            angles: np.ndarray, tip: int = tip, columns: np.ndarray = columns, length: float = length
-        ) -> np.ndarray:
-            scratch.qpos[:] = pose
-            scratch.qpos[columns] = angles
-            mujoco.mj_kinematics(model, scratch)
-            shift = (scratch.geom_xpos[tip] - straight.geom_xpos[tip])[:2] / length
-            turn = (scratch.geom_xmat[tip] - straight.geom_xmat[tip]) * is_biped  # flat feet stay flat
-            return np.concatenate([shift, turn, 0.02 * (angles - qpos[columns])])
+        def miss(data: mujoco.MjData, tip: int = tip, length: float = length) -> np.ndarray:
+            shift = (data.geom_xpos[tip] - straight.geom_xpos[tip])[:2] / length
+            turn = (data.geom_xmat[tip] - straight.geom_xmat[tip]) * is_biped  # flat feet stay flat
+            return np.concatenate([shift, turn])
 
-        limits = _limits(model, others)
-        best = least_squares(errors, pose[columns], bounds=limits.T).x
-        errors(best)
-        if scratch.geom_xpos[tip][2] > straight.xanchor[joints[0]][2]:  # a folded leg has unfolded upwards
-            best = _reaching_down(errors, best, limits, scratch.geom_xpos[tip])
-        # Rounded, so that the pose doesn't depend on the solver's last bits.
-        pose[columns] = best.round(2).clip(*limits.T) + 0.0
+        leg = _Leg(model, others, pose, qpos, miss)
+        best = leg.solved(pose[leg.columns])
+        if leg.posed(best).geom_xpos[tip][2] > straight.xanchor[joints[0]][2]:  # it has unfolded upwards
+            best = _reaching_down(leg, best, tip)
+        leg.keep(best)
     return pose
 
 
 def centred(model: mujoco.MjModel, qpos: np.ndarray, root: int, feet: list[np.ndarray]) -> np.ndarray:
     """Moves the feet under the centre of mass, if the robot would otherwise be near to tipping over."""
-    data, scratch, pose = posed(model, qpos), mujoco.MjData(model), qpos.copy()
+    data, pose = posed(model, qpos), qpos.copy()
     tips = [min(foot, key=lambda geom: lowest_point(model, data, geom)) for foot in feet]
     places, centre = data.geom_xpos[tips], data.subtree_com[root]
     shift = centre[:2] - (places.min(0) + places.max(0))[:2] / 2
     if (abs(shift) < _OFF_CENTRE * np.ptp(places[:, :2], axis=0)).all():
         return qpos
     chains = [ancestors(model, model.geom_bodyid[tip]) for tip in tips]
+    length = np.linalg.norm(centre - places[0])
     for tip, chain in zip(tips, chains, strict=True):
         if not (joints := _hinges_of_leg(model, chain, chains)):
             continue
-        columns = model.jnt_qposadr[joints]
 
-        def errors(angles: np.ndarray, tip: int = tip, columns: np.ndarray = columns) -> np.ndarray:
-            scratch.qpos[:] = pose
-            scratch.qpos[columns] = angles
-            mujoco.mj_kinematics(model, scratch)
-            miss = scratch.geom_xpos[tip] - data.geom_xpos[tip] - [*shift, 0]
-            return np.concatenate(
-                [miss / np.linalg.norm(centre - places[0]), 0.02 * (angles - qpos[columns])]
-            )
+        def miss(moved: mujoco.MjData, tip: int = tip) -> np.ndarray:
+            return (moved.geom_xpos[tip] - data.geom_xpos[tip] - [*shift, 0]) / length
 
-        limits = _limits(model, joints)
-        pose[columns] = least_squares(errors, pose[columns], bounds=limits.T).x.round(2).clip(*limits.T) + 0.0
+        leg = _Leg(model, joints, pose, qpos, miss)
+        leg.keep(leg.solved(pose[leg.columns]))
     return pose
 
 
@@ -83,20 +101,13 @@ def _hinges_of_leg(model: mujoco.MjModel, chain: list[int], chains: list[list[in
     return [j for j in range(model.njnt) if model.jnt_bodyid[j] in leg and model.jnt_type[j] == _HINGE]
 
 
-def _limits(model: mujoco.MjModel, joints: list[int]) -> np.ndarray:
-    return np.where(model.jnt_limited[joints, None], model.jnt_range[joints], (-np.inf, np.inf))
-
-
-def _reaching_down(
-    errors: Callable[[np.ndarray], np.ndarray], angles: np.ndarray, limits: np.ndarray, foot: np.ndarray
-) -> np.ndarray:
-    """Solves again with the last joint half a turn away. `errors` leaves the foot's place in `foot`."""
-    solutions = []
-    for turn in (np.pi, -np.pi):
-        start = np.append(angles[:-1], angles[-1] + turn).clip(*limits.T)
-        errors(found := least_squares(errors, start, bounds=limits.T).x)
-        solutions.append((round(float(foot[2]), 2), float(abs(found).sum()), found))
-    return min(solutions, key=lambda solution: solution[:2])[2]
+def _reaching_down(leg: _Leg, angles: np.ndarray, tip: int) -> np.ndarray:
+    """Solves again with the last joint half a turn away."""
+    starts = (np.append(angles[:-1], angles[-1] + turn).clip(*leg.limits) for turn in (np.pi, -np.pi))
+    return min(
+        map(leg.solved, starts),
+        key=lambda found: (round(float(leg.posed(found).geom_xpos[tip][2]), 2), float(abs(found).sum())),
+    )
 
 
 def _knee(
