@@ -38,7 +38,8 @@ def teach_biped(task: MujocoTask, spec: mujoco.MjSpec, legs: Legs, gait: dict[st
         # Steps swing the trunk about, so a high price on that from the start would keep the robot from stepping.
         "yaw": Reward(rewards.track_yaw, [(2e6, 1.0), (4e6, 1.5)], width=0.5),
         "yaw_error": Reward(rewards.yaw_error, [(2e6, -0.2), (4e6, -0.6)]),
-        "gait": Reward(rewards.gait_contact, 1.0, **gait),
+        # If standing always paid most, a pushed robot would keep its feet down and topple.
+        "gait": Reward(rewards.gait_or_catch, 1.0, **gait),
         "foot_lift": Reward(rewards.foot_lift, 1.0, height=0.12 * height, **gait),
         "stride": Reward(rewards.stride_error, -2.0 / height, **gait),
         # It gets the robot stepping, and then gives way to what balance needs.

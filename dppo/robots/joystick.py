@@ -151,9 +151,11 @@ class Joystick(MujocoTask):
             self.curricula["terrain"] = Curriculum(
                 curricula.by_reward, step=0.34, reward="velocity", raise_above=0.55, lower_below=0.35
             )
-        shove: dict[str, Any] = (
-            {"every": (2.0, 4.0)} if is_biped else {"every": (1.0, 3.0), "speed": 0.7, "after_steps": 900_000}
-        )
+        # Falls under the pushes alone are too rare to learn from. A biped's come mostly while it stands.
+        if is_biped:
+            shove = Event(events.push_standing, every=(1.0, 2.0), speed=0.55, moving=0.5, training_only=True)
+        else:
+            shove = Event(events.push, every=(1.0, 3.0), speed=0.7, after_steps=900_000, training_only=True)
         self.events |= {
             "base": Event(events.reset_base, spread=10 * height, velocity=0.3, feet=feet),
             "joints": Event(events.reset_joints, position=0.1),
@@ -164,8 +166,7 @@ class Joystick(MujocoTask):
             ),
             "gains": Event(events.randomize_gains, kp=(0.9, 1.1), kd=(0.9, 1.1)),
             "push": Event(events.push, every=(4.0, 8.0), speed=0.5),
-            # Once it walks, falls under those pushes alone are too rare to learn from.
-            "shove": Event(events.push, training_only=True, **shove),
+            "shove": shove,
         }
         if self.fast_physics:
             changes = choose_fast_physics(spec, legs.soles, timestep=0.02 / 3 if is_biped else 0.005)

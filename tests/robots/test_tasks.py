@@ -10,6 +10,7 @@ from dppo.robots.joystick import Joystick
 from dppo.robots.library import rewards, tracking
 from dppo.robots.lift import Lift
 from dppo.robots.models import ARM, GRIPPER_ARM, HUMANOID, HUMANOID_CLIP
+from dppo.robots.terms.calls import call
 from dppo.robots.track import Track
 from tests.robot_toys import arm_urdf, link, refusal, revolute, started, still, written
 from tests.support import train_tiny
@@ -47,6 +48,29 @@ def test_the_step_pattern_lifts_a_level_foot_straight_up():
     mujoco.mj_kinematics(model, data)
     assert data.geom("left_foot").xpos - before == pytest.approx([0, 0, 0.12 * 0.712], abs=0.005)
     assert data.geom("left_foot").xmat == pytest.approx(np.eye(3).ravel(), abs=0.02)
+
+
+def test_a_biped_that_should_stand_is_paid_for_a_step_only_while_it_stumbles():
+    env = started(Joystick(model="humanoid", events={"base": False, "joints": False}), 4)[0]
+    qpos, qvel = env.simulation.physics.qpos, env.simulation.physics.qvel
+    qpos[:, 2] -= 0.002
+    qpos[:3, env.scene.model.joint("left_hip_roll").qposadr[0]] = 0.4
+    qvel[:, 0] = [0.14, 0.16, 0.16, 0.16]
+    env.episodes.commands["velocity"][:] = [[0, 0, 0], [0, 0, 0], [0, 0, 1], [0, 0, 0]]
+    env.simulation.batch.forward()
+    sim, gait = env.state(), env.task.rewards["gait"]
+    assert sim.foot_contact(env.task.feet).sum(-1).tolist() == [1, 1, 1, 2]
+    bonus = gait.function(sim, **gait.params) - rewards.gait_contact(sim, **gait.params)
+    assert bonus.tolist() == [0, 1, 0, 0]
+
+
+def test_a_standing_biped_gets_every_shove_and_a_walking_one_half_of_them():
+    env = started(Joystick(model="humanoid"), 400)[0]
+    env.episodes.commands["velocity"][:] = (np.arange(400) >= 100)[:, None]
+    before, sim = env.state().qvel, env.state(np.arange(400))
+    call("shove", env.task.events["shove"], sim)
+    change = abs(sim.qvel - before).max(1)
+    assert change[:100].all() and 120 < np.count_nonzero(change[100:]) < 180 and 0.5 < change.max() <= 0.55
 
 
 @pytest.mark.parametrize("model", ["quadruped", "humanoid"])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dppo.errors import InputError
+from dppo.robots.library import observations
 from dppo.robots.model.names import Names
 from dppo.robots.model.terrain import TERRAIN
 from dppo.robots.physics import quaternions
@@ -59,6 +60,13 @@ def push(sim: SimState, speed: float = 0.5) -> None:
     """Adds up to `speed` m/s to the base's velocity along x and along y."""
     columns = slice(sim.base_columns[1], sim.base_columns[1] + 2)
     sim.write("qvel", sim.qvel[:, columns] + sim.uniform(-speed, speed, 2), columns)
+
+
+def push_standing(sim: SimState, speed: float = 0.5, moving: float = 0.0, command: str = "velocity") -> None:
+    """A push for a robot whose command is zero. One that should move gets it with the chance `moving`."""
+    columns, draws = slice(sim.base_columns[1], sim.base_columns[1] + 2), sim.uniform(-1.0, 1.0, 3)
+    is_pushed = ~observations.is_moving(sim, command) | (abs(draws[:, 2]) < moving)
+    sim.write("qvel", sim.qvel[:, columns] + speed * draws[:, :2] * is_pushed[:, None], columns)
 
 
 def reset_object(sim: SimState, name: str, spread: float = 0.0, yaw: float = math.pi) -> None:

@@ -107,6 +107,20 @@ def gait_contact(
     return agrees.sum(-1) / len(phases)
 
 
+def gait_or_catch(
+    sim: SimState,
+    feet: Names,
+    phases: Sequence[float],
+    frequency: float,
+    command: str = "velocity",
+    stumbling: float = 0.15,
+) -> Array:
+    """gait_contact, plus 1 for a foot up while the command is zero and the base is faster than `stumbling`."""
+    stumbles = (_squared_velocity_error(sim, command) > stumbling**2) & ~observations.is_moving(sim, command)
+    steps = sim.foot_contact(feet).sum(-1) == len(phases) - 1
+    return gait_contact(sim, feet, phases, frequency, command) + (stumbles & steps)
+
+
 def foot_lift(
     sim: SimState,
     feet: Names,
