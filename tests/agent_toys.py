@@ -3,6 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 # By agent: the steps after which it joins and leaves, and whether it leaves by termination.
 SHIFTS = {"hand_0": (0, 3, True), "hand_1": (2, 5, False), "hand_2": (4, 7, True), "scout": (0, 6, False)}
@@ -84,6 +85,17 @@ class WithState(Shifts):
         return np.array([self.t, -1.0])
 
 
+class AddsState(BaseParallelWrapper):
+    def state(self):
+        return np.array([self.env.t, -2.0])
+
+
+class Reversed(Shifts):
+    def __init__(self, reverse=False):
+        super().__init__()
+        self.possible_agents[:2] = self.possible_agents[:2][:: -1 if reverse else 1]
+
+
 class Saved(WithState):
     def state_dict(self):
         return {
@@ -128,6 +140,10 @@ class Faulty(Shifts):
             rewards["scout"] = np.nan
         elif self.fault == "late mask":
             infos["hand_0"] = {"action_mask": np.ones(3, bool)}
+        elif self.fault == "paid when gone":
+            rewards["hand_0"] = 1.0
+        elif self.fault == "respawns":
+            terminations["scout"] = self.t == 1
         elif self.fault == "old step":
             return observations, rewards, terminations, infos
         return observations, rewards, terminations, truncations, infos
@@ -157,3 +173,28 @@ class Roles(ParallelEnv):
         }
         infos = {agent: {"cost": float(action == 2)} for agent, action in actions.items()}
         return {}, rewards, dict.fromkeys(actions, True), {}, infos
+
+
+class Duck:
+    """It has no class of PettingZoo's. Its agents' actions have the same keys in two orders, and one joins late."""
+
+    possible_agents = ("early", "late")
+
+    def observation_space(self, agent):
+        return spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def action_space(self, agent):
+        return spaces.Dict([(key, spaces.Discrete(2)) for key in ("xy" if agent == "early" else "yx")])
+
+    def reset(self, seed=None, options=None):
+        self.t, self.agents = 0, ["early"]
+        return {"early": np.zeros(1)}, {}
+
+    def step(self, actions):
+        self.t += 1
+        self.agents = [] if self.t == 14 else list(self.possible_agents[: 1 + (self.t >= 7)])
+        seen = {"early": np.zeros(1), "late": np.array([1e9 + self.t / 3])}
+        return seen, {}, dict.fromkeys(actions, self.t == 14), {}, {}
+
+    def close(self):
+        pass

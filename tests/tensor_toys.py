@@ -147,3 +147,13 @@ class OnlyOne(Staged):
 
     def close(self):
         self.position = None
+
+
+class Odd(SavedVecEnv):
+    """Each episode has six steps and the return -6. Its extras are untidy, and it relies on autograd being off."""
+
+    def step(self, actions):
+        assert not torch.is_grad_enabled()
+        obs, reward, dones, extras = super().step(actions * 0)
+        extras["log"] |= {"phase": "warm", "nothing": None}
+        return obs, reward * 0 - 1, dones, extras | {"final_obs": obs["policy"], "costs": None}

@@ -80,10 +80,13 @@ class AdvantageEstimator:
     def values(self, buffer: RolloutBuffer, shard: int) -> list[Estimate]:
         critics = buffer.values()
         zeros = np.zeros((buffer.steps + 1, buffer.width), like=self.model.storage.like)
-        return [
-            Estimate(o.signals[shard], *critics.get(o.stream.name, (zeros, zeros[1:])))
-            for o in self.objectives
-        ]
+        estimates = []
+        for objective in self.objectives:
+            stream, signal = objective.stream, objective.signals[shard]
+            if (later := buffer.rollout.later_costs.get(stream.name)) is not None:
+                signal = signal + later / stream.unit
+            estimates.append(Estimate(signal, *critics.get(stream.name, (zeros, zeros[1:]))))
+        return estimates
 
     def _tables(self, buffers: Sequence[RolloutBuffer]) -> list[np.ndarray]:
         """For each shard `[T * B, objectives, 4]`: advantage, target, value and the target less the value."""

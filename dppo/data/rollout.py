@@ -1,7 +1,7 @@
 """What a shard's envs did in one iteration, as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -48,6 +48,8 @@ class Rollout:
     env_seconds: float = 0.0
     joint: "Rollout | None" = None
     """In that of a group of agents: the env's own rollout, from which it was cut."""
+    later_costs: dict[str, np.ndarray] = field(default_factory=dict)
+    """By a cost's name, `[T, B]`: where an agent terminated before its team, the discounted cost still to come."""
 
     @classmethod
     def blank(
@@ -104,7 +106,7 @@ class Rollout:
             name: storage.put(values) for name, values in self._per_step().items() if name in _OF_THE_POLICY
         }
         for name in ("obs", "final_obs"):
-            moved[name] = {field: storage.put(values) for field, values in getattr(self, name).items()}
+            moved[name] = {key: storage.put(values) for key, values in getattr(self, name).items()}
         return replace(self, **moved)
 
     def clear_invalid_steps(self) -> None:

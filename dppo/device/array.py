@@ -73,7 +73,7 @@ class DeviceArray(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return partial(getattr(np, name), self) if name in METHODS else getattr(np.asarray(self), name)
+        return partial(getattr(np, name), self) if name in METHODS else getattr(self._host_copy(), name)
 
     def __len__(self) -> int:
         return len(self.tensor)
@@ -142,10 +142,16 @@ class DeviceArray(NDArrayOperatorsMixin):
     def _of(self, tensor: Tensor) -> "DeviceArray":
         return DeviceArray(tensor, self.storage)
 
+    def _host_copy(self) -> np.ndarray:
+        """Read-only, so that a call that works in place fails, and doesn't change only this copy."""
+        values = np.asarray(self)
+        values.setflags(write=False)
+        return values
+
     def _on_host(self, function: Any, arguments: Any, options: dict[str, Any]) -> Any:
         if "out" in options or function.__name__ in ("at", "put", "place", "putmask", "put_along_axis"):
             raise TypeError(f"this use of NumPy's {function.__name__} can't write into an array on a device")
-        arguments, options = tree_map_only(DeviceArray, np.asarray, (arguments, options))
+        arguments, options = tree_map_only(DeviceArray, DeviceArray._host_copy, (arguments, options))
         return tree_map_only(np.ndarray, self.storage.put, function(*arguments, **options))
 
     def _index(self, parts: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -94,7 +94,7 @@ def _clip(storage: Any, x: Any, min: Any = None, max: Any = None) -> Any:
 
 
 @_implements("copyto")
-def _copyto(storage: Any, target: Any, values: Any, *, where: Any) -> None:
+def _copyto(storage: Any, target: Any, values: Any, *, where: Any = True) -> None:
     new, old = storage.tensor(values, target.dtype), target.tensor
     new = new.clone() if new.untyped_storage() is old.untyped_storage() else new
     torch.where(storage.tensor(where, bool), new, old, out=old)

@@ -25,23 +25,32 @@ class Recorder:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self.skips_other_work = False
         self._graph: Any = None
         self._launches: list[Callable[[], None]] = []
 
     def record(self, function: Callable[[], Any]) -> tuple[Any, list[Callable[[], None]]]:
         """Runs it. Returns its result, and the launches that compute that anew in the same tensors."""
         self._launches, self._pool, stream = [], torch.cuda.graph_pool_handle(), SideStream(self.device)
-        with stream.forked(), stream():
-            self._begin()
-            try:
-                result = function()
-            finally:
-                if self._graph:
-                    self._end()
-        return result, self._launches
+        stream.synchronize()
+        try:
+            with stream():
+                self._begin()
+                try:
+                    return function(), self._launches
+                finally:
+                    if self._graph:
+                        self._end()
+        finally:
+            stream.synchronize()  # also after an error, since the caller then restores the state
 
-    def between_graphs(self, launch: Callable[[], None]) -> None:
-        """Calls `launch` now, and at this point of each replay."""
+    def between_graphs(self, work: Callable[[], None]) -> None:
+        """Calls `work` now, and at this point of each replay."""
+
+        def launch() -> None:
+            if not self.skips_other_work:
+                work()
+
         if not self._graph:
             return launch()
         self._end()
@@ -69,6 +78,9 @@ class Owner(Protocol):
     def after_loading(self) -> None:
         """Renews what follows from those."""
 
+    def make_all_due(self) -> None:
+        """Changes those so that all that happens only now and then happens in the next call."""
+
 
 class Graphed:
     """A function that changes its owner's tensors in place, and reads nothing from the device.
@@ -78,7 +90,7 @@ class Graphed:
     """
 
     def __init__(self, function: Callable[..., Any], owner: Owner, recorder: Recorder, repeats: bool) -> None:
-        """`repeats` says whether the function gives the same bits from the same state, so that it can be checked."""
+        """`repeats` says whether the work between the graphs gives the same bits each time. If not, checks skip it."""
         self.function, self.owner, self.recorder, self.repeats = function, owner, recorder, repeats
         self.calls, self.has_failed = 0, False
         self._inputs: list[Tensor] = []
@@ -97,19 +109,30 @@ class Graphed:
         self.calls += 1
         if self.calls < _CAPTURED_CALL:
             return self.function(*inputs)
-        before, tried = self._outcome(()), None
+        for mask in (tensor for tensor in self._inputs if tensor.dtype is torch.bool):
+            mask.fill_(True)  # a write to no env would always match
         try:
-            tried = self._outcome(self._capture() if self.calls == _CAPTURED_CALL else self._replay())
+            replayed = self._try(self._capture if self.calls == _CAPTURED_CALL else self._replay)
         except Exception as error:
             self._give_up(f"capturing them raised {explain(error)}")
-        _overwrite(self.owner.all_tensors(), before)
-        self.owner.after_loading()
-        result = self.function(*inputs)
-        if tried and self.repeats and not all(map(_are_equal, tried, self._outcome(result))):
-            self._give_up(
-                "a replay gave other results, as it does if a term keeps state outside sim.remember"
-            )
-        return result
+        else:
+            if not all(map(_are_equal, replayed, self._try(lambda: self.function(*self._inputs)))):
+                self._give_up(
+                    "a replay gave other results, as it does if a term keeps state outside sim.remember"
+                )
+        return self.function(*inputs)
+
+    def _try(self, call: Callable[[], Any]) -> list[Tensor]:
+        """What a call gives and leaves when everything is due. The state is then put back."""
+        before = self._outcome(())
+        self.owner.make_all_due()
+        self.recorder.skips_other_work = not self.repeats
+        try:
+            return self._outcome(call())
+        finally:
+            self.recorder.skips_other_work = False
+            _overwrite(self.owner.all_tensors(), before)
+            self.owner.after_loading()
 
     def _capture(self) -> Any:
         self._result, self._launches = self.recorder.record(lambda: self.function(*self._inputs))

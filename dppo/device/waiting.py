@@ -29,10 +29,10 @@ class SideStream:
     @contextmanager
     def forked(self) -> Iterator[None]:
         """The two streams may use each other's tensors only if those were made before this block, and outlive it."""
-        self._synchronize()
+        self.synchronize()
         yield
-        self._synchronize()
+        self.synchronize()
 
-    def _synchronize(self) -> None:
+    def synchronize(self) -> None:
         if self.stream:
             torch.cuda.synchronize(self.device)

@@ -16,6 +16,8 @@ Info = dict[str, Any]
 
 Closable = TypeVar("Closable")
 log = logging.getLogger(__name__)
+CUT_SHORT = "cut short by staggering"
+"""The entry of an info by which a simulator that staggers itself marks the endings that count as no episode."""
 
 
 @dataclass

@@ -44,7 +44,9 @@ def make_simulator(
     takes_seed = "seed" in lookup.parameters(source)
     if takes_seed and "seed" in kwargs:
         raise InputError("dppo gives each shard its own seed: set the run's with --seed")
-    placing = {"device": device or default_device()} if lookup.takes_device(source) else {}
+    placing = (
+        {"device": kwargs.get("device") or device or default_device()} if lookup.takes_device(source) else {}
+    )
     generators_for = partial(OwnGenerators, device=placing.get("device") or device or "cpu")
 
     def make(envs: int, seed: int, generators: OwnGenerators) -> Any:

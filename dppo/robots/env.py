@@ -95,6 +95,8 @@ class MujocoTaskEnv(BatchedEnv):
         self.groups = {
             name: ObservationGroup(name, terms, sim, num_envs) for name, terms in self._group_terms().items()
         }
+        self.read_by_actions = self.acting.derived_fields_read(self.state())
+        """They lag the state by a substep, so a resume can't work them out again."""
         self.critic_keys = tuple(name for name in ("critic", "teacher") if name in self.groups)
         self.action_space = spaces.Box(-1.0, 1.0, actions.shape[1:], np.float32)
         self.observation_space = spaces.Dict([(name, group.space) for name, group in self.groups.items()])
@@ -185,11 +187,13 @@ class MujocoTaskEnv(BatchedEnv):
 
     def state_dict(self) -> dict[str, Any]:
         memory = {name: values.copy() for name, values in self.episodes.memory.items()}
-        return {name: values.copy() for name, values in self._arrays().items()} | {"memory": memory}
+        derived = {name: self.simulation.data(name).copy() for name in self.read_by_actions}
+        arrays = {name: values.copy() for name, values in self._arrays().items()}
+        return arrays | {"memory": memory} | ({"derived": derived} if derived else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         arrays = self._arrays()
-        saved = {name: values.shape for name, values in state.items() if name != "memory"}
+        saved = {name: values.shape for name, values in state.items() if name not in ("memory", "derived")}
         if changed := saved.items() ^ {name: values.shape for name, values in arrays.items()}.items():
             if all(name.startswith(_OF_A_RELEASE) for name, _ in changed):
                 raise UnfitStateError(
@@ -205,6 +209,8 @@ class MujocoTaskEnv(BatchedEnv):
         xp = self.simulation.xp
         self.episodes.memory = {name: xp.array(saved) for name, saved in state["memory"].items()}
         self.simulation.after_loading()
+        for name, saved in state.get("derived", {}).items():
+            self.simulation.restore_data(name, saved)
 
     def _start(self, ids: Ids, seeds: np.ndarray) -> SimState:
         episodes, assign = self.episodes, self.simulation.assign

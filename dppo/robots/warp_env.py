@@ -17,6 +17,7 @@ from dppo.robots.env import MujocoTaskEnv
 from dppo.robots.physics.simulation import Ids
 from dppo.robots.physics.warp.room import Room
 from dppo.robots.physics.warp.simulation import WarpSimulation
+from dppo.robots.terms import Event
 from dppo.robots.terms.calls import call
 from dppo.robots.terms.state import SimState
 
@@ -61,8 +62,8 @@ class WarpTaskEnv(MujocoTaskEnv):
         return super().state_dict() | {_ROOM: np.array(self.simulation.worlds.room)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        room = Room(*state[_ROOM].tolist()) if _ROOM in state else self.simulation.worlds.room
-        if room != self.simulation.worlds.room:
+        asked = self.simulation.worlds.room
+        if (room := Room(*np.maximum(state.get(_ROOM, asked), asked).tolist())) != asked:
             self.simulation.make_room(room)
         super().load_state_dict({name: values for name, values in state.items() if name != _ROOM})
         self.graphed.clear()
@@ -86,6 +87,12 @@ class WarpTaskEnv(MujocoTaskEnv):
 
     def after_loading(self) -> None:
         self.simulation.after_loading()
+
+    def make_all_due(self) -> None:
+        for due in self.due.values():
+            due[...] = 0
+        if self.lifetime is not None:
+            self.lifetime += sum(term.after_steps for term in self.timed.values() if isinstance(term, Event))
 
     def all_tensors(self) -> list[torch.Tensor]:
         arrays = (*self._arrays().values(), *self.episodes.memory.values(), *self.simulation.scratch())
@@ -117,7 +124,9 @@ class WarpTaskEnv(MujocoTaskEnv):
         sim.terminated = nobody
         observations = {label: term for group in self.groups.values() for label, term in group.terms.items()}
         numbers = self.rewards | self.costs | self.terminations | self.metrics | self.curricula
-        for label, term in (observations | numbers | self.commands | self.reset_events | self.timed).items():
+        actions = {label: term for label, (term, _) in self.acting.custom_actions.items()}
+        changes = self.commands | self.reset_events | self.timed
+        for label, term in (actions | observations | numbers | changes).items():
             reads = storage.reads
             call(label, term, sim)
             slow += [label] * (storage.reads > reads)

@@ -58,6 +58,12 @@ def rollouts_by_group(joint: Rollout, model: JointModel) -> list[Rollout]:
     return rollouts
 
 
+def acts_after(joint: Rollout, group: AgentGroup) -> np.ndarray:
+    """`[T, B * agents]`: whether each agent acts in the next step of the same episode of the env."""
+    acts = _outcomes(joint.obs["vector"], group)[1:, :, ACTS] > 0
+    return acts & ~joint.ended.repeat(group.size, 1)
+
+
 def _outcomes(vectors: Array, group: AgentGroup) -> np.ndarray:
     """`[T, B, frames, D]` -> `[T, B * agents, 4]`, on the host."""
     return HOST.put(vectors[:, :, -1][..., group.outcome_columns.ravel()]).reshape(len(vectors), -1, 4)

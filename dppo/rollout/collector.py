@@ -12,10 +12,11 @@ from torch import Tensor
 
 from dppo.data.rollout import Rollout
 from dppo.device.storage import Array
+from dppo.envs.batched import CUT_SHORT
 from dppo.nets.actor_critic import ActorCritic
 from dppo.rollout.actor import TorchActor, actor_for
 from dppo.rollout.group import ShardGroup
-from dppo.rollout.logs import InfoLog, log_episodes
+from dppo.rollout.logs import InfoLog, log_episodes, log_infos
 from dppo.rollout.staggering import Staggering
 from dppo.spaces.observations import Obs
 
@@ -68,9 +69,10 @@ class Collector:
             rollout.clear_invalid_steps()  # how many there are depends on the other shards
         for shard, columns in zip(group.shards, group.columns, strict=True):
             shard.episodes.starts = rollout.starts[-1, columns].copy()
-        finished = rollout.ended & ~self.was_cut
+        infos = self.infos.tables(*rollout.valid.shape)
+        finished = rollout.ended & ~self.was_cut & (infos.pop(CUT_SHORT, 0) != 1)
         log_episodes(group, rollout, finished)
-        self.infos.log(group, rollout, finished)
+        log_infos(group, rollout, infos, finished)
         return rollout.split(group.columns)
 
     def _begin(self) -> None:

@@ -50,10 +50,9 @@ class InfoLog:
         steps.append(t)
         tables.append(np.array([info[name] for name in names], np.float64))
 
-    def log(self, group: ShardGroup, rollout: Rollout, finished: np.ndarray) -> None:
-        """Over all steps, and at the ends of episodes."""
+    def tables(self, length: int, width: int) -> dict[str, np.ndarray]:
+        """Each entry's `[T, B]`, with NaN where it is unknown."""
         by_name: dict[str, np.ndarray] = {}
-        length, width = rollout.valid.shape
         for names, steps, tables in self.by_keys.values():
             at = np.array(steps).reshape(len(steps), -1), np.arange(width)
             columns = dict(zip(names, np.array(tables).swapaxes(0, 1), strict=True))
@@ -61,12 +60,18 @@ class InfoLog:
                 if name[:1] != "_":
                     table = by_name.setdefault(name, np.full((length + 1, width), np.nan))
                     table[at] = np.where(is_known(columns, name), values, np.nan)
-        for name in sorted(by_name):
-            table = by_name[name][:-1]
-            known = rollout.valid & ~np.isnan(table)
-            _add_by_shard(group, f"info/{name}", table, known)
-            if len(rollout.episodes):
-                _add_by_shard(group, f"final_info/{name}", table, known & finished)
+        return {name: by_name[name][:-1] for name in sorted(by_name)}
+
+
+def log_infos(
+    group: ShardGroup, rollout: Rollout, tables: dict[str, np.ndarray], finished: np.ndarray
+) -> None:
+    """Over all steps, and at the ends of episodes."""
+    for name, table in tables.items():
+        known = rollout.valid & ~np.isnan(table)
+        _add_by_shard(group, f"info/{name}", table, known)
+        if len(rollout.episodes):
+            _add_by_shard(group, f"final_info/{name}", table, known & finished)
 
 
 def _add_by_shard(group: ShardGroup, name: str, values: np.ndarray, counted: np.ndarray) -> None:

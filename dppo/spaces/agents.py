@@ -112,6 +112,14 @@ def mask_of(observation: Any, info: Any, key: str) -> Any:
     return next((holder[key] for holder in holders if key in holder), None)
 
 
+def is_blank(interface: Interface, raw: Any, path: tree.Path) -> bool:
+    """Whether this part of the observation of a batch of one env is an absent agent's."""
+    if not interface.agent_groups or path[0] != OBSERVATIONS:
+        return False
+    actions: Any = interface.actions.space
+    return not tree.pick(raw, (OUTCOME,))[0][ACTS, list(actions.spaces).index(path[1])]
+
+
 def _parts(groups: list[AgentGroup]) -> Iterator[tuple[AgentGroup, tree.Path, list[tree.Path]]]:
     return ((group, path, sources) for group in groups for path, sources in group.sources.items())
 

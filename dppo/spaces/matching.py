@@ -36,6 +36,9 @@ def changed_motors(trained: dict[str, Any] | None, now: dict[str, Any] | None) -
 def _names(interface: Interface, by_position: bool, with_observations: bool) -> _Lists:
     arrange: Any = list if by_position else sorted
     names = dict(interface.part_names or {})
+    # Masks, and the number by which a shared policy knows its agent, go by position.
+    joint_actions: Any = interface.actions.space
+    names["agents"] = list(joint_actions.spaces if interface.agent_groups else interface.agents)
     names["parts of the action"] = arrange(_label(leaf.path) for leaf in interface.actions.leaves)
     if robot := interface.robot:
         pairs = zip(robot["joint_names"], robot["actuator_names"], strict=True)

@@ -17,6 +17,7 @@ from dppo.rollout.agent_rollouts import rollouts_by_group
 from dppo.rollout.shard import Shard
 from dppo.spaces.agents import give_rescalings, groups_of, take_rescalings
 from dppo.training.team import Collected, Team
+from dppo.training.team_costs import add_later_costs
 
 
 def make_team(config: Config, specs: Sequence[BodySpec], reducer: Reducer, device: str) -> Team:
@@ -76,6 +77,8 @@ class MultiAgentTeam(Team):
     def _learn(self, collected: Collected, progress: float) -> None:
         self._give_shards()
         by_shard = [rollouts_by_group(rollout, self.model) for rollout in collected[self.bodies[0]]]
+        for shard, rollouts in enumerate(by_shard):
+            add_later_costs(self.agent_groups, self.learners, rollouts, shard)
         super()._learn(dict(zip(self.learners, zip(*by_shard, strict=True), strict=True)), progress)
 
     def _give_shards(self) -> None:

@@ -17,6 +17,7 @@ from dppo.parallel.reductions import Reducer
 from dppo.parallel.world import World
 from dppo.rollout.agent_rollouts import rollouts_by_group
 from dppo.training.multi_agent import make_team
+from dppo.training.team_costs import add_later_costs
 from tests.agent_toys import SHIFTS, Shifts
 from tests.envs.reading import answer, printed
 from tests.policies import refusal
@@ -85,6 +86,52 @@ def test_each_agents_returns_are_exact_however_its_episode_ends(limit):
                     assert (
                         found[step, :, place].tolist() == [sum(r / 2**k for k, r in enumerate(rewards))] * 2
                     )
+
+
+@pytest.mark.parametrize(("limit", "steps"), [(None, 10), (3, 10), (None, 3)])
+def test_an_agent_that_terminates_keeps_the_later_costs_that_its_teammates_expect(limit, steps):
+    """In its third step hand_0 terminates, and hand_1 and the scout remain. In the seventh nobody does."""
+    options = {
+        "gamma": 0.5,
+        "cost_limit": 1,
+        "cost_scaler": "none",
+        "cost_lambda": 0.5,
+        "rollout_steps": steps,
+    }
+    team = started(agent_toy("WithState"), max_episode_steps=limit, **options)
+    for body, value in zip(team.learners, (64, 32), strict=True):
+        body.model.critics["cost"].head.weight.data.zero_()
+        body.model.critics["cost"].head.bias.data.fill_(value)
+    hands, scout = collected(team)
+    add_later_costs(team.agent_groups, team.learners, [hands, scout], 0)
+    (buffer,) = team.agents[0].compute_advantages(team.learners[0], [hands], 0.0)
+    returns = buffer.returns["cost"].view(steps, 2, 3)
+    wanted = 3 + 0.5 * (64 + 32) / 2
+    if steps > LENGTH and not limit:
+        assert returns[6, :, 2].tolist() == [1, 1]
+        wanted = 1
+        for cost, next_value in ((2, 48), (3, 160 / 3), (3, 160 / 3), (3, 48)):
+            wanted = cost + 0.5 * (next_value + wanted) / 2
+    assert returns[2, :, 0].tolist() == pytest.approx([wanted] * 2) and not scout.later_costs["cost"].any()
+
+
+def test_a_wrappers_state_counts():
+    hands, _ = collected(started(agent_toy("Shifts"), wrappers=[agent_toy("AddsState")]))
+    assert hands.obs["critic_vector"][2, 1, 0].tolist() == [2, -2]
+
+
+def test_agents_whose_keys_differ_in_order_share_no_policy_and_a_late_one_gets_its_offset():
+    train_tiny(agent_toy("Duck"), "run")
+    groups = dppo.load_policy("run").groups
+    assert list(groups) == ["early", "late"]
+    assert groups["late"].interface.observations.rescalings[("observation",)].shift.tolist() == [1e9 + 3]
+
+
+def test_a_policy_is_refused_for_agents_in_another_order(capsys):
+    train_tiny(agent_toy("Reversed"), "run")
+    assert "the agents are in another order" in refusal(capsys, "eval", "run", "--env-kwargs", "reverse=true")
+    with pytest.raises(dppo.InputError, match="the agents are in another order"):
+        train_tiny(agent_toy("Reversed(reverse=True)"), "second", init_from="run")
 
 
 def test_a_critic_sees_the_state_or_all_observations_or_only_its_agents():
@@ -254,6 +301,10 @@ def test_public_envs_are_taken_in_each_of_their_forms(capsys):
         ("Faulty(fault='stranger')", {}, "'ghost' has joined"),
         ("Faulty(fault='nan')", {}, "reward for scout is nan"),
         ("Faulty(fault='late mask')", {}, "gave none at its reset"),
+        ("Faulty(fault='paid when gone')", {}, "hand_0 gets a reward of 1 while it is absent"),
+        ("Faulty(fault='respawns')", {}, "scout ended, stayed in the env's `agents` and came back"),
+        ("Shifts(masks=True)", {"action_mask": "action_masc"}, "has 'action_masc'.*action_mask"),
+        ("Shifts", {"cost_limit": 1, "cost_critic": False}, "cost needs a critic"),
         ("Faulty(fault='old step')", {}, "terminations, truncations"),
     ],
 )

@@ -7,7 +7,7 @@ from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 
 import dppo
-from dppo.device.storage import HOST
+from dppo.device.storage import HOST, DeviceStorage
 from dppo.envs.adapters.rsl_rl import OwnGenerators, VecEnvAdapter, is_vec_env
 from tests import tensor_toys
 from tests.fake_gpu import FakeGpu
@@ -126,3 +126,25 @@ class NoObservations:
 def test_an_env_that_breaks_its_protocol_is_told_how(name, message):
     with pytest.raises(dppo.InputError, match=message):
         train_tiny(f"{__file__}:{name}", "run")
+
+
+@both_paths
+def test_episodes_that_staggering_cuts_short_are_not_logged_and_odd_extras_do_no_harm(kernels):
+    train_tiny(tensor_toy("Odd"), "run", stagger=True, kernels=kernels)
+    logged = rows("run")
+    assert {row["episode/return_mean"] for row in logged if "episode/return_mean" in row} == {-6}
+    assert not [key for key in logged[0] if "stagger" in key or "phase" in key]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.fill(1),
+        lambda x: x.sort(),
+        lambda x: np.fill_diagonal(x, 1),
+        lambda x: np.clip(x, 1, 2, x),
+    ],
+)
+def test_a_call_that_would_change_only_a_copy_on_the_host_fails(change):
+    with pytest.raises(ValueError, match="read-only"):
+        change(DeviceStorage("cpu").put(np.zeros((2, 2))))

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ import pytest
 import dppo
 from benchmarks import operations
 from dppo.cli import main
+from dppo.device.graphs import Graphed
 from dppo.envs.adapters.tensors import TensorAdapter
 from dppo.envs.definition import WarpSettings
-from dppo.robots import Command, Event, JointPosition, Observation, Reward
+from dppo.robots import Command, Event, JointPosition, Observation, Reward, warp_env
 from dppo.robots.joystick import Joystick
 from dppo.robots.library import commands, events, observations, rewards, terminations
 from dppo.robots.lift import Lift
@@ -177,6 +179,18 @@ def test_a_term_with_state_of_its_own_goes_without_graphs(caplog):
     with fake_graphs():
         play(env := on_warp(Pole(terms={"rewards": terms}), as_on_a_gpu=True), 6)
     assert not env.graphed["_step", 1].is_replayed and "without CUDA graphs" in caplog.text
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+@pytest.mark.parametrize(("every", "method"), [(None, ("_reset", 2)), (9.0, ("_step", 1))])
+def test_so_does_an_event_that_is_not_due_when_the_graphs_are_checked(every, method, repeats):
+    counter = itertools.count()
+    event = Event(lambda sim: sim.write("qvel", sim.qvel * 0 + 0.001 * next(counter)), every=every)
+    with fake_graphs():
+        env = on_warp(Pole(terms={"events": {"counted": event}}), as_on_a_gpu=True)
+        with mock.patch.object(warp_env, "Graphed", lambda *parts: Graphed(*parts[:3], repeats)):
+            play(env, 6)
+    assert [key for key, graph in env.graphed.items() if not graph.is_replayed] == [method]
 
 
 def test_an_env_gives_no_sample_between_the_end_of_its_episode_and_the_next_reset():

@@ -13,7 +13,7 @@ from dppo.config import Config
 from dppo.config.agent_groups import group_agents
 from dppo.envs.adapters.ordinary import numbers_in, one_number
 from dppo.envs.adapters.wrappers import ACTION_MASK, layers
-from dppo.errors import InputError, NonFiniteError
+from dppo.errors import InputError, NonFiniteError, suggest
 from dppo.spaces import tree
 from dppo.spaces.actions import ActionLayout
 from dppo.spaces.agents import ACTED, ACTS, OBSERVATIONS, OUTCOME, PRESENT, REWARD, STATE, TERMINATED, mask_of
@@ -48,6 +48,8 @@ class JointEnv(gymnasium.Env[Any, Any]):
 
     acting: list[bool]
     """Whether each agent acts in the next step."""
+    awaits_mask: bool
+    """Whether the key that the user named has yet to show in this episode."""
     steps: int
     returns: dict[str, float]
     """Each group's in the running episode."""
@@ -63,8 +65,10 @@ class JointEnv(gymnasium.Env[Any, Any]):
             )
         observed = {name: parallel_env.observation_space(agent) for agent, name in self.names.items()}
         actions = {name: parallel_env.action_space(agent) for agent, name in self.names.items()}
+        # Two Dict spaces are equal in any order, but a policy's outputs go by position.
+        orders = {name: [path for path, _ in tree.leaves(space)] for name, space in actions.items()}
         self.groups = group_agents(
-            {name: (observed[name], actions[name]) for name in observed}, config.agent_groups
+            {name: (observed[name], actions[name], orders[name]) for name in observed}, config.agent_groups
         )
         self.group_of = {name: group for group, names in self.groups.items() for name in names}
         parts: dict[str, Any] = {OBSERVATIONS: spaces.Dict([*observed.items()])}
@@ -101,13 +105,14 @@ class JointEnv(gymnasium.Env[Any, Any]):
             )
         outcome = np.zeros((4, len(self.possible_agents)), np.float32)
         outcome[ACTS] = self.acting
-        self.has_masks = self.always_masks or self._masks(observations, infos) is not None
-        return self._observation(observations, outcome, self.acting), self._info(observations, infos)
+        self.awaits_mask = self.config.action_mask != "auto"
+        masks = self._masks(observations, infos)
+        self.has_masks = self.always_masks or masks is not None
+        return self._observation(observations, outcome, self.acting), self._info(infos, masks)
 
     def step(self, action: ByAgent) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        result = self.parallel_env.step(
-            {agent: action[self.names[agent]] for agent in self.parallel_env.agents}
-        )
+        asked = list(self.parallel_env.agents)
+        result = self.parallel_env.step({agent: action[self.names[agent]] for agent in asked})
         if not (
             isinstance(result, tuple) and len(result) == 5 and all(isinstance(part, dict) for part in result)
         ):
@@ -128,13 +133,23 @@ class JointEnv(gymnasium.Env[Any, Any]):
                     "unknown whether its future rewards count. Set one of the two in its last step."
                 )
             acts, is_cut = is_listed and not (terminated or truncated), acted and truncated and not terminated
+            if acts and not acted and agent in asked:
+                raise InputError(
+                    f"{agent} ended, stayed in the env's `agents` and came back, so it had to act without an "
+                    "observation. Take it out of `agents` for a step, or don't end it when it respawns."
+                )
+            if reward and not (acted or acts):
+                raise InputError(
+                    f"{agent} gets a reward of {reward:g} while it is absent, which no policy could learn from. Give "
+                    "it none, or don't end it before its last reward, even if its actions then do nothing."
+                )
             self.returns[self.group_of[self.names[agent]]] += reward
             columns.append({ACTED: acted, ACTS: acts, TERMINATED: acted and terminated, REWARD: reward})
             present.append(acts or is_cut)
             was_truncated |= is_cut
         outcome = np.array([[column[row] for column in columns] for row in range(4)], np.float32)
         self.acting, self.steps = [bool(column[ACTS]) for column in columns], self.steps + 1
-        info, is_over = self._info(observations, infos), not any(self.acting)
+        info, is_over = self._info(infos, self._masks(observations, infos)), not any(self.acting)
         if len(self.groups) > 1 and (is_over or self.steps == self.config.max_episode_steps):
             info["return"] = dict(self.returns)
         obs, total = self._observation(observations, outcome, present), sum(c[REWARD] for c in columns)
@@ -148,7 +163,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
 
     def _begin(self, acting: list[bool]) -> None:
         self.acting, self.steps, self.returns = acting, 0, dict.fromkeys(self.groups, 0.0)
-        self.has_masks = False
+        self.has_masks = self.awaits_mask = False
 
     def _living(self) -> list[bool]:
         living = set(self.parallel_env.agents)
@@ -171,7 +186,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
             joint[STATE] = self.parallel_env.state()
         return {key: joint[key] for key in self.parts}
 
-    def _info(self, observations: ByAgent, infos: ByAgent) -> dict[str, Any]:
+    def _info(self, infos: ByAgent, masks: np.ndarray | None) -> dict[str, Any]:
         """Each number is the mean over the agents that report it, and a cost is their sum."""
         by_key: dict[str, list[float]] = defaultdict(list)
         for agent in self.possible_agents:
@@ -182,10 +197,10 @@ class JointEnv(gymnasium.Env[Any, Any]):
         merged: dict[str, Any] = {
             key: sum(values) / (1 if key in costs else len(values)) for key, values in by_key.items()
         }
-        masks = self._masks(observations, infos)
         if masks is not None and not self.has_masks:
             raise InputError(
-                f"the env gives action masks in a step, and gave none at its reset. Pass --action-mask {self.mask_key}."
+                "the env gives action masks in a step, and gave none at its reset. Give one there too, or pass "
+                f"--action-mask {self.mask_key} if no agent then has a choice."
             )
         if self.has_masks and self.mask_key:
             open_masks = (np.ones(sum(layout.categories), bool) for layout in self.layouts.values())
@@ -196,14 +211,22 @@ class JointEnv(gymnasium.Env[Any, Any]):
         """Side by side. None if no agent that is to act has one."""
         if not (key := self.mask_key):
             return None
-        found = [
-            mask_of(observations.get(agent), infos.get(agent), key) if acts and layout.categories else None
-            for agent, acts, layout in zip(
-                self.possible_agents, self.acting, self.layouts.values(), strict=True
-            )
+        choosing = [
+            agent
+            for agent, acts in zip(self.possible_agents, self.acting, strict=True)
+            if acts and self.layouts[self.names[agent]].categories
         ]
-        if all(mask is None for mask in found):
+        given = {agent: mask_of(observations.get(agent), infos.get(agent), key) for agent in choosing}
+        if all(mask is None for mask in given.values()):
+            if choosing and self.awaits_mask:
+                holders = (observations.get(choosing[0]), infos.get(choosing[0]))
+                keys = [str(name) for holder in holders if isinstance(holder, dict) for name in holder]
+                raise InputError(
+                    f"--action-mask: neither the first info nor the first observation of {choosing[0]} has "
+                    f"{key!r}.{suggest(key, keys)}"
+                )
             return None
+        self.awaits_mask, found = False, map(given.get, self.possible_agents)
         return np.concatenate(
             [
                 np.ones(sum(layout.categories), bool) if mask is None else layout.flat_mask(mask)
@@ -212,7 +235,9 @@ class JointEnv(gymnasium.Env[Any, Any]):
         )
 
     def _state(self) -> dict[str, Any]:
-        ours = {name: getattr(self, name) for name in ("acting", "steps", "returns", "has_masks")}
+        ours = {
+            name: getattr(self, name) for name in ("acting", "steps", "returns", "has_masks", "awaits_mask")
+        }
         return copy.deepcopy(ours) | {"env": self.parallel_env.state_dict()}
 
     def _load_state(self, state: dict[str, Any]) -> None:
@@ -222,8 +247,7 @@ class JointEnv(gymnasium.Env[Any, Any]):
 
 def _state_space(env: Any) -> Any:
     """None for an env without state(). One that declares no space for it is reset once, to see its shape."""
-    method = getattr(type(env.unwrapped), "state", None)
-    if not callable(method) or method.__module__ == "pettingzoo.utils.env":
+    if not _defines_state(env):
         return None
     if isinstance(declared := getattr(env, "state_space", None), gymnasium.Space):
         return declared
@@ -237,6 +261,15 @@ def _state_space(env: Any) -> Any:
     if state.dtype == np.uint8:
         return spaces.Box(0, 255, state.shape, np.uint8)
     return spaces.Box(-np.inf, np.inf, state.shape, np.float64)
+
+
+def _defines_state(env: Any) -> bool:
+    """PettingZoo's own classes all have the method, which only passes the call on or raises."""
+    method = getattr(type(env), "state", None)
+    if callable(method) and not method.__module__.startswith("pettingzoo.utils."):
+        return True
+    inner = vars(env).get("env", getattr(env, "unwrapped", env))
+    return inner is not env and _defines_state(inner)
 
 
 def _blank(space: tree.Space) -> Any:

@@ -10,7 +10,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from dppo.envs.batched import BatchedEnv, Info, Step
+from dppo.envs.batched import CUT_SHORT, BatchedEnv, Info, Step
 from dppo.errors import InputError
 
 _PRIVILEGED = re.compile("critic|privileged|teacher", re.IGNORECASE)
@@ -66,12 +66,8 @@ class VecEnvAdapter(BatchedEnv):
         """With `lent`, the env outlives this adapter, which shows only so many of its envs."""
         if missing := [name for name in _PROTOCOL if not hasattr(env, name)]:
             raise InputError(f"{type(env).__name__} looks like a VecEnv of rsl_rl, but has no {missing[0]}")
-        self.env, self.generators, self.resets_are_whole, self.is_lent = (
-            env,
-            generators,
-            resets_are_whole,
-            bool(lent),
-        )
+        self.env, self.generators = env, generators
+        self.resets_are_whole, self.is_lent = resets_are_whole, bool(lent)
         self.num_envs, self.device = lent or env.num_envs, env.device
         if resets_are_whole and not hasattr(env, "reset"):
             raise InputError(f"--reset-mode rollout needs a reset(), and {type(env).__name__} has none")
@@ -79,29 +75,31 @@ class VecEnvAdapter(BatchedEnv):
         with generators():
             self.obs = self._groups(env.get_observations())
         privileged = tuple(name for name in self.obs if _PRIVILEGED.search(name))
-        self.critic_keys = privileged[len(privileged) == len(self.obs) :]
+        self.critic_keys = privileged if len(privileged) < len(self.obs) else privileged[1:]
         self.observation_space = spaces.Dict([(name, _box(group)) for name, group in self.obs.items()])
         self.action_space = spaces.Box(-np.inf, np.inf, (env.num_actions,), np.float32)
         self.max_episode_steps = int(torch.as_tensor(getattr(env, "max_episode_length", 0)).max()) or None
         can_stagger = self.max_episode_steps and hasattr(env, "episode_length_buf") and not resets_are_whole
         self.staggers = bool(staggers and can_stagger)
+        self.is_aged = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
+        """Whether each env's episode began at an age above zero."""
         self._core = core = getattr(env, "unwrapped", env)
         self._counter_owner = core if hasattr(core, _COUNTER) else None
         if hasattr(env, "state_dict") and hasattr(env, "load_state_dict"):
             self.state_dict, self.load_state_dict = self._state, self._load_state
 
+    @torch.no_grad()
     def reset(self, mask: Any, seeds: Any) -> tuple[Groups, Info]:
         if self.needs_reset or self.resets_are_whole:
             with self.generators():
                 if hasattr(self.env, "reset"):
                     self.env.reset()
                     self.obs = self._groups(self.env.get_observations())
-                if (
-                    self.staggers
-                ):  # the first episodes seem to be of any age, so that they end at different steps
+                if self.staggers:  # the first episodes seem to be of any age, and so end at different steps
                     ages = self.env.episode_length_buf
                     drawn = torch.randint(self.max_episode_steps or 1, ages.shape, device=ages.device)
                     self.env.episode_length_buf = drawn.to(ages.dtype)
+                    self.is_aged = drawn[: self.num_envs].to(self.device) > 0
         self.needs_reset = False
         return self.obs, {}
 
@@ -110,6 +108,7 @@ class VecEnvAdapter(BatchedEnv):
         if self._counter_owner is not None:
             setattr(self._counter_owner, _COUNTER, steps)
 
+    @torch.no_grad()
     def step(self, actions: Tensor, active: Any = None) -> Step:
         if unused := self.env.num_envs - self.num_envs:
             actions = torch.cat([actions, actions.new_zeros(unused, actions.shape[1])])
@@ -121,6 +120,7 @@ class VecEnvAdapter(BatchedEnv):
                 f"returns {len(outcome)} values"
             )
         obs, reward, dones, extras = outcome
+        extras = {key: value for key, value in extras.items() if value is not None}
         before, self.obs = self.obs, self._groups(obs, extras)
         shown = slice(self.num_envs)
         ended = dones.reshape(-1)[shown].bool()
@@ -128,14 +128,15 @@ class VecEnvAdapter(BatchedEnv):
             ended & extras["time_outs"].reshape(-1)[shown].bool() if "time_outs" in extras else ended & False
         )
         # Without a final observation, the last one that was seen is the nearest.
-        finals = extras.get("final_obs", before)
+        finals = self._groups(extras["final_obs"]) if "final_obs" in extras else before
         seen = {
-            name: torch.where(
-                ended.view(-1, *[1] * (group.ndim - 1)), finals.get(name, before[name])[shown], group
-            )
+            name: torch.where(ended.view(-1, *[1] * (group.ndim - 1)), finals.get(name, before[name]), group)
             for name, group in self.obs.items()
         }
-        return Step(seen, reward[shown], ended & ~truncated, truncated, self._info(extras))
+        info = self._info(extras)
+        if self.staggers:
+            info[CUT_SHORT], self.is_aged = truncated & self.is_aged, self.is_aged & ~ended
+        return Step(seen, reward[shown], ended & ~truncated, truncated, info)
 
     def has_picture(self, can_choose_mode: bool) -> bool:
         is_on = can_choose_mode or getattr(self._core, "render_mode", None) == "rgb_array"
@@ -167,20 +168,21 @@ class VecEnvAdapter(BatchedEnv):
         for key, value in extras.get("log", extras.get("episode", {})).items():
             if isinstance(value, Tensor) and not value.is_cpu:
                 info[key.lstrip("/")] = value.float().mean().expand(self.num_envs)
-            else:
+            elif not isinstance(value, str | Mapping | None):
                 info[key.lstrip("/")] = np.full(self.num_envs, float(torch.as_tensor(value).float().mean()))  # type: ignore[assignment]
         return info
 
     def _state(self) -> dict[str, Any]:
         generators = [state.numpy() for state in self.generators.states]
         steps = int(getattr(self._counter_owner, _COUNTER, 0))
-        return {"env": self.env.state_dict(), "obs": self.obs, "generators": generators, "steps": steps}
+        ours = {"obs": self.obs, "generators": generators, "steps": steps, "is_aged": self.is_aged}
+        return {"env": self.env.state_dict()} | ours
 
     def _load_state(self, state: dict[str, Any]) -> None:
         if self._counter_owner is not None and "steps" in state:
             setattr(self._counter_owner, _COUNTER, state["steps"])
         self.env.load_state_dict(state["env"])
-        self.obs = state["obs"]
+        self.obs, self.is_aged = state["obs"], state.get("is_aged", torch.zeros_like(self.is_aged))
         for index, saved in zip(range(len(self.generators.states)), state["generators"], strict=False):
             self.generators.states[index] = torch.from_numpy(saved)
 

@@ -11,10 +11,12 @@ from dppo.envs.encoded import EncodedEnv
 from dppo.envs.factory import EnvFactory
 from dppo.envs.goals import ACHIEVED, DESIRED
 from dppo.spaces import tree
+from dppo.spaces.agents import is_blank
 from dppo.spaces.interface import Interface
 from dppo.spaces.observations import Rescaling
 
-_EPISODES, _STEPS = 3, 4
+_EPISODES, _SAMPLES = 3, 5
+_MOST_STEPS = 100  # in which an agent may join
 _MOST_SIZE_OVER_SPREAD = 1000  # float32 then keeps four digits of a change
 _LEAST_SIZE_IF_STILL = 10_000
 _LEAST_SPREAD = 0.01  # well above the normalizer's epsilon
@@ -32,7 +34,9 @@ def find_offsets(factory: EnvFactory, interface: Interface) -> dict[tree.Path, R
     paths = [part.path for field in fields for part in field.parts if part.path in boxes]
     paths = [path for path in paths if not (config.her and path in ((ACHIEVED,), (DESIRED,)))]
     seen = _observations(factory, interface, paths)
-    found = {path: _rescaling(np.array(seen[path]).reshape(-1, *boxes[path].shape)) for path in paths}
+    found = {
+        path: _rescaling(np.reshape(seen[path], (-1, *boxes[path].shape))) for path in paths if seen[path]
+    }
     return {path: rescaling for path, rescaling in found.items() if rescaling.shift.any()}
 
 
@@ -45,10 +49,13 @@ def _observations(
         env = EncodedEnv(simulator, interface, (), factory.config.env)
         for seed in range(_EPISODES):
             env.reset(env.everyone, np.array([seed]))
-            for step in range(_STEPS + 1):
+            wanted = dict.fromkeys(paths, _SAMPLES)
+            for _ in range(_MOST_STEPS):
                 for path in paths:
-                    seen[path].append(np.array(tree.pick(env.raw, path), np.float64))
-                if step == _STEPS or env.step(random_actions(interface, env.obs, rng)).ended[0]:
+                    if wanted[path] and not is_blank(interface, env.raw, path):
+                        seen[path].append(np.array(tree.pick(env.raw, path), np.float64))
+                        wanted[path] -= 1
+                if not any(wanted.values()) or env.step(random_actions(interface, env.obs, rng)).ended[0]:
                     break
     return seen
 

@@ -142,6 +142,12 @@ class Simulation(ABC):
         for name in self.model_fields:
             self.assign(self.writable(name, ids, is_reset=True), ids, self.default(name))
 
+    def restore_data(self, name: str, saved: Array) -> None:
+        """Puts back a derived field, which stands until the next step or reset."""
+        live = self.data(name).view()
+        live.setflags(write=True)
+        live[...] = saved
+
     def after_loading(self) -> None:
         if any(map(changes_constants, self.model_fields)):
             self._set_constants(None)

@@ -9,7 +9,7 @@ import numpy as np
 from dppo.robots.model.scene import Scene
 from dppo.robots.terms import Term
 from dppo.robots.terms.actions import Action
-from dppo.robots.terms.calls import call_for_rows, require_finite
+from dppo.robots.terms.calls import call, call_for_rows, require_finite
 from dppo.robots.terms.state import Array, SimState
 
 _SMOOTHED = "smoothed targets"
@@ -34,6 +34,12 @@ class Acting:
             names = [controls[place].name for place in places]
             self.custom_actions[label] = Term(partial(_own_targets, actions[label], inputs, names)), places
         self.is_affine = not (self.relative or self.custom_actions or self.lag.any())
+
+    def derived_fields_read(self, sim: SimState) -> list[str]:
+        """Those that the step before leaves for the actions, such as `xpos`. `sim` must be unused."""
+        for label, (term, _) in self.custom_actions.items():
+            call(label, term, sim)
+        return sim.derived_fields_read()
 
     def targets(self, action: Array, state: Callable[[], SimState]) -> Array:
         """`[B, A]` -> `[B, controls]`"""

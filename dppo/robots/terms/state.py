@@ -365,6 +365,9 @@ class SimState:
     def begin_term(self, label: str, may_write: bool = False, is_users: bool = False) -> None:
         self._label, self._draws, self._may_write, self._is_users = label, 0, may_write, is_users
 
+    def derived_fields_read(self) -> list[str]:
+        return sorted(self._scene.usage.data_fields.intersection(self._known))
+
     def commands_changed(self) -> None:
         self._shared.clear()
 

@@ -86,7 +86,7 @@ class Worlds:
         origins, directions = (
             each.float().contiguous() for each in torch.broadcast_tensors(origins, directions)
         )
-        distances = origins.new_empty(origins.shape[:2])
+        distances = origins.new_zeros(origins.shape[:2])
         self.recorder.between_graphs(partial(self._cast_rays, origins, directions, seen, distances))
         return distances
 
