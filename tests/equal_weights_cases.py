@@ -52,6 +52,7 @@ CASES = {
         f"{ROOT}/tests/robot_toys.py:Everything",
         {"reset_mode": "rollout", "env_kwargs": {"episode_seconds": 0.1}, "memory": "gru", "steps": 100},
     ),
+    "action-that-reads-positions": (f"{ROOT}/tests/robot_toys.py:Looking", {}),
     "robot-with-a-goal": (
         "Reach",
         {"env_kwargs": {"sparse": True, "episode_seconds": 0.4, "tolerance": 0.4}},

@@ -51,6 +51,19 @@ class Clock(Pole):
         self.terminations = {"chance": Termination(lambda sim: sim.uniform()[:, 0] < 0.2)}
 
 
+class AroundTheTop(JointPosition):
+    def targets(self, sim, action, joints):
+        return action + sim.position("site", "top")[:, 0, :1]
+
+
+class Looking(Pole):
+    """Its action reads what the last step left, as inverse kinematics would."""
+
+    def setup(self, spec):
+        super().setup(spec)
+        self.actions = {"hinge": AroundTheTop(kp=5.0, kd=0.5, scale=1.0)}
+
+
 class Everything(Joystick):
     """Episodes and intervals are so short that a tiny run meets them all."""
 

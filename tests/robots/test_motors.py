@@ -160,22 +160,6 @@ def test_an_action_of_the_users_own_gets_its_numbers_and_sets_its_targets():
     assert "gave the shape (11, 0)" in refusal(driving, one_joint(""), Difference(size=1))
 
 
-class TowardsTheTip(JointVelocity):
-    def targets(self, sim, action, joints):
-        return action + sim.position("site", "tip")[:, 0, :1]
-
-
-def test_an_action_that_reads_positions_resumes_exactly():
-    task = driving(mujoco.MjSpec.from_string(arm_with('<motor joint="{}" gear="30"/>')), TowardsTheTip())
-    (env, _), (restored, _), actions = started(task), started(task, seeds=[1, 2, 3]), np.full((3, 3), 0.5)
-    for _ in range(10):
-        env.step(actions)
-    restored.load_state_dict(env.state_dict())
-    for each in (env, restored):
-        each.step(actions)
-    assert np.array_equal(env.ctrl, restored.ctrl) and env.read_by_actions == ["site_xpos"]
-
-
 def arm_with(servo, joint=""):
     return f"""<mujoco><default><joint range="-120 120" {joint}/><geom type="capsule" size="0.03"/></default><worldbody>
     <body pos="0 0 .3"><joint name="pan" axis="0 0 1"/><geom fromto="0 0 0 0 0 .1"/>

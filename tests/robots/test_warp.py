@@ -22,7 +22,7 @@ from dppo.robots.track import Track
 from dppo.runs import treefile
 from dppo.runs.folder import RunFolder
 from tests.fake_graphs import fake_graphs
-from tests.robot_toys import Everything, Pole
+from tests.robot_toys import Everything, Looking, Pole
 from tests.support import ROOT, TINY, Rig, python, rows, train_tiny
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800), pytest.mark.xdist_group("warp")]
@@ -171,6 +171,13 @@ def test_replayed_graphs_give_the_bits_of_the_terms(make, caplog):
         replayed = play(env, 12)
     assert [graph.is_replayed for graph in env.graphed.values()] == [True, True], caplog.text
     assert np.array_equal(replayed, play(on_warp(task), 12))
+
+
+def test_an_action_that_reads_positions_resumes_exactly():
+    env, restored = on_warp(Looking()), on_warp(Looking())
+    play(env, 5)
+    restored.load_state_dict(treefile.copied(env.state_dict()))
+    assert np.array_equal(play(env, 2, first=5), play(restored, 2, first=5))
 
 
 def test_a_term_with_state_of_its_own_goes_without_graphs(caplog):

@@ -47,5 +47,5 @@ def _trace(env: MujocoTaskEnv, seeds: np.ndarray, actions: np.ndarray, singly: b
             for ids in subsets:
                 env.fire_now(ids)
     state = env.state_dict()
-    for _, values in sorted((state.pop("memory") | state).items()):
+    for _, values in sorted((state.pop("memory") | state.pop("derived", {}) | state).items()):
         yield values.reshape(env.num_envs, -1)
