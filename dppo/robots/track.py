@@ -4,7 +4,6 @@ dppo train Track --env-kwargs model=ROBOT.xml clip=CLIP.csv clip_start=20 clip_s
 """
 
 from pathlib import Path
-from typing import Any
 
 import mujoco
 
@@ -42,19 +41,15 @@ class Track(MujocoTask):
     fast_physics = True
     min_reward = 0.0
     preset = MujocoTask.preset | {
-        "steps": 8_000_000,
+        "steps": 6_000_000,
+        "gamma": 0.99,  # a robot topples for a second or two before its episode ends
         "epochs": 5,
-        "lr": 1.5e-3,
-        "entropy_coef": 0.001,
+        "lr": 8e-4,
+        "entropy_coef": 0.003,
         "log_std": -1.3,
         "layer_norm": True,
         "popart": True,
     }
-
-    @classmethod
-    def preset_for(cls, **arguments: Any) -> dict[str, Any]:
-        """A recording of a person takes longer to learn than the built-in clip."""
-        return cls.preset | ({"steps": 12_000_000} if "clip" in arguments else {})
 
     def setup(self, spec: mujoco.MjSpec) -> None:
         legs = find_legs(spec, self.base, self.feet, self.home, forward="x", up="z")
@@ -120,6 +115,7 @@ class Track(MujocoTask):
             "mass": Event(events.randomize_mass, factor=(0.9, 1.1)),
             "gains": Event(events.randomize_gains, kp=(0.9, 1.1), kd=(0.9, 1.1)),
             "push": Event(events.push, every=(2.0, 5.0), speed=0.3),
+            "shove": Event(events.push, every=(1.0, 3.0), speed=0.4, training_only=True),
         }
         if self.fast_physics:
             changes = choose_fast_physics(spec, [*legs.soles, *clip.on_floor], timestep=0.02 / 3)
