@@ -1,7 +1,7 @@
 """Trains the robot tasks with their presets, and scores each final policy on new episodes.
 
-Each repeat takes the next seed from 201 on, or from 301 where those had a part in the tuning. Each run takes one
-core, and has the two shards and so the weights of a run on two ranks.
+Each repeat takes the next seed from 201 on, or from a later one where those had a part in the tuning. Each run takes
+one core, and has the two shards and so the weights of a run on two ranks.
 
 The G1's clip is dance1_subject2.csv of the LAFAN1 data set, as Unitree retargeted it. Its licence forbids
 shipping it, so name your copy in the variable G1_CLIP.
@@ -26,7 +26,7 @@ from benchmarks.robot_models import model_file
 from benchmarks.robot_play import play, stillness
 from dppo.envs.factory import EnvFactory
 
-FIRST_SEED, LATER_SEED = 201, 301
+FIRST_SEED = 201
 EPISODES, PLAIN_EPISODES = 300, {"Joystick": 40, "Reach": 200}
 QUIET = {"video": False, "validate_every": 0, "tensorboard": False}
 
@@ -45,17 +45,15 @@ ARMS = ("arm", "panda", "ur5", "so101", "iiwa", "sawyer", "wx250s")
 DANCE = {"clip": os.environ.get("G1_CLIP"), "clip_seconds": 10}
 CASES = {
     **{name: Case("Joystick", name) for name in (*QUADRUPEDS, "g1")},
-    "humanoid": Case("Joystick", "humanoid", first_seed=LATER_SEED),
+    "humanoid": Case("Joystick", "humanoid", first_seed=301),
     "talos": Case("Joystick", "talos", options={"steps": 8_000_000}),
     **{name: Case("Joystick", "quadruped", {"terrain": name}) for name in ("rough", "stairs")},
     **{name: Case("Reach", name) for name in ARMS},
     **{f"lift-{name}": Case("Lift", name) for name in ("gripper_arm", "panda", "yam")},
-    "track-humanoid": Case("Track", "humanoid", first_seed=LATER_SEED),
+    "track-humanoid": Case("Track", "humanoid", first_seed=401),
     **(
         {
-            f"track-g1-from-{start}": Case(
-                "Track", "g1", DANCE | {"clip_start": start}, first_seed=LATER_SEED
-            )
+            f"track-g1-from-{start}": Case("Track", "g1", DANCE | {"clip_start": start}, first_seed=401)
             for start in (0, 10)
         }
         if DANCE["clip"]
