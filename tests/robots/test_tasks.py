@@ -55,13 +55,13 @@ def test_a_biped_that_should_stand_is_paid_for_a_step_only_while_it_stumbles():
     qpos, qvel = env.simulation.physics.qpos, env.simulation.physics.qvel
     qpos[:, 2] -= 0.002
     qpos[:3, env.scene.model.joint("left_hip_roll").qposadr[0]] = 0.4
-    qvel[:, 0] = [0.14, 0.16, 0.16, 0.16]
+    qvel[:, 0] = [0.24, 0.26, 0.26, 0.26]
     env.episodes.commands["velocity"][:] = [[0, 0, 0], [0, 0, 0], [0, 0, 1], [0, 0, 0]]
     env.simulation.batch.forward()
     sim, gait = env.state(), env.task.rewards["gait"]
     assert sim.foot_contact(env.task.feet).sum(-1).tolist() == [1, 1, 1, 2]
     bonus = gait.function(sim, **gait.params) - rewards.gait_contact(sim, **gait.params)
-    assert bonus.tolist() == [0, 1, 0, 0]
+    assert bonus.tolist() == [-1, 1, 0, 0]
 
 
 def test_a_standing_biped_gets_every_shove_and_a_walking_one_half_of_them():

@@ -113,12 +113,12 @@ def gait_or_catch(
     phases: Sequence[float],
     frequency: float,
     command: str = "velocity",
-    stumbling: float = 0.15,
+    stumbling: float = 0.25,
 ) -> Array:
-    """gait_contact, plus 1 for a foot up while the command is zero and the base is faster than `stumbling`."""
-    stumbles = (_squared_velocity_error(sim, command) > stumbling**2) & ~observations.is_moving(sim, command)
-    steps = sim.foot_contact(feet).sum(-1) == len(phases) - 1
-    return gait_contact(sim, feet, phases, frequency, command) + (stumbles & steps)
+    """gait_contact. At a zero command, a foot up earns 1 more above `stumbling` m/s, and 1 less below that."""
+    steps = (sim.foot_contact(feet).sum(-1) < len(phases)) & ~observations.is_moving(sim, command)
+    stumbles = _squared_velocity_error(sim, command) > stumbling**2
+    return gait_contact(sim, feet, phases, frequency, command) + steps * (2.0 * stumbles - 1)
 
 
 def foot_lift(
