@@ -1,6 +1,6 @@
 """Trains the robot tasks with their presets, and scores each final policy on new episodes.
 
-Each repeat takes the next seed from 201 on, or from a later one where those had a part in the tuning. Each run takes
+Each repeat takes the next seed from 201 on, or from 401 where those had a part in the tuning. Each run takes
 one core, and has the two shards and so the weights of a run on two ranks.
 
 The G1's clip is dance1_subject2.csv of the LAFAN1 data set, as Unitree retargeted it. Its licence forbids
@@ -26,7 +26,7 @@ from benchmarks.robot_models import model_file
 from benchmarks.robot_play import play, stillness
 from dppo.envs.factory import EnvFactory
 
-FIRST_SEED = 201
+FIRST_SEED, LATER_SEED = 201, 401
 EPISODES, PLAIN_EPISODES = 300, {"Joystick": 40, "Reach": 200}
 QUIET = {"video": False, "validate_every": 0, "tensorboard": False}
 
@@ -44,16 +44,18 @@ QUADRUPEDS = ("quadruped", "solo12", "mini-cheetah", "go2", "aliengo", "anymal-c
 ARMS = ("arm", "panda", "ur5", "so101", "iiwa", "sawyer", "wx250s")
 DANCE = {"clip": os.environ.get("G1_CLIP"), "clip_seconds": 10}
 CASES = {
-    **{name: Case("Joystick", name) for name in (*QUADRUPEDS, "g1")},
-    "humanoid": Case("Joystick", "humanoid", first_seed=301),
-    "talos": Case("Joystick", "talos", options={"steps": 8_000_000}),
+    **{name: Case("Joystick", name) for name in QUADRUPEDS},
+    **{name: Case("Joystick", name, first_seed=LATER_SEED) for name in ("humanoid", "g1")},
+    "talos": Case("Joystick", "talos", options={"steps": 8_000_000}, first_seed=LATER_SEED),
     **{name: Case("Joystick", "quadruped", {"terrain": name}) for name in ("rough", "stairs")},
     **{name: Case("Reach", name) for name in ARMS},
     **{f"lift-{name}": Case("Lift", name) for name in ("gripper_arm", "panda", "yam")},
-    "track-humanoid": Case("Track", "humanoid", first_seed=401),
+    "track-humanoid": Case("Track", "humanoid", first_seed=LATER_SEED),
     **(
         {
-            f"track-g1-from-{start}": Case("Track", "g1", DANCE | {"clip_start": start}, first_seed=401)
+            f"track-g1-from-{start}": Case(
+                "Track", "g1", DANCE | {"clip_start": start}, first_seed=LATER_SEED
+            )
             for start in (0, 10)
         }
         if DANCE["clip"]
