@@ -28,6 +28,7 @@ PARAMS = {
     "joint_limits": {"margin": 0.9},
     "torque": {"unit": 3.0},
     "gait_contact": GAIT,
+    "gait_or_catch": GAIT,
     "foot_lift": GAIT | {"height": 0.08},
     "contacts": {"names": ".*_shank"},
     "near_target": TARGET | {"width": 2.0},
@@ -192,6 +193,9 @@ class PlainLoop:
             "action_size": self.action @ self.action,
             "action_rate": np.sum((self.action - self.previous) ** 2),
             "gait_contact": np.mean(touching == (swing <= 0)),
+            "gait_or_catch": np.mean(touching == (swing <= 0))
+            if command.any()
+            else touching.mean() + (not touching.all()) * (1 if error > 0.25 else -1),
             "foot_lift": math.exp(-np.sum((lift / 0.08 - np.maximum(swing, 0)) ** 2)),
             "stride_error": np.linalg.norm(places - homes - strides, axis=1).sum(),
             "step_guide": (SCALE * self.action[5] - guided) ** 2,
