@@ -49,7 +49,7 @@ CASES = {
     "talos": Case("Joystick", "talos", options={"steps": 8_000_000}, first_seed=LATER_SEED),
     **{name: Case("Joystick", "quadruped", {"terrain": name}) for name in ("rough", "stairs")},
     **{name: Case("Reach", name) for name in ARMS},
-    **{f"lift-{name}": Case("Lift", name) for name in ("gripper_arm", "panda", "yam")},
+    **{f"lift-{name}": Case("Lift", name, first_seed=LATER_SEED) for name in ("gripper_arm", "panda", "yam")},
     "track-humanoid": Case("Track", "humanoid", first_seed=LATER_SEED),
     **(
         {

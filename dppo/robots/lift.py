@@ -55,6 +55,7 @@ class Lift(MujocoTask):
         "layer_norm": True,
         "popart": True,
         "rollout_steps": 10,
+        "stagger": True,  # or each rollout holds only a tenth of the episode
         "validation_episodes": 20,
     }
 
@@ -127,7 +128,8 @@ class Lift(MujocoTask):
             "lift": Reward(grasping.lifted, 1.0, rest=width / 2, height=width, **grip),
             "scrape": Reward(grasping.too_low, -1.0, site=site, height=width / 2),
             "tilt": Reward(grasping.hand_tilt, -1.0, site=site),
-            "action_size": Reward(rewards.action_size, -0.01),
+            # Or joints that the cube's place leaves free go on turning, until the hand tilts away.
+            "action_size": Reward(rewards.action_size, -0.15),
             "action_rate": Reward(rewards.action_rate, -0.01),
         }
         self.terminations = {
