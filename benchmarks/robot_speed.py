@@ -92,7 +92,7 @@ def turns(name: str, is_trained: bool, count: int, threads: int, steps: int) -> 
     obs, sigma = env.obs, np.exp(log_std)
     # As in a long run, time limits and events fall evenly over the steps.
     task.episodes.steps[:] = rng.integers(task.max_episode_steps, size=count)
-    for due in task.due.values():
+    for due in task.timers.due.values():
         due[:] = task.episodes.steps + rng.integers(due)
     for _ in range(steps):
         with torch.no_grad():

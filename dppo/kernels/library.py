@@ -25,6 +25,10 @@ _FUNCTIONS = {  # the result, and the arguments
     "mean_of": "v ipddp",
     "sum_of_squares": "d ip",
     "adam_update": "v ippppddddd",
+    "formula_operation_names": "s ",
+    "formula_register_size": "i ",
+    "run_formulas": "v ipip",
+    "hashed_uniforms": "v iippp",
 }
 
 

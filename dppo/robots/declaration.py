@@ -18,7 +18,7 @@ from dppo.robots.files.loading import Model, load
 from dppo.robots.files.meshes import check_mesh_sizes
 from dppo.robots.files.packages import Packages
 from dppo.robots.model.compiling import compiled
-from dppo.robots.model.names import Names, nearest
+from dppo.robots.model.names import Names, find, nearest
 from dppo.robots.model.pose import Home
 from dppo.robots.model.scene import Part
 from dppo.robots.model.sides import Sides
@@ -241,3 +241,19 @@ def naming(label: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"the term {label}: {error}") from None
+
+
+def grouped_observations(task: Declaration) -> dict[str, Mapping[str, Observation]]:
+    """The terms by label, under their keys in the observation."""
+    goal, terms = task.goal, task.labelled("observations")
+    hidden = find(list(task.observations), task.teacher_only, "observation") if task.teacher_only else []
+    seen = {label: term for index, (label, term) in enumerate(terms.items()) if index not in hidden}
+    if not seen:
+        raise InputError("teacher_only leaves the actor no observation")
+    groups: dict[str, Mapping[str, Observation]] = {"observation" if goal else "actor": seen}
+    groups |= {"teacher": terms} if hidden else {}
+    if goal:
+        achieved = Observation(lambda sim: goal.function(sim, **goal.params))
+        groups["achieved_goal"] = {"goal.achieved": achieved}
+        groups["desired_goal"] = {"goal.desired": Observation(lambda sim: sim.command(goal.command))}
+    return groups | ({"critic": task.labelled("critic_observations")} if task.critic_observations else {})

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,15 +12,18 @@ from gymnasium import spaces
 from dppo.envs.batched import BatchedEnv, Info, Step
 from dppo.envs.mujoco.task import clip
 from dppo.errors import InputError, UnfitStateError
-from dppo.robots.declaration import Declaration
-from dppo.robots.model.names import find, is_number
+from dppo.robots.declaration import Declaration, grouped_observations
+from dppo.robots.model.names import is_number
 from dppo.robots.physics.simulation import Ids, Simulation
-from dppo.robots.terms import EACH_STEP, Command, Event, Observation, bounds, randomness
+from dppo.robots.terms import Command, Event, randomness
 from dppo.robots.terms.acting import Acting
 from dppo.robots.terms.calls import call, call_for_numbers, call_for_rows, require_finite
+from dppo.robots.terms.compiled import CompiledTerms
+from dppo.robots.terms.episode import LASTING, EpisodeData
 from dppo.robots.terms.observing import ObservationGroup
 from dppo.robots.terms.randomness import Draws, Purposes
-from dppo.robots.terms.state import LASTING, EpisodeData, SimState
+from dppo.robots.terms.state import SimState
+from dppo.robots.terms.timers import Timers
 from dppo.robots.terms.weights import Weights
 from dppo.spaces.mirror import Mirror
 
@@ -59,9 +63,6 @@ class MujocoTaskEnv(BatchedEnv):
             if run_envs or not each.training_only
         }
         self.reset_events = {label: event for label, event in events.items() if event.every is None}
-        self.timed = {
-            label: term for label, term in (self.commands | events).items() if term.every is not None
-        }
         self.reward_weights, self.cost_weights = Weights(self.rewards.values()), Weights(self.costs.values())
         has_schedule = self.reward_weights.schedules or self.cost_weights.schedules
         waits = any(event.after_steps for event in events.values())
@@ -70,7 +71,6 @@ class MujocoTaskEnv(BatchedEnv):
         self.run_envs = run_envs
         self.steered: dict[str, np.ndarray] = {}
         """Values that stand in for those of commands, by name."""
-        self.truncates = np.array([bool(term.truncates) for term in self.terminations.values()], bool)
         self.info_keys = [*(f"reward/{name}" for name in task.rewards), *task.costs, *task.metrics]
 
         self.acting = Acting(task.labelled("actions"), scene, self.dt)
@@ -84,8 +84,7 @@ class MujocoTaskEnv(BatchedEnv):
             reward_sums=xp.zeros((num_envs, len(self.rewards)), order="F"),
             reward_names=list(task.rewards),
         )
-        self.due = {label: xp.zeros(num_envs, np.int64) for label in self.timed}
-        """The step at which each command is next drawn, and each event next happens."""
+        self.timers = Timers(self.commands | events, simulation, self.episodes.steps, self.dt)
         self.ctrl = xp.asarray(np.tile(scene.home_ctrl, (num_envs, 1)))
         self.purposes: dict[str, Purposes] = defaultdict(Purposes)
         self.has_diverged = False
@@ -93,7 +92,8 @@ class MujocoTaskEnv(BatchedEnv):
 
         sim = self._start(simulation.select(xp.ones(num_envs, bool)), xp.arange(num_envs))
         self.groups = {
-            name: ObservationGroup(name, terms, sim, num_envs) for name, terms in self._group_terms().items()
+            name: ObservationGroup(name, terms, sim, num_envs)
+            for name, terms in grouped_observations(task).items()
         }
         self.read_by_actions = self.acting.derived_fields_read(self.state())
         """They lag the state by a substep, so a resume can't work them out again."""
@@ -110,6 +110,16 @@ class MujocoTaskEnv(BatchedEnv):
     @property
     def action_mirror(self) -> Mirror:
         return self.task._checked_mirrors[1]
+
+    @cached_property
+    def compiled_numbers(self) -> CompiledTerms:
+        terms = self.terminations | self.rewards | self.costs | self.metrics
+        return CompiledTerms(terms, self.simulation, self.episodes, self.dt)
+
+    @cached_property
+    def compiled_observations(self) -> CompiledTerms:
+        terms = {label: term for group in self.groups.values() for label, term in group.terms.items()}
+        return CompiledTerms(terms, self.simulation, self.episodes, self.dt)
 
     def state(self, ids: Ids = None, is_reset: bool = False, draws: Draws | None = None) -> SimState:
         """What terms see at this moment, of all envs or of some."""
@@ -134,9 +144,15 @@ class MujocoTaskEnv(BatchedEnv):
             self.episodes,
             None if self.simulation.selects_rows else draws,
         )
+        sim.worked_out = self.compiled_numbers()
         endings = self._numbers(self.terminations, sim) != 0
-        sim.terminated = terminated = endings[~self.truncates].any(0) | diverged
-        truncated = endings[self.truncates].any(0) | (episodes.steps >= self.max_episode_steps)
+        terminated, truncated = diverged.copy(), episodes.steps >= self.max_episode_steps
+        for term, ends in zip(self.terminations.values(), endings, strict=True):
+            if term.truncates:
+                truncated |= ends
+            else:
+                terminated |= ends
+        sim.terminated = terminated
         reward, info = self._score(sim, diverged)
         info |= zip(self.task.terminations, endings & ~diverged, strict=True)
         if self.curricula:
@@ -144,6 +160,7 @@ class MujocoTaskEnv(BatchedEnv):
 
         self._fire(Command, shared)
         sim.commands_changed()
+        sim.worked_out = self.compiled_observations()
         for group in self.groups.values():
             group.append(self._measure(group, sim))
         if self.curricula:
@@ -154,7 +171,7 @@ class MujocoTaskEnv(BatchedEnv):
 
     def fire_now(self, ids: np.ndarray) -> None:
         """Draws these envs' timed commands anew, and has their timed events happen."""
-        for due in self.due.values():
+        for due in self.timers.due.values():
             due[ids] = 0
         self._fire(Command)
         self._fire(Event)
@@ -230,8 +247,8 @@ class MujocoTaskEnv(BatchedEnv):
         self.simulation.update_constants()
         for label, command in self.commands.items():
             self._draw_command(label, command, sim, ids)
-        for label in self.timed:
-            self._schedule(label, sim, ids)
+        for label in self.timers.terms:
+            self.timers.restart(label, sim, ids)
         sim.store_remembered()
         return sim
 
@@ -261,11 +278,10 @@ class MujocoTaskEnv(BatchedEnv):
         episodes.steps += 1 if active is None else active
         if self.lifetime is not None:
             self.lifetime += self.run_envs * (1 if active is None else active)
-        self._note_divergence(diverged)
         return diverged
 
     def _note_divergence(self, diverged: np.ndarray) -> None:
-        if not self.has_diverged and np.count_nonzero(diverged):
+        if not self.has_diverged and diverged.any():
             self.has_diverged = True
             log.warning(
                 "the physics of %s diverged, which ends that episode. If info/diverged stays above zero, "
@@ -277,6 +293,7 @@ class MujocoTaskEnv(BatchedEnv):
         rewards, costs = self._numbers(self.rewards, sim), self._numbers(self.costs, sim)
         metrics = self._numbers(self.metrics, sim)
         if (ids := self.simulation.select(diverged)) is not None:
+            self._note_divergence(diverged)
             for table in (rewards, costs, metrics):  # the jump to the default state was not earned
                 self.simulation.assign(table.T, ids, 0.0)
         self.episodes.reward_sums += rewards.T
@@ -297,21 +314,15 @@ class MujocoTaskEnv(BatchedEnv):
 
     def _fire(self, kind: type[Command | Event], draws: Draws | None = None) -> None:
         """Calls the timed terms of one kind for the envs in which they are due."""
-        for label, term in self.timed.items():
-            if not isinstance(term, kind):
-                continue
-            is_due = self.due[label] <= self.episodes.steps
-            if isinstance(term, Event) and term.after_steps and self.lifetime is not None:
-                is_due = is_due & (self.lifetime >= term.after_steps)
-            if (ids := self.simulation.select(is_due)) is not None:
-                sim = self.state(ids, draws=draws or Draws(self.purposes[label]))
-                if isinstance(term, Command):
-                    self._draw_command(label, term, sim, ids)
-                else:
-                    call(label, term, sim)
-                    self.simulation.update_constants()
-                sim.store_remembered()
-                self._schedule(label, sim, ids)
+        for label, ids in self.timers.due_now(kind, self.lifetime):
+            term, sim = self.timers.terms[label], self.state(ids, draws=draws or Draws(self.purposes[label]))
+            if isinstance(term, Command):
+                self._draw_command(label, term, sim, ids)
+            else:
+                call(label, term, sim)
+                self.simulation.update_constants()
+            sim.store_remembered()
+            self.timers.restart(label, sim, ids)
 
     def _draw_command(self, label: str, command: Command, sim: SimState, ids: Ids) -> None:
         name, commands = label.partition(".")[2], self.episodes.commands
@@ -320,14 +331,6 @@ class MujocoTaskEnv(BatchedEnv):
         if name not in commands:
             commands[name] = sim.xp.zeros((self.num_envs, values.shape[1]), order="F")
         self.simulation.assign(commands[name], ids, self.steered.get(name, values))
-
-    def _schedule(self, label: str, sim: SimState, ids: Ids) -> None:
-        if self.timed[label].every == EACH_STEP:
-            return self.simulation.assign(self.due[label], ids, 0)
-        sim.begin_term(f"time of {label}")
-        low, high = bounds(self.timed[label].every, "every")
-        wait = np.maximum(np.rint(sim.uniform(low / self.dt, high / self.dt)[:, 0]), 1)
-        self.simulation.assign(self.due[label], ids, self.simulation.rows(self.episodes.steps, ids) + wait)
 
     def _numbers(self, terms: Mapping[str, Any], sim: SimState) -> np.ndarray:
         table = call_for_numbers(terms, sim)
@@ -347,21 +350,6 @@ class MujocoTaskEnv(BatchedEnv):
     def _observations(self) -> dict[str, np.ndarray]:
         return {name: group.vector() for name, group in self.groups.items()}
 
-    def _group_terms(self) -> dict[str, Mapping[str, Observation]]:
-        task, goal = self.task, self.task.goal
-        terms = task.labelled("observations")
-        hidden = find(list(task.observations), task.teacher_only, "observation") if task.teacher_only else []
-        seen = {label: term for index, (label, term) in enumerate(terms.items()) if index not in hidden}
-        if not seen:
-            raise InputError("teacher_only leaves the actor no observation")
-        groups: dict[str, Mapping[str, Observation]] = {"observation" if goal else "actor": seen}
-        groups |= {"teacher": terms} if hidden else {}
-        if goal:
-            achieved = Observation(lambda sim: goal.function(sim, **goal.params))
-            groups["achieved_goal"] = {"goal.achieved": achieved}
-            groups["desired_goal"] = {"goal.desired": Observation(lambda sim: sim.command(goal.command))}
-        return groups | ({"critic": task.labelled("critic_observations")} if task.critic_observations else {})
-
     def _check_goal(self) -> None:
         achieved, desired = (self.groups[name].sizes[0] for name in ("achieved_goal", "desired_goal"))
         if achieved != desired:
@@ -371,7 +359,7 @@ class MujocoTaskEnv(BatchedEnv):
         """All state but the terms' memory, as live arrays."""
         arrays = {name: values for name, values in vars(self.episodes).items() if hasattr(values, "shape")}
         arrays |= {f"commands.{name}": values for name, values in self.episodes.commands.items()}
-        arrays |= {f"time of {label}": values for label, values in self.due.items()}
+        arrays |= {f"time of {label}": values for label, values in self.timers.due.items()}
         arrays |= {f"observations of {name}": group.history for name, group in self.groups.items()}
         arrays |= {f"delays of {name}": g.lags for name, g in self.groups.items() if g.lags is not None}
         arrays |= {} if self.lifetime is None else {"the steps of schedules": self.lifetime}
@@ -380,4 +368,4 @@ class MujocoTaskEnv(BatchedEnv):
 
 def _column_sums(table: np.ndarray) -> np.ndarray:
     """`[N, B]` -> `[B]`, always in the rows' order. NumPy's sum takes another order when B is 1."""
-    return np.add.accumulate(table)[-1] if len(table) and isinstance(table, np.ndarray) else table.sum(0)
+    return sum(table, np.zeros(table.shape[1])) if isinstance(table, np.ndarray) else table.sum(0)

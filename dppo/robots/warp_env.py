@@ -89,10 +89,12 @@ class WarpTaskEnv(MujocoTaskEnv):
         self.simulation.after_loading()
 
     def make_all_due(self) -> None:
-        for due in self.due.values():
+        for due in self.timers.due.values():
             due[...] = 0
         if self.lifetime is not None:
-            self.lifetime += sum(term.after_steps for term in self.timed.values() if isinstance(term, Event))
+            self.lifetime += sum(
+                term.after_steps for term in self.timers.terms.values() if isinstance(term, Event)
+            )
 
     def all_tensors(self) -> list[torch.Tensor]:
         arrays = (*self._arrays().values(), *self.episodes.memory.values(), *self.simulation.scratch())
@@ -125,7 +127,7 @@ class WarpTaskEnv(MujocoTaskEnv):
         observations = {label: term for group in self.groups.values() for label, term in group.terms.items()}
         numbers = self.rewards | self.costs | self.terminations | self.metrics | self.curricula
         actions = {label: term for label, (term, _) in self.acting.custom_actions.items()}
-        changes = self.commands | self.reset_events | self.timed
+        changes = self.commands | self.reset_events | self.timers.terms
         for label, term in (actions | observations | numbers | changes).items():
             reads = storage.reads
             call(label, term, sim)

@@ -15,6 +15,7 @@ SANITIZED = "gcc -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
 TESTS_OF_KERNELS = [
     "tests/kernels/test_kernels.py",
     "tests/kernels/test_operations.py",
+    "tests/kernels/test_formulas.py",
     "tests/nets/test_layers.py",
     "tests/algorithms/test_own_losses.py::test_large_networks_learn_as_in_torch",
     "tests/algorithms/test_update.py::test_the_kernels_act_learn_and_log_as_torch_does",

@@ -24,7 +24,8 @@ class Physics:
         # Contact forces are worked out from a simulation's contacts, which only a persistent batch keeps.
         self.batch = Batch(self.model, size, nthread=max(1, min(threads, size)), persistent=contact_forces)
         self.qpos, self.qvel, self.ctrl = map(self.batch.bind, ("qpos", "qvel", "ctrl"))
-        self.qpos_qvel = self.batch.state[:, 1 : 1 + model.nq + model.nv]  # a row starts with the time
+        self.state = self.batch.state
+        self.qpos_qvel = self.state[:, 1 : 1 + model.nq + model.nv]  # a row starts with the time
         self.cfrc_ext = np.zeros((size, model.nbody, 6))
         self._scratch = mujoco.MjData(self.model) if contact_forces else None
         self._bad_state_counts = self.batch.warning[:, _BAD_STATE_WARNINGS, 1]
@@ -64,7 +65,7 @@ class Physics:
         if self._scratch is not None:
             self._compute_contact_forces(~diverged if active is None else active & ~diverged)
         # MuJoCo resets a bad state and counts a warning, but sees one from the last substep a step too late.
-        state = self.batch.state
+        state = self.state
         if np.count_nonzero(self._bad_state_counts) or not np.vdot(state, state) <= mujoco.mjMAXVAL**2:
             in_bounds = (np.abs(self.qpos_qvel) <= mujoco.mjMAXVAL).all(axis=1)
             diverged |= self._bad_state_counts.any(axis=1) | ~in_bounds

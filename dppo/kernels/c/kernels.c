@@ -3,6 +3,8 @@
 // vectors nor on the other rows of its batch.
 #include "arithmetic.h"
 #include "elementwise.h"
+#include "formulas.h"
+#include "hashing.h"
 #include "layer_norm.h"
 #include "moves.h"
 #include "optimizer.h"

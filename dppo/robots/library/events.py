@@ -58,15 +58,14 @@ def reset_base(
 
 def push(sim: SimState, speed: float = 0.5) -> None:
     """Adds up to `speed` m/s to the base's velocity along x and along y."""
-    columns = slice(sim.base_columns[1], sim.base_columns[1] + 2)
-    sim.write("qvel", sim.qvel[:, columns] + sim.uniform(-speed, speed, 2), columns)
+    _speed_up(sim, sim.base_columns[1], sim.uniform(-speed, speed, 2))
 
 
 def push_standing(sim: SimState, speed: float = 0.5, moving: float = 0.0, command: str = "velocity") -> None:
     """A push for a robot whose command is zero. One that should move gets it with the chance `moving`."""
-    columns, draws = slice(sim.base_columns[1], sim.base_columns[1] + 2), sim.uniform(-1.0, 1.0, 3)
+    draws = sim.uniform(-1.0, 1.0, 3)
     is_pushed = ~observations.is_moving(sim, command) | (abs(draws[:, 2]) < moving)
-    sim.write("qvel", sim.qvel[:, columns] + speed * draws[:, :2] * is_pushed[:, None], columns)
+    _speed_up(sim, sim.base_columns[1], speed * draws[:, :2] * is_pushed[:, None])
 
 
 def reset_object(sim: SimState, name: str, spread: float = 0.0, yaw: float = math.pi) -> None:
@@ -79,8 +78,7 @@ def reset_object(sim: SimState, name: str, spread: float = 0.0, yaw: float = mat
 
 def push_object(sim: SimState, name: str, speed: float = 0.1) -> None:
     """Adds up to `speed` m/s to a free body's velocity along x and along y."""
-    columns = slice(sim.free_columns(name)[1], sim.free_columns(name)[1] + 2)
-    sim.write("qvel", sim.qvel[:, columns] + sim.uniform(-speed, speed, 2), columns)
+    _speed_up(sim, sim.free_columns(name)[1], sim.uniform(-speed, speed, 2))
 
 
 def raise_terrain(sim: SimState) -> None:
@@ -156,6 +154,12 @@ def randomize(
         raise InputError(f"{field} is zero there, so a factor changes nothing; use add or between")
     drawn = sim.uniform(*bounds(limits, way), math.prod(before.shape[1:])).reshape(before.shape)
     sim.write(field, before * drawn if way == "factor" else before + drawn if way == "add" else drawn, index)
+
+
+def _speed_up(sim: SimState, first: int, velocity: Any) -> None:
+    """Adds `[B, 2]` to the planar velocity of the free joint that starts at `first` in `qvel`."""
+    columns = slice(first, first + 2)
+    sim.write("qvel", sim.qvel[:, columns] + velocity, columns)
 
 
 def _before(sim: SimState, field: str) -> Any:

@@ -29,6 +29,7 @@ class CpuSimulation(Simulation):
         super().__init__(scene, size)
         self.physics = Physics(scene.model, size, threads, contact_forces=False)
         self.batch = self.physics.batch
+        self._state_fields = {name: self.batch.bind(name) for name in STATE_FIELDS}
         self._read_only: dict[str, np.ndarray] = {}
         for name in sorted(self.usage.data_fields):
             self.data(name)
@@ -82,13 +83,13 @@ class CpuSimulation(Simulation):
 
     def _field_to_write(self, name: str) -> np.ndarray:
         if name in STATE_FIELDS:
-            return self.batch.bind(name)
+            return self._state_fields[name]
         if name not in self.model_fields:
             self.model_fields[name] = self.batch.expand(name)
         return self.model_fields[name]
 
     def _reset_state(self, ids: Ids) -> None:
-        self.batch.state[ids] = self._home_state
+        self.physics.state[ids] = self._home_state
 
     def _set_constants(self, ids: Ids) -> None:
         self.batch.set_const(ids)

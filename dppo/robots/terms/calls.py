@@ -14,6 +14,8 @@ from dppo.spaces.observations import all_finite
 
 def call(label: str, term: Term, sim: SimState) -> Any:
     """`label` is the term's name with its group, such as `rewards.torque`."""
+    if label in sim.worked_out:
+        return sim.worked_out[label]
     sim.begin_term(label, is_event := isinstance(term, Event), term.is_users)
     try:
         result = term.function(sim, **term.params)

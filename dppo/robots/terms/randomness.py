@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dppo.kernels import hashing, library
+
 # The increment and the multipliers of SplitMix64 (Steele, Lea and Flood 2014), signed since torch has no uint64.
 _INCREMENT, *_MULTIPLIERS = np.array(
     [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64
@@ -60,6 +62,8 @@ class Draws:
 
 def _numbers(column_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """`[P, 1]` and `[B]` -> `[2 P, B]`. A hash gives two numbers of 32 bits."""
+    if type(keys) is np.ndarray and library.is_available():
+        return hashing.hashed_uniforms(column_keys, keys)
     pairs = len(column_keys)
     halves = _mixed(column_keys ^ keys).view(np.int32).reshape(pairs, len(keys), 2)
     values = halves.transpose(0, 2, 1).astype(np.float64, order="C").reshape(2 * pairs, len(keys))

@@ -50,7 +50,7 @@ def _step_in_pairs(env: MujocoTaskEnv, sides: Sides, declared: Mapping[str, Mirr
     qpos[PAIRS:], qvel[PAIRS:] = sides.state(qpos[:PAIRS], qvel[:PAIRS])
     for name, values in env.episodes.commands.items():
         values[PAIRS:] = _declared(declared, f"commands.{name}", values.shape[1])(values[:PAIRS])
-    for due in env.due.values():
+    for due in env.timers.due.values():
         due[:] = 2
     actions = rng.uniform(-0.5, 0.5, (PAIRS, scene.action_size))
     env.step(np.concatenate([actions, declared["actions"](actions)]))

@@ -22,7 +22,7 @@ def try_terms(task: Declaration, scene: Scene) -> MujocoTaskEnv:
     with np.errstate(all="ignore"):
         env.reset(np.ones(_ENVS, bool), everyone)
         step = env.step(np.zeros((_ENVS, scene.action_size)))
-        for label, term in env.timed.items():
+        for label, term in env.timers.terms.items():
             call(label, term, env.state(everyone))
         sim = env.state()
         sim.terminated = step.terminated
