@@ -16,7 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from dppo.kernels.library import address, library
 
-_INSTRUCTION = struct.Struct("5qd")
+_INSTRUCTION = struct.Struct("7qd")
 """`FormulaInstruction` in c/formulas.h"""
 _ON_TRUTHS = {"invert": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}
 _TRUTHS = ("less", "greater", "equal", "not_equal", "logical")
@@ -33,7 +33,7 @@ class _Formula:
     arguments: tuple["_Formula", ...] = ()
     constant: float = 0.0
     column: np.ndarray | None = None
-    """`[B]`, which a load reads and a store writes."""
+    """`[B]`, which a load reads and a store writes, or the table of a look-up."""
     age: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -57,10 +57,13 @@ class Formulas(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> "Formulas":
         if method != "__call__" or options:
             raise NoFormula(f"{ufunc.__name__}.{method} with {list(options)}")
-        each = np.frompyfunc(functools.partial(_applied, ufunc.__name__), ufunc.nin, 1)
-        return Formulas(each(*map(_entries, arguments)))
+        return _for_each_entry(ufunc.__name__, arguments)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> "Formulas":
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if function is np.asarray:  # with `like`, which makes a table that formulas can index
+            return _Table(np.asarray(arguments[0], float))
+        if function is np.where:
+            return _for_each_entry("where", arguments)
         if function is np.clip:
             values, low, high = arguments
             values = values if low is None else np.maximum(values, low)
@@ -94,6 +97,11 @@ class Formulas(NDArrayOperatorsMixin):
     def take(self, indices: np.ndarray, axis: int) -> "Formulas":
         return Formulas(self.entries.take(indices, axis))
 
+    def astype(self, dtype: Any) -> "Formulas":
+        if dtype != np.int64:
+            raise NoFormula(f"astype({dtype})")
+        return _for_each_entry("trunc", [self])
+
     def sum(self, axis: int) -> "Formulas":
         """From left to right, as NumPy sums when the envs are adjacent in memory."""
         return self._folded("add", axis)
@@ -107,6 +115,15 @@ class Formulas(NDArrayOperatorsMixin):
     def _folded(self, operation: str, axis: int) -> "Formulas":
         fold = np.frompyfunc(functools.partial(_applied, operation), 2, 1)
         return Formulas(fold.reduce(self.entries, axis, initial=_Formula("constant")))
+
+
+@dataclass
+class _Table:
+    values: np.ndarray
+
+    def __getitem__(self, places: Formulas) -> Formulas:
+        look_up = np.frompyfunc(lambda place: _Formula("look_up", (place,), column=self.values), 1, 1)
+        return Formulas(look_up(places.entries))
 
 
 class Program:
@@ -127,6 +144,11 @@ class Program:
 
     def __call__(self) -> None:
         library().run_formulas(*self._arguments)
+
+
+def _for_each_entry(operation: str, arguments: Sequence[Any]) -> Formulas:
+    apply = np.frompyfunc(functools.partial(_applied, operation), len(arguments), 1)
+    return Formulas(apply(*map(_entries, arguments)))
 
 
 def _entries(values: Any) -> np.ndarray:
@@ -158,9 +180,9 @@ def _instructions(formulas: Sequence[_Formula]) -> np.ndarray:
     places: dict[bytes, int] = {}
     place_of: dict[_Formula, int] = {}
     for formula in formulas:
-        first, second, *_ = *(place_of[argument] for argument in formula.arguments), 0, 0
-        memory = (0, 0) if formula.column is None else (formula.column.ctypes.data, *formula.column.strides)
-        instruction = _operations().index(formula.operation), first, second, *memory, formula.constant
+        arguments, column = [*map(place_of.get, formula.arguments), 0, 0, 0][:3], formula.column
+        memory = (0, 0, 0) if column is None else (column.ctypes.data, *column.strides, len(column))
+        instruction = _operations().index(formula.operation), *arguments, *memory, formula.constant
         place_of[formula] = places.setdefault(_INSTRUCTION.pack(*instruction), len(places))
     return np.array([list(instruction) for instruction in places], np.uint8)
 

@@ -20,9 +20,10 @@ def compiled(function, *arrays):
 
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_each_operation_gives_numpys_bits(name):
-    edges = np.stack(np.meshgrid(EDGES, EDGES)).reshape(2, -1)
-    numbers = np.hstack([edges, np.random.default_rng(0).normal(0, 30, (2, 500))])
-    function, arguments = libm.FUNCTIONS.get(name) or getattr(np, name), numbers[: getattr(np, name).nin]
+    edges = np.stack(np.meshgrid(EDGES, EDGES, EDGES)).reshape(3, -1)
+    numbers = np.hstack([edges, np.random.default_rng(0).normal(0, 30, (3, 500))])
+    function = libm.FUNCTIONS.get(name) or getattr(np, name)
+    arguments = numbers[: getattr(getattr(np, name), "nin", 3)]
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(compiled(function, *arguments), function(*arguments))
 
@@ -37,6 +38,7 @@ def test_each_operation_gives_numpys_bits(name):
         lambda x, n: np.concatenate([np.clip(x, -1, 0.5), np.clip(x, 0, None), np.clip(x, None, 0)], 1),
         lambda x, n: (~(x > 1) & (x != 0) | (n < 3)[:, None, None]).sum(-1),
         lambda x, n: (x > 2).any(1),
+        lambda x, n: np.asarray(np.arange(30.0) ** 0.5, like=x)[abs(x[:, 0]).astype(np.int64) + n[:, None]],
         lambda x, n: x[:, 0].T.take(np.array([3, 3, 1]), 0).T,
     ],
 )
@@ -44,6 +46,11 @@ def test_array_code_gives_numpys_bits(function, envs):
     rng = np.random.default_rng(envs)
     arrays = np.asfortranarray(rng.normal(0, 2, (envs, 2, 12))), rng.integers(1, 9, envs)
     np.testing.assert_array_equal(compiled(function, *arrays), function(*arrays))
+
+
+def test_a_place_outside_a_table_gives_nan():
+    found = compiled(lambda x: np.asarray([5.0, 6.0], like=x)[x], np.array([-1, 0, 1, 2, 1e300, np.nan]))
+    np.testing.assert_array_equal(found, [np.nan, 5, 6, np.nan, np.nan, np.nan])
 
 
 def test_a_program_reads_its_arrays_anew_at_each_call():

@@ -8,7 +8,7 @@ import pytest
 from dppo.kernels import library
 from dppo.robots import Reward
 from dppo.robots.joystick import Joystick
-from dppo.robots.library import rewards
+from dppo.robots.library import rewards, tracking
 from dppo.robots.lift import Lift
 from dppo.robots.reach import Reach
 from dppo.robots.track import Track
@@ -39,22 +39,31 @@ def played(task):
     return env, given
 
 
-LEFT_OF_THE_LIBRARY = {"alive", "terminated", "air_time", "depth_image", "height_scan", "model_field", "lift"}
-ON_THE_GROUND = {"fell", "height", "base_height", "height_error", "foot_height", "foot_lift"}
+LEFT_OF_THE_LIBRARY = {"alive", "terminated", "air_time", "depth_image", "model_field", "lift"}
 
 
 @pytest.mark.parametrize(
     ("make", "left"),
     [
         (lambda: Joystick(cost="power", **{"commands.velocity.every": 0.1}), set()),
+        (lambda: Joystick(terrain="stairs"), set()),
         (lambda: Joystick(model="humanoid"), {"alive"}),
         (Lift, set()),
         (Reach, set()),
         (Track, None),
         (lambda: Library(terrain="flat"), LEFT_OF_THE_LIBRARY),
-        (Library, LEFT_OF_THE_LIBRARY | ON_THE_GROUND),
+        (Library, LEFT_OF_THE_LIBRARY),
     ],
-    ids=["quadruped", "humanoid", "Lift", "Reach", "Track", "all terms", "all terms on rough ground"],
+    ids=[
+        "quadruped",
+        "stairs",
+        "humanoid",
+        "Lift",
+        "Reach",
+        "Track",
+        "all terms",
+        "all terms on rough ground",
+    ],
 )
 def test_compiled_terms_give_numpys_bits(make, left, monkeypatch):
     env, compiled = played(task := make())
@@ -66,18 +75,21 @@ def test_compiled_terms_give_numpys_bits(make, left, monkeypatch):
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_a_users_term_is_called_at_every_step_also_under_a_librarys_name():
+def test_a_users_function_is_called_at_every_step_also_within_or_under_the_name_of_a_librarys():
     factor = [1.0]
 
     @functools.wraps(rewards.action_size)
-    def scaled(sim):
-        return factor[0] * rewards.action_size(sim)
+    def scaled(sim, clip=None):
+        return factor[0] * sim.action[:, 0]
 
     class Wrapped(Reach):
         def setup(self, spec):
             super().setup(spec)
             self.rewards["scaled"] = Reward(scaled, 1.0)
+            self.rewards["close"] = Reward(tracking.closeness, 1.0, error=scaled, clip=None, width=1.0)
 
     env, _ = started(Wrapped())
     for factor[0] in (1.0, 3.0):
-        assert (env.step(still(env) + 1).info["reward/scaled"] == factor[0] * env.action_space.shape[0]).all()
+        info = env.step(still(env) + 1).info
+        assert (info["reward/scaled"] == factor[0]).all()
+        assert info["reward/close"] == pytest.approx(np.exp(-(factor[0] ** 2)))

@@ -54,8 +54,7 @@ class HeightField:
         y = (points[..., 1] - origin[:, 1:2]) * self.per_metre[1]
         column, row, stride = np.floor(x), np.floor(y), self.cells[0] + 1
         inside = (np.minimum(column, row) >= 0) & (column < self.cells[0]) & (row < self.cells[1])
-        x -= column
-        y -= row
+        x, y = x - column, y - row
         corner = ((row * stride + column) * inside).astype(np.int64)
         heights = np.asarray(self.heights, like=corner)
         near, far = heights[corner], heights[corner + stride + 1]

@@ -113,7 +113,7 @@ class Simulation(ABC):
             origin = field.origin
             if field.mocap >= 0:
                 origin = origin + self.rows(self.data("mocap_pos")[:, field.mocap], ids)
-            np.maximum(heights, field.height(points, origin), out=heights)
+            heights = np.maximum(heights, field.height(points, origin))
         return heights
 
     def writable(self, name: str, ids: Ids, is_reset: bool) -> Array:

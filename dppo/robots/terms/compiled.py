@@ -1,12 +1,12 @@
 """Works out the library's terms in one call of C, since NumPy's cost for each call would exceed their arithmetic.
 
-A term that remembers, draws random numbers or looks at uneven ground stays in NumPy. So does each of the user's,
+A term that remembers, draws random numbers or casts rays stays in NumPy. So does each of the user's,
 whose Python may decide otherwise at every call.
 """
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class CompiledTerms:
         if simulation.storage is HOST and simulation.usage.is_final and library.is_available():
             sim = _FormulaState(cast(Simulation, _FormulaSimulation(simulation)), episodes, dt, np.arange(1))
             for label, term in terms.items():
-                if _is_of_library(term):
+                if all(map(_is_of_library, [term.function, *filter(callable, term.params.values())])):
                     with contextlib.suppress(Exception):  # if the term is at fault, its call in NumPy says so
                         values = term.function(sim, **term.params)
                         if isinstance(values, Formulas) and len(values) == 1:
@@ -44,9 +44,9 @@ class CompiledTerms:
         return self.results
 
 
-def _is_of_library(term: Term) -> bool:
+def _is_of_library(function: object) -> bool:
     """A user's wrapper may have taken over the `__module__` of what it wraps, but not its globals."""
-    return bool(getattr(term.function, "__globals__", {}).get("__package__") == "dppo.robots.library")
+    return bool(getattr(function, "__globals__", {}).get("__package__") == "dppo.robots.library")
 
 
 class _FormulaState(SimState):
@@ -55,19 +55,15 @@ class _FormulaState(SimState):
 
 
 class _FormulaSimulation:
-    """What a `SimState` may ask of a simulation here. Whatever differs between envs or steps is a formula."""
+    """All that a `SimState` may ask of a simulation here. Whatever differs between envs or steps is a formula."""
+
+    storage, ground_height = HOST, Simulation.ground_height
 
     def __init__(self, simulation: Simulation) -> None:
-        self._simulation, self.scene, self.xp = simulation, simulation.scene, simulation.xp
-        self.data = simulation.data
+        self.scene, self.xp, self.data = simulation.scene, simulation.xp, simulation.data
+        self.moves_geoms = simulation.moves_geoms
 
     def rows(self, values: np.ndarray, ids: Ids) -> Formulas:
         return Formulas.reading(values)
 
     snapshot = rows
-
-    def ground_height(self, points: Any, ids: Ids) -> np.ndarray:
-        ground = self.scene.ground
-        if ground.fields or ground.needs_rays or self._simulation.moves_geoms:
-            raise NoFormula("the ground is uneven")
-        return np.full(points.shape[:2], ground.floor)
