@@ -278,6 +278,7 @@ CASES = {
     "tensor-path-sac": (PUCKS, TENSORS | SAC),
     "rsl-rl-replayed": (tensor_toy("VecEnv"), TENSORS),
     "rsl-rl-with-state": (tensor_toy("SavedVecEnv(gives_finals=True)"), TENSORS),
+    "rsl-rl-staggered": (tensor_toy("SavedVecEnv"), TENSORS | {"stagger": True}),
     "curriculum": (toy("Levels"), {"callbacks": [toy("Promotion")]}),
     "users-algorithm": ("CartPole-v1", {"algo": f"{ROOT}/examples/awr.py:Awr(temperature=2)"}),
     **{
