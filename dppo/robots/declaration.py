@@ -38,6 +38,7 @@ from dppo.robots.terms import (
     require_number,
 )
 from dppo.robots.terms.actions import Action
+from dppo.robots.terms.parameters import check_parameters
 from dppo.robots.terms.state import SimState
 from dppo.spaces.mirror import Mirror
 
@@ -222,6 +223,8 @@ def _check_terms(task: Declaration) -> None:
                 if not isinstance(term, kind):
                     raise InputError(f"it must be a dppo.robots.{kind.__name__}, and is {term!r}")
                 term.check()
+                if isinstance(term, Term):
+                    check_parameters(term.function, term.params)
     if task.goal:
         task.goal.check()
 

@@ -171,10 +171,9 @@ class MujocoTaskEnv(BatchedEnv):
 
     def fire_now(self, ids: np.ndarray) -> None:
         """Draws these envs' timed commands anew, and has their timed events happen."""
-        for due in self.timers.due.values():
-            due[ids] = 0
-        self._fire(Command)
-        self._fire(Event)
+        chosen = self.simulation.xp.asarray(np.isin(np.arange(self.num_envs), ids))
+        self._fire(Command, instead=chosen)
+        self._fire(Event, instead=chosen)
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
         """Gymnasium's goal interface, for a task with a `goal`. Goals are `[..., K]`."""
@@ -312,9 +311,11 @@ class MujocoTaskEnv(BatchedEnv):
             moved = self.episodes.level + _column_sums(self._numbers(self.curricula, sim) * steps)
             self.simulation.assign(self.episodes.level, ids, self.simulation.rows(moved.clip(0.0, 1.0), ids))
 
-    def _fire(self, kind: type[Command | Event], draws: Draws | None = None) -> None:
-        """Calls the timed terms of one kind for the envs in which they are due."""
-        for label, ids in self.timers.due_now(kind, self.lifetime):
+    def _fire(
+        self, kind: type[Command | Event], draws: Draws | None = None, instead: np.ndarray | None = None
+    ) -> None:
+        """Calls the timed terms of one kind for the envs in which they are due, or `instead` for those of a mask."""
+        for label, ids in self.timers.due_now(kind, self.lifetime, instead):
             term, sim = self.timers.terms[label], self.state(ids, draws=draws or Draws(self.purposes[label]))
             if isinstance(term, Command):
                 self._draw_command(label, term, sim, ids)

@@ -11,6 +11,11 @@ from dppo.robots.model.names import Names
 from dppo.robots.model.terrain import TERRAIN
 from dppo.robots.physics import quaternions
 from dppo.robots.terms import bounds
+from dppo.robots.terms.parameters import (
+    Chance,
+    NotNegative,
+    PerJoint,
+)
 from dppo.robots.terms.state import SimState
 
 Range = tuple[float, float]
@@ -19,7 +24,7 @@ _OWNERS = {"jnt": "joint", "dof": "joint", "eq": "equality"}
 
 
 def reset_joints(
-    sim: SimState, position: float = 0.1, velocity: float = 0.0, joints: Names | None = None
+    sim: SimState, position: PerJoint = 0.1, velocity: NotNegative = 0.0, joints: Names | None = None
 ) -> None:
     """Starts the joints within `position` of the home pose and within their limits, at up to `velocity`."""
     home, (qpos, qvel) = sim.joint_home(joints), sim.joint_columns(joints)
@@ -34,7 +39,11 @@ def reset_joints(
 
 
 def reset_base(
-    sim: SimState, spread: float = 0.0, yaw: float = math.pi, velocity: float = 0.0, feet: Names | None = None
+    sim: SimState,
+    spread: NotNegative = 0.0,
+    yaw: float = math.pi,
+    velocity: NotNegative = 0.0,
+    feet: Names | None = None,
 ) -> None:
     """Moves the base by up to `spread` along x and y, turns it by up to `yaw`, and lifts it onto the ground.
 
@@ -56,19 +65,21 @@ def reset_base(
     sim.write("qvel", velocity * draws[:, 3:], slice(qvel, qvel + 2))
 
 
-def push(sim: SimState, speed: float = 0.5) -> None:
+def push(sim: SimState, speed: NotNegative = 0.5) -> None:
     """Adds up to `speed` m/s to the base's velocity along x and along y."""
     _speed_up(sim, sim.base_columns[1], sim.uniform(-speed, speed, 2))
 
 
-def push_standing(sim: SimState, speed: float = 0.5, moving: float = 0.0, command: str = "velocity") -> None:
+def push_standing(
+    sim: SimState, speed: NotNegative = 0.5, moving: Chance = 0.0, command: str = "velocity"
+) -> None:
     """A push for a robot whose command is zero. One that should move gets it with the chance `moving`."""
     draws = sim.uniform(-1.0, 1.0, 3)
     is_pushed = ~observations.is_moving(sim, command) | (abs(draws[:, 2]) < moving)
     _speed_up(sim, sim.base_columns[1], speed * draws[:, :2] * is_pushed[:, None])
 
 
-def reset_object(sim: SimState, name: str, spread: float = 0.0, yaw: float = math.pi) -> None:
+def reset_object(sim: SimState, name: str, spread: NotNegative = 0.0, yaw: float = math.pi) -> None:
     """Moves a free body by up to `spread` along x and y, and turns it by up to `yaw`."""
     first, draws = sim.free_columns(name)[0], sim.uniform(-1.0, 1.0, 3)
     pose, turn = sim.qpos[:, first : first + 7], quaternions.from_angle(_UP, yaw * draws[:, 2])
@@ -76,7 +87,7 @@ def reset_object(sim: SimState, name: str, spread: float = 0.0, yaw: float = mat
     sim.write("qpos", sim.xp.concat(parts, axis=1), slice(first, first + 7))
 
 
-def push_object(sim: SimState, name: str, speed: float = 0.1) -> None:
+def push_object(sim: SimState, name: str, speed: NotNegative = 0.1) -> None:
     """Adds up to `speed` m/s to a free body's velocity along x and along y."""
     _speed_up(sim, sim.free_columns(name)[1], sim.uniform(-speed, speed, 2))
 
@@ -107,7 +118,7 @@ def randomize_mass(sim: SimState, factor: Range = (0.9, 1.1), bodies: Names = ".
     sim.write("body_inertia", _before(sim, "body_inertia")[:, ids] * factors[..., None], ids)
 
 
-def randomize_center_of_mass(sim: SimState, bodies: Names, distance: float = 0.02) -> None:
+def randomize_center_of_mass(sim: SimState, bodies: Names, distance: NotNegative = 0.02) -> None:
     """Moves each body's centre of mass by up to `distance` along each of its axes."""
     randomize(sim, "body_ipos", bodies, add=(-distance, distance))
 

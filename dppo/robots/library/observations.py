@@ -5,6 +5,11 @@ import math
 import numpy as np
 
 from dppo.robots.model.names import Names
+from dppo.robots.terms.parameters import (
+    Angle,
+    Count,
+    Positive,
+)
 from dppo.robots.terms.state import Array, SimState
 
 
@@ -58,7 +63,7 @@ def is_moving(sim: SimState, command: str = "velocity") -> Array:
     return sim.once(("is moving", command), lambda: (sim.command(command) != 0).any(-1))
 
 
-def gait_clock(sim: SimState, frequency: float, command: str | None = None) -> Array:
+def gait_clock(sim: SimState, frequency: Positive, command: str | None = None) -> Array:
     """The sine and the cosine of 2 pi frequency t, where t is the episode's time. Zeros while a `command` is zero."""
     angle = sim.time * (math.tau * frequency)
     clock = sim.xp.stack([sim.xp.sin(angle), sim.xp.cos(angle)], axis=1)
@@ -76,7 +81,7 @@ def foot_height(sim: SimState, feet: Names) -> Array:
     return position[..., 2] - sim.ground_height(position) - sim.home_position("geom", feet)[:, 2]
 
 
-def height_scan(sim: SimState, spacing: float = 0.1, rows: int = 7, columns: int = 5) -> Array:
+def height_scan(sim: SimState, spacing: Positive = 0.1, rows: Count = 7, columns: Count = 5) -> Array:
     """The base's height above each point of a grid that turns with it, in rows from back to front."""
     xp, position = sim.xp, sim.base_position
     points = xp.arange(rows * columns)
@@ -107,11 +112,11 @@ def depth_image(
     sim: SimState,
     name: str,
     kind: str = "body",
-    rows: int = 8,
-    columns: int = 12,
-    fov: float = 1.4,
+    rows: Count = 8,
+    columns: Count = 12,
+    fov: Angle = 1.4,
     pitch: float = 0.5,
-    far: float = 3.0,
+    far: Positive = 3.0,
 ) -> Array:
     """`[B, rows, columns]`: the depth of the ground and of objects up to `far`, from the top left.
 
@@ -132,7 +137,7 @@ def depth_image(
 
 def offset_to_target(sim: SimState, site: str, command: str = "target") -> Array:
     """The vector from a site to a commanded point."""
-    return sim.command(command) - position(sim, site)
+    return sim.command(command, least=3) - position(sim, site)
 
 
 def sensor(sim: SimState, names: Names) -> Array:

@@ -2,9 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from dppo.errors import InputError
 from dppo.robots.library import observations
 from dppo.robots.model.names import Names
 from dppo.robots.model.steps import StepPattern
+from dppo.robots.terms.parameters import (
+    NotNegative,
+    Numbers,
+    PerJoint,
+    Positive,
+)
 from dppo.robots.terms.state import Array, SimState
 
 
@@ -26,16 +35,17 @@ def velocity_error(sim: SimState, command: str = "velocity") -> Array:
 def yaw_error(sim: SimState, command: str = "velocity") -> Array:
     """The distance in rad/s between the base's yaw rate and the command's."""
     return sim.once(
-        ("yaw error", command), lambda: abs(sim.base_angular_velocity[:, 2] - sim.command(command)[:, 2])
+        ("yaw error", command),
+        lambda: abs(sim.base_angular_velocity[:, 2] - sim.command(command, least=3)[:, 2]),
     )
 
 
-def track_velocity(sim: SimState, width: float = 0.5, command: str = "velocity") -> Array:
+def track_velocity(sim: SimState, width: Positive = 0.5, command: str = "velocity") -> Array:
     """exp(-(velocity_error / width)^2)"""
     return sim.xp.exp(_squared_velocity_error(sim, command) * -(width**-2))
 
 
-def track_yaw(sim: SimState, width: float = 0.5, command: str = "velocity") -> Array:
+def track_yaw(sim: SimState, width: Positive = 0.5, command: str = "velocity") -> Array:
     """exp(-(yaw_error / width)^2)"""
     return sim.xp.exp(yaw_error(sim, command) ** 2 * -(width**-2))
 
@@ -55,7 +65,7 @@ def tilt(sim: SimState) -> Array:
     return 1 - sim.base_rotation[:, 2, 2] ** 2
 
 
-def height_error(sim: SimState, height: float) -> Array:
+def height_error(sim: SimState, height: Positive) -> Array:
     """The square of the base's relative error in height above the ground."""
     return (sim.base_height / height - 1) ** 2
 
@@ -70,13 +80,13 @@ def joint_speed(sim: SimState, joints: Names | None = None) -> Array:
     return _squares(sim.joint_velocity(joints))
 
 
-def joint_limits(sim: SimState, margin: float = 0.05, joints: Names | None = None) -> Array:
+def joint_limits(sim: SimState, margin: PerJoint = 0.05, joints: Names | None = None) -> Array:
     """How far the joints, in sum, have come within `margin` of their limits."""
     (low, high), position = sim.joint_range(joints), sim.joint_position(joints)
     return sim.xp.clip(sim.xp.maximum(low + margin - position, position - high + margin), 0.0, None).sum(-1)
 
 
-def torque(sim: SimState, unit: float = 1.0, joints: Names | None = None) -> Array:
+def torque(sim: SimState, unit: Positive = 1.0, joints: Names | None = None) -> Array:
     """The sum of the squares of the joints' torques, each in multiples of `unit`."""
     return _squares(sim.joint_torque(joints)) / unit**2
 
@@ -97,23 +107,23 @@ def action_rate(sim: SimState) -> Array:
 
 
 def gait_contact(
-    sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str | None = None
+    sim: SimState, feet: Names, phases: Numbers, frequency: Positive, command: str | None = None
 ) -> Array:
     """The share of feet that are in the air for the first half of their cycle and down for the second.
 
     With a `command`, all should be down while that is zero.
     """
-    agrees = (_swing(sim, phases, frequency, command) > 0) != sim.foot_contact(feet)
+    agrees = (_swing(sim, feet, phases, frequency, command) > 0) != sim.foot_contact(feet)
     return agrees.sum(-1) / len(phases)
 
 
 def gait_or_catch(
     sim: SimState,
     feet: Names,
-    phases: Sequence[float],
-    frequency: float,
+    phases: Numbers,
+    frequency: Positive,
     command: str = "velocity",
-    stumbling: float = 0.25,
+    stumbling: NotNegative = 0.25,
 ) -> Array:
     """gait_contact. At a zero command, a foot up earns 1 more above `stumbling` m/s, and 1 less below that."""
     steps = (sim.foot_contact(feet).sum(-1) < len(phases)) & ~observations.is_moving(sim, command)
@@ -124,18 +134,18 @@ def gait_or_catch(
 def foot_lift(
     sim: SimState,
     feet: Names,
-    phases: Sequence[float],
-    frequency: float,
-    height: float,
+    phases: Numbers,
+    frequency: Positive,
+    height: Positive,
     command: str | None = None,
 ) -> Array:
     """1 while each foot follows half a sine wave of this height in its swing, and less the further they are."""
-    wanted = sim.xp.maximum(_swing(sim, phases, frequency, command), 0.0)
+    wanted = sim.xp.maximum(_swing(sim, feet, phases, frequency, command), 0.0)
     return sim.xp.exp(-_squares(observations.foot_height(sim, feet) / height - wanted))
 
 
 def stride_error(
-    sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str = "velocity"
+    sim: SimState, feet: Names, phases: Numbers, frequency: Positive, command: str = "velocity"
 ) -> Array:
     """The sum of the feet's distances, seen from above, from where even strides at the commanded velocity put them."""
     home, (ahead, left), wanted = (
@@ -150,8 +160,8 @@ def stride_error(
 def step_guide(
     sim: SimState,
     feet: Names,
-    phases: Sequence[float],
-    frequency: float,
+    phases: Numbers,
+    frequency: Positive,
     pattern: StepPattern,
     command: str = "velocity",
     catch: float = 0.15,
@@ -161,8 +171,8 @@ def step_guide(
     A swinging foot also goes `catch` seconds of the base's excess velocity further, as one does to catch a fall.
     """
     ahead, left, turn = _strides(sim, feet, phases, frequency, command)
-    lift = sim.xp.maximum(_swing(sim, phases, frequency, command), 0.0)
-    excess = (sim.base_linear_velocity[:, :2] - sim.command(command)[:, :2]) * catch
+    lift = sim.xp.maximum(_swing(sim, feet, phases, frequency, command), 0.0)
+    excess = (sim.base_linear_velocity[:, :2] - sim.command(command, least=2)[:, :2]) * catch
     swung = sim.xp.minimum(2 * lift, 1.0)
     shifts = ahead + swung * excess[:, :1], left + swung * excess[:, 1:], lift, turn
     errors = sim.action_offsets(pattern.joints)
@@ -171,9 +181,11 @@ def step_guide(
     return _squares(errors)
 
 
-def feet_too_close(sim: SimState, feet: Names, least: float) -> Array:
+def feet_too_close(sim: SimState, feet: Names, least: Positive) -> Array:
     """The share of `least` by which the left of two feet is less than that far to the left of the other."""
     left, home = _foot_places(sim, feet)[1], sim.home_offset("geom", feet)
+    if len(home) != 2:
+        raise InputError(f"feet must be two, and are {len(home)}")
     gap = (left[:, 0] - left[:, 1]) * (1.0 if home[0, 1] > home[1, 1] else -1.0)
     return sim.xp.maximum(1 - gap / least, 0.0)
 
@@ -208,12 +220,12 @@ def distance_to_target(sim: SimState, site: str, command: str = "target") -> Arr
     return sim.xp.sqrt(_squares(observations.offset_to_target(sim, site, command)))
 
 
-def near_target(sim: SimState, site: str, width: float, command: str = "target") -> Array:
+def near_target(sim: SimState, site: str, width: Positive, command: str = "target") -> Array:
     """1 - tanh(distance_to_target / width)"""
     return 1 - sim.xp.tanh(distance_to_target(sim, site, command) / width)
 
 
-def at_target(sim: SimState, site: str, tolerance: float, command: str = "target") -> Array:
+def at_target(sim: SimState, site: str, tolerance: NotNegative, command: str = "target") -> Array:
     """1 while distance_to_target is at most `tolerance`."""
     return distance_to_target(sim, site, command) <= tolerance
 
@@ -224,13 +236,22 @@ def _squares(values: Array) -> Array:
 
 def _squared_velocity_error(sim: SimState, command: str) -> Array:
     def squared() -> Array:
-        return _squares(sim.base_linear_velocity[:, :2] - sim.command(command)[:, :2])
+        return _squares(sim.base_linear_velocity[:, :2] - sim.command(command, least=2)[:, :2])
 
     return sim.once(("velocity error", command), squared)
 
 
-def _swing(sim: SimState, phases: Sequence[float], frequency: float, command: str | None) -> Array:
+def _require_phases(sim: SimState, feet: Names, phases: Sequence[float]) -> None:
+    if np.shape(phases) != ((count := len(sim.ids("geom", feet))),):
+        raise InputError(f"phases must be {count} numbers, one for each foot, and is {phases!r}")
+
+
+def _swing(
+    sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str | None
+) -> Array:
     """`[B, feet]`, positive while a foot should be in the air."""
+
+    _require_phases(sim, feet, phases)
 
     def wave() -> Array:
         values = sim.xp.sin((sim.xp.asarray(phases)[:, None] + sim.time * frequency) * (2 * sim.xp.pi))
@@ -255,8 +276,10 @@ def _foot_places(sim: SimState, feet: Names) -> Array:
 def _strides(sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str) -> Array:
     """`[3, B, feet]`: how far each foot should be ahead of its home, to the left, and turned."""
 
+    _require_phases(sim, feet, phases)
+
     def shifts() -> Array:
-        home, wanted = sim.home_offset("geom", feet), sim.command(command)
+        home, wanted = sim.home_offset("geom", feet), sim.command(command, least=3)
         # A foot is at its rearmost as it lifts, and at its foremost half a cycle later.
         cycles = (sim.xp.asarray(phases) + sim.time[:, None] * frequency) % 1.0
         seconds, yaw = (0.25 - abs(cycles - 0.5)) / frequency, wanted[:, 2:]

@@ -6,6 +6,11 @@ from typing import Any
 from dppo.robots.files.clips import Clip
 from dppo.robots.physics import quaternions
 from dppo.robots.terms.actions import JointPosition
+from dppo.robots.terms.parameters import (
+    Chance,
+    NotNegative,
+    Positive,
+)
 from dppo.robots.terms.state import Array, SimState
 
 _START, _FAILED = "first frame", "frame of the last failure"
@@ -23,7 +28,7 @@ class AroundClip(JointPosition):
         return _at(sim, self.clip, "joint_position", ahead=1)[:, columns] + sim.action_offsets(joints)
 
 
-def start_in_clip(sim: SimState, clip: Clip, retry: float = 0.6, noise: float = 0.05) -> None:
+def start_in_clip(sim: SimState, clip: Clip, retry: Chance = 0.6, noise: NotNegative = 0.05) -> None:
     """An event: puts the robot in a frame of the clip, with some noise. At level 1 that is always the first.
 
     Otherwise an env whose last episode failed starts up to two seconds before that frame with the chance `retry`,
@@ -64,7 +69,7 @@ def clip_joints(sim: SimState, clip: Clip) -> Array:
     return sim.xp.concat([ahead, _at(sim, clip, "joint_velocity")], axis=1)
 
 
-def clip_base(sim: SimState, clip: Clip, seconds: float = 0.0) -> Array:
+def clip_base(sim: SimState, clip: Clip, seconds: NotNegative = 0.0) -> Array:
     """An observation: the clip's height, velocities and turn from the present orientation, `seconds` ahead."""
     ahead, orientation = round(seconds / sim.dt), sim.base_orientation
     turn = quaternions.product(quaternions.inverse(orientation), _at(sim, clip, "orientation", ahead))
@@ -77,7 +82,7 @@ def clip_base(sim: SimState, clip: Clip, seconds: float = 0.0) -> Array:
     return sim.xp.concat(parts, axis=1)
 
 
-def clip_bodies(sim: SimState, clip: Clip, seconds: float = 0.0) -> Array:
+def clip_bodies(sim: SimState, clip: Clip, seconds: NotNegative = 0.0) -> Array:
     """An observation: where the key bodies should be `seconds` ahead, from the base and in its frame."""
     offsets = _at(sim, clip, "body_offsets", round(seconds / sim.dt))
     return quaternions.unrotate(sim.base_orientation[:, None], offsets).reshape(sim.num_envs, -1)
@@ -115,12 +120,12 @@ def spin_error(sim: SimState, clip: Clip) -> Array:
     return _root_mean(sim, sim.base_angular_velocity - _at(sim, clip, "angular_velocity"), 1)
 
 
-def closeness(sim: SimState, error: Any, clip: Clip, width: float) -> Array:
+def closeness(sim: SimState, error: Any, clip: Clip, width: Positive) -> Array:
     """exp(-(error / width)^2), where `error` is one of the functions above."""
     return sim.xp.exp(error(sim, clip) ** 2 * -(width**-2))
 
 
-def strayed(sim: SimState, clip: Clip, height: float = 0.25, angle: float = 0.8) -> Array:
+def strayed(sim: SimState, clip: Clip, height: NotNegative = 0.25, angle: NotNegative = 0.8) -> Array:
     """A termination: the base or a key body is `height` above or below the clip's, or it leans by `angle` more."""
     up = quaternions.matrices(_at(sim, clip, "orientation"))[:, 2]
     leans = (sim.base_rotation[:, 2] * up).sum(-1) < 1 - angle * angle / 2

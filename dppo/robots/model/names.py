@@ -40,7 +40,7 @@ def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
 def find(known: Sequence[str], patterns: Names, kind: str) -> list[int]:
     """Places in `known`, in the order of the patterns. Each pattern must match something."""
     found: list[int] = []
-    for pattern in patterns if isinstance(patterns, list | tuple) else [patterns]:
+    for pattern in patterns if isinstance(patterns, list | tuple | np.ndarray) else [patterns]:
         if not isinstance(pattern, str):
             raise InputError(f"expected the name of a {kind} or a pattern, got {pattern!r}")
         if pattern in known:

@@ -1,7 +1,7 @@
 """A compiled model, with the places in it that terms look up. All envs of a task share one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -107,7 +107,10 @@ class Scene:
     def base_columns(self) -> tuple[int, int]:
         """Where the base starts in `qpos` and in `qvel`."""
         if self._base_columns is None:
-            raise InputError("the model has no base, which is a body with a free joint")
+            raise InputError(
+                "the model has no base, which is a body with a free joint. In setup, find_legs(spec) gives "
+                "a legged robot one, and add_freejoint() any top body"
+            )
         return self._base_columns
 
     @property
@@ -122,7 +125,7 @@ class Scene:
                 )
             known = names_of(self.model, kind)
             self._found[key] = np.array(find(known, names, kind))
-            self.usage.named[kind] |= {known[index] for index in self._found[key] if names != ".*"}
+            self.usage.named[kind] |= {known[index] for index in self._found[key] if key[1] != ".*"}
         return self._found[key]
 
     def joint_columns(self, joints: Names | None) -> tuple[Columns, Columns, Columns]:
@@ -130,7 +133,10 @@ class Scene:
         if (key := ("columns", _hashable(joints))) not in self._found:
             model, known = self.model, scalar_joints(self.model)
             names = [
-                known[index] for index in find(known, joints or self.joints or ".*", "hinge or slide joint")
+                known[index]
+                for index in find(
+                    known, (self.joints or ".*") if joints is None else joints, "hinge or slide joint"
+                )
             ]
             ids = self.ids("joint", names)
             positions, velocities = model.jnt_qposadr[ids], model.jnt_dofadr[ids]
@@ -199,7 +205,10 @@ class Scene:
 
 
 def _hashable(names: Any) -> Any:
-    return tuple(names) if isinstance(names, list) else names
+    """The same as a key. `find` refuses what holds no names."""
+    if isinstance(names, list | np.ndarray):
+        return tuple(names)
+    return names if isinstance(names, Hashable) else repr(names)
 
 
 def _columns(indices: np.ndarray) -> Columns:

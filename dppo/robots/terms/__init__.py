@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar
 
+import numpy as np
+
 from dppo.errors import InputError
 from dppo.robots.model.names import is_number
 
@@ -199,6 +201,7 @@ def require_number(name: str, value: Any, least: float = -float("inf")) -> None:
 
 def bounds(value: Any, name: str) -> tuple[float, float]:
     """A pair `(low, high)`, or one number for both."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     pair = tuple(value) if isinstance(value, list | tuple) else (value, value)
     if len(pair) != 2 or not all(is_number(end) and abs(end) < 1e15 for end in pair):
         raise InputError(f"{name} must be a number or a pair [low, high], and is {value!r}")

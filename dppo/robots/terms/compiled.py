@@ -16,6 +16,7 @@ from dppo.kernels.formulas import Formulas, NoFormula, Program
 from dppo.robots.physics.simulation import Ids, Simulation
 from dppo.robots.terms import Term
 from dppo.robots.terms.episode import EpisodeData
+from dppo.robots.terms.parameters import is_of_library
 from dppo.robots.terms.state import Array, SimState
 
 
@@ -29,7 +30,7 @@ class CompiledTerms:
         if simulation.storage is HOST and simulation.usage.is_final and library.is_available():
             sim = _FormulaState(cast(Simulation, _FormulaSimulation(simulation)), episodes, dt, np.arange(1))
             for label, term in terms.items():
-                if all(map(_is_of_library, [term.function, *filter(callable, term.params.values())])):
+                if all(map(is_of_library, [term.function, *filter(callable, term.params.values())])):
                     with contextlib.suppress(Exception):  # if the term is at fault, its call in NumPy says so
                         values = term.function(sim, **term.params)
                         if isinstance(values, Formulas) and len(values) == 1:
@@ -42,11 +43,6 @@ class CompiledTerms:
         if self._program:
             self._program()
         return self.results
-
-
-def _is_of_library(function: object) -> bool:
-    """A user's wrapper may have taken over the `__module__` of what it wraps, but not its globals."""
-    return bool(getattr(function, "__globals__", {}).get("__package__") == "dppo.robots.library")
 
 
 class _FormulaState(SimState):

@@ -99,10 +99,12 @@ class EpisodeState:
         ]
         return self.action[:, [index for index, _ in found]] * np.array([scale for _, scale in found])
 
-    def command(self, name: str) -> Array:
-        """`[B, K]`"""
+    def command(self, name: str, least: int = 1) -> Array:
+        """`[B, K]`, where K must be at `least` so much."""
         if name not in (commands := self._episodes.commands):
             raise InputError(f"there is no command {name!r} at this point. {nearest(name, list(commands))}")
+        if (size := commands[name].shape[1]) < least:
+            raise InputError(f"it needs {least} numbers, and the command {name!r} has {size}")
         return self._of_batch(commands[name])
 
     def reward_sum(self, name: str) -> Array:

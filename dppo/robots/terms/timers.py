@@ -24,11 +24,16 @@ class Timers:
             if term.every != EACH_STEP
         }
 
-    def due_now(self, kind: type[Command | Event], lifetime: Array | None) -> Iterator[tuple[str, Ids]]:
-        """The labels of the terms of one kind that are due, and where. `lifetime` `[B]` are the run's steps."""
+    def due_now(
+        self, kind: type[Command | Event], lifetime: Array | None, instead: Array | None = None
+    ) -> Iterator[tuple[str, Ids]]:
+        """The labels of the terms of one kind that are due, and where. `lifetime` `[B]` are the run's steps.
+
+        With the mask `instead`, they are due in just those envs.
+        """
         for label, term in self.terms.items():
             if isinstance(term, kind):
-                is_due = self.due[label] <= self._steps
+                is_due = self.due[label] <= self._steps if instead is None else instead
                 if isinstance(term, Event) and term.after_steps and lifetime is not None:
                     is_due = is_due & (lifetime >= term.after_steps)
                 if (ids := self._simulation.select(is_due)) is not None:
