@@ -43,6 +43,15 @@ class Case:
 QUADRUPEDS = ("quadruped", "solo12", "mini-cheetah", "go2", "aliengo", "anymal-c", "b1")
 ARMS = ("arm", "panda", "ur5", "so101", "iiwa", "sawyer", "wx250s")
 DANCE = {"clip": os.environ.get("G1_CLIP"), "clip_seconds": 10}
+DANCES = {
+    f"track-g1-from-{start}{ending}": Case("Track", "g1", DANCE | {"clip_start": start}, options, LATER_SEED)
+    for start, ending, options in [
+        (0, "", {}),
+        (10, "", {}),
+        (10, "-long", {"steps": 30_000_000}),
+        (10, "-long-wide", {"steps": 30_000_000, "num_envs": 512, "entropy_coef": 0.001}),
+    ]
+}
 CASES = {
     **{name: Case("Joystick", name) for name in QUADRUPEDS},
     **{name: Case("Joystick", name, first_seed=LATER_SEED) for name in ("humanoid", "g1")},
@@ -51,16 +60,7 @@ CASES = {
     **{name: Case("Reach", name) for name in ARMS},
     **{f"lift-{name}": Case("Lift", name, first_seed=LATER_SEED) for name in ("gripper_arm", "panda", "yam")},
     "track-humanoid": Case("Track", "humanoid", first_seed=LATER_SEED),
-    **(
-        {
-            f"track-g1-from-{start}": Case(
-                "Track", "g1", DANCE | {"clip_start": start}, first_seed=LATER_SEED
-            )
-            for start in (0, 10)
-        }
-        if DANCE["clip"]
-        else {}
-    ),
+    **(DANCES if DANCE["clip"] else {}),
 }
 
 
