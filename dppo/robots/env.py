@@ -15,7 +15,7 @@ from dppo.errors import InputError, UnfitStateError
 from dppo.robots.declaration import Declaration, grouped_observations
 from dppo.robots.model.names import is_number
 from dppo.robots.physics.simulation import Ids, Simulation
-from dppo.robots.terms import Command, Event, randomness
+from dppo.robots.terms import Command, Event, Observation, randomness
 from dppo.robots.terms.acting import Acting
 from dppo.robots.terms.calls import call, call_for_numbers, call_for_rows, require_finite
 from dppo.robots.terms.compiled import CompiledTerms
@@ -111,6 +111,11 @@ class MujocoTaskEnv(BatchedEnv):
     def action_mirror(self) -> Mirror:
         return self.task._checked_mirrors[1]
 
+    @property
+    def observation_terms(self) -> dict[str, Observation]:
+        """Those of all groups, by label."""
+        return {label: term for group in self.groups.values() for label, term in group.terms.items()}
+
     @cached_property
     def compiled_numbers(self) -> CompiledTerms:
         terms = self.terminations | self.rewards | self.costs | self.metrics
@@ -118,8 +123,7 @@ class MujocoTaskEnv(BatchedEnv):
 
     @cached_property
     def compiled_observations(self) -> CompiledTerms:
-        terms = {label: term for group in self.groups.values() for label, term in group.terms.items()}
-        return CompiledTerms(terms, self.simulation, self.episodes, self.dt)
+        return CompiledTerms(self.observation_terms, self.simulation, self.episodes, self.dt)
 
     def state(self, ids: Ids = None, is_reset: bool = False, draws: Draws | None = None) -> SimState:
         """What terms see at this moment, of all envs or of some."""

@@ -124,11 +124,10 @@ class WarpTaskEnv(MujocoTaskEnv):
         storage, slow = self.simulation.storage, []
         sim = self.state(nobody := np.zeros_like(self._diverged))
         sim.terminated = nobody
-        observations = {label: term for group in self.groups.values() for label, term in group.terms.items()}
         numbers = self.rewards | self.costs | self.terminations | self.metrics | self.curricula
         actions = {label: term for label, (term, _) in self.acting.custom_actions.items()}
         changes = self.commands | self.reset_events | self.timers.terms
-        for label, term in (actions | observations | numbers | changes).items():
+        for label, term in (actions | self.observation_terms | numbers | changes).items():
             reads = storage.reads
             call(label, term, sim)
             slow += [label] * (storage.reads > reads)

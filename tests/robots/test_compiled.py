@@ -19,8 +19,7 @@ ENVS = 35
 
 
 def in_numpy(env):
-    labels = {*env.terminations, *env.rewards, *env.costs, *env.metrics}
-    labels |= {label for group in env.groups.values() for label in group.terms}
+    labels = {*env.terminations, *env.rewards, *env.costs, *env.metrics, *env.observation_terms}
     labels -= {*env.compiled_numbers.results, *env.compiled_observations.results}
     return {label.partition(".")[2] for label in labels}
 

@@ -29,9 +29,9 @@ class Physics:
         self.cfrc_ext = np.zeros((size, model.nbody, 6))
         self._scratch = mujoco.MjData(self.model) if contact_forces else None
         self._bad_state_counts = self.batch.warning[:, _BAD_STATE_WARNINGS, 1]
-        self._default_state = self.batch.state[0].copy()
+        self._default_state = self.state[0].copy()
         self.batch.forward()
-        self._needs_forward = contact_forces or not np.array_equal(self.batch.state[0], self._default_state)
+        self._needs_forward = contact_forces or not np.array_equal(self.state[0], self._default_state)
         """Whether a new episode is more than a row of the state."""
 
     def bind(self, field: str) -> np.ndarray:
@@ -46,7 +46,7 @@ class Physics:
             self.qpos_qvel[ids] = qpos_qvel
             self.batch.forward(ids)
         else:
-            self.batch.state[ids] = self._default_state
+            self.state[ids] = self._default_state
             self.qpos_qvel[ids] = qpos_qvel
 
     def reset(self, ids: np.ndarray) -> None:
@@ -65,8 +65,10 @@ class Physics:
         if self._scratch is not None:
             self._compute_contact_forces(~diverged if active is None else active & ~diverged)
         # MuJoCo resets a bad state and counts a warning, but sees one from the last substep a step too late.
-        state = self.state
-        if np.count_nonzero(self._bad_state_counts) or not np.vdot(state, state) <= mujoco.mjMAXVAL**2:
+        if (
+            np.count_nonzero(self._bad_state_counts)
+            or not np.vdot(self.state, self.state) <= mujoco.mjMAXVAL**2
+        ):
             in_bounds = (np.abs(self.qpos_qvel) <= mujoco.mjMAXVAL).all(axis=1)
             diverged |= self._bad_state_counts.any(axis=1) | ~in_bounds
         if np.count_nonzero(diverged):

@@ -5,12 +5,7 @@ import math
 from dppo.errors import InputError
 from dppo.robots.physics import quaternions
 from dppo.robots.terms import bounds
-from dppo.robots.terms.parameters import (
-    Chance,
-    NotNegative,
-    Numbers,
-    Points,
-)
+from dppo.robots.terms.parameters import Chance, NotNegative, Numbers, Points
 from dppo.robots.terms.state import Array, SimState
 
 Range = tuple[float, float]

@@ -11,11 +11,7 @@ from dppo.robots.model.names import Names
 from dppo.robots.model.terrain import TERRAIN
 from dppo.robots.physics import quaternions
 from dppo.robots.terms import bounds
-from dppo.robots.terms.parameters import (
-    Chance,
-    NotNegative,
-    PerJoint,
-)
+from dppo.robots.terms.parameters import Chance, NotNegative, PerJoint
 from dppo.robots.terms.state import SimState
 
 Range = tuple[float, float]

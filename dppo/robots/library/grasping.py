@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-from dppo.robots.terms.parameters import (
-    NotNegative,
-    Positive,
-)
+from dppo.robots.terms.parameters import NotNegative, Positive
 from dppo.robots.terms.state import Array, SimState
 
 Sides = Sequence[Sequence[str]]

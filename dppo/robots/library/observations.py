@@ -5,11 +5,7 @@ import math
 import numpy as np
 
 from dppo.robots.model.names import Names
-from dppo.robots.terms.parameters import (
-    Angle,
-    Count,
-    Positive,
-)
+from dppo.robots.terms.parameters import Angle, Count, Positive
 from dppo.robots.terms.state import Array, SimState
 
 

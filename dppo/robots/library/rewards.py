@@ -8,12 +8,7 @@ from dppo.errors import InputError
 from dppo.robots.library import observations
 from dppo.robots.model.names import Names
 from dppo.robots.model.steps import StepPattern
-from dppo.robots.terms.parameters import (
-    NotNegative,
-    Numbers,
-    PerJoint,
-    Positive,
-)
+from dppo.robots.terms.parameters import NotNegative, Numbers, PerJoint, Positive
 from dppo.robots.terms.state import Array, SimState
 
 
@@ -250,7 +245,6 @@ def _swing(
     sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str | None
 ) -> Array:
     """`[B, feet]`, positive while a foot should be in the air."""
-
     _require_phases(sim, feet, phases)
 
     def wave() -> Array:
@@ -275,7 +269,6 @@ def _foot_places(sim: SimState, feet: Names) -> Array:
 
 def _strides(sim: SimState, feet: Names, phases: Sequence[float], frequency: float, command: str) -> Array:
     """`[3, B, feet]`: how far each foot should be ahead of its home, to the left, and turned."""
-
     _require_phases(sim, feet, phases)
 
     def shifts() -> Array:

@@ -3,10 +3,7 @@
 import math
 
 from dppo.robots.model.names import Names
-from dppo.robots.terms.parameters import (
-    Angle,
-    NotNegative,
-)
+from dppo.robots.terms.parameters import Angle, NotNegative
 from dppo.robots.terms.state import Array, SimState
 
 

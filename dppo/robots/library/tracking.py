@@ -6,11 +6,7 @@ from typing import Any
 from dppo.robots.files.clips import Clip
 from dppo.robots.physics import quaternions
 from dppo.robots.terms.actions import JointPosition
-from dppo.robots.terms.parameters import (
-    Chance,
-    NotNegative,
-    Positive,
-)
+from dppo.robots.terms.parameters import Chance, NotNegative, Positive
 from dppo.robots.terms.state import Array, SimState
 
 _START, _FAILED = "first frame", "frame of the last failure"

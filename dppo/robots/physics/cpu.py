@@ -79,7 +79,7 @@ class CpuSimulation(Simulation):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         fields = {f"model/{name}": values for name, values in self.model_fields.items()}
-        return {"physics": self.batch.state} | fields
+        return {"physics": self.physics.state} | fields
 
     def _field_to_write(self, name: str) -> np.ndarray:
         if name in STATE_FIELDS:

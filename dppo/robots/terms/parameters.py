@@ -1,6 +1,5 @@
 """What the parameters of the library's terms may be. Their annotations say it, and a task checks it as it is built."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,12 +50,11 @@ def is_of_library(function: object) -> bool:
 
 def check_parameters(function: Callable[..., Any], params: Mapping[str, Any]) -> None:
     """A user's function may mean anything by its annotations, so only the library's are checked."""
-    for name, parameter in inspect.signature(function).parameters.items() if is_of_library(function) else ():
-        rules = (
-            [_ANY_NUMBER]
-            if parameter.annotation is float
-            else getattr(parameter.annotation, "__metadata__", ())
-        )
-        for rule in rules if name in params else ():
-            if not rule.holds(params[name]):
-                raise InputError(f"{name} must be {rule.wanted}, and is {params[name]!r}")
+    if not is_of_library(function):
+        return
+    for name, value in params.items():
+        annotation = function.__annotations__.get(name)
+        rules = [_ANY_NUMBER] if annotation is float else getattr(annotation, "__metadata__", ())
+        for rule in rules:
+            if not rule.holds(value):
+                raise InputError(f"{name} must be {rule.wanted}, and is {value!r}")
